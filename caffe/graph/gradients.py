@@ -1,0 +1,37 @@
+"""Which layers run backward, and which gradients they write."""
+
+from caffe.graph.model import Gradients, Graph, Node, Value
+
+
+def mark_gradients(graph: Graph, gradients: Gradients, forced: bool) -> None:
+    """A gradient is needed where something at or before it learns, and a loss lies after it.
+
+    `force_backward` asks for every gradient that exists.
+    """
+    if gradients == "none":
+        return
+    after_learning: set[Value] = set()
+    for node in graph.nodes:
+        if any(_learning(node, forced)) or after_learning.intersection(node.bottoms):
+            after_learning.update(node.tops)
+
+    has_loss = any(value.loss_weight for value in graph.shapes)
+    from_outputs = forced or (gradients == "outputs" and not has_loss)
+    for node in reversed(graph.nodes):
+        layer = node.layer
+        graded = node.tops[: layer.graded_tops]
+        if not forced and not any(
+            top.loss_weight or top.needs_diff or (from_outputs and not top.consumer) for top in graded
+        ):
+            continue
+        allowed = layer.spec.propagate_down or [True] * len(node.bottoms)
+        for value, allow in zip(node.bottoms[: layer.graded_bottoms], allowed, strict=False):
+            value.needs_diff = forced or (allow and value in after_learning)
+        layer.param_propagate_down = _learning(node, forced)
+        node.backward = any(node.propagate_down) or any(layer.param_propagate_down)
+
+
+def _learning(node: Node, forced: bool) -> list[bool]:
+    layer = node.layer
+    rates = [spec.lr_mult for spec in layer.spec.param] + [1] * len(layer.blobs)
+    return [layer.can_learn(index) and (forced or rates[index] != 0) for index in range(len(layer.blobs))]

@@ -1,0 +1,73 @@
+"""The graph's parts, and how shapes flow through them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from caffe_core import Shape
+from caffe_core.blob import checked_shape
+from caffe_layers import Layer
+from caffe_prototxt.errors import located, require, shape_text
+
+# What backward starts from: the losses, as in Caffe; the outputs if there is no loss; or nothing at all.
+Gradients: TypeAlias = Literal["losses", "outputs", "none"]
+
+
+@dataclass(eq=False)
+class Value:
+    """One version of a blob. An in-place layer makes a new version, so a value is never overwritten.
+
+    Thanks to splits it has one consumer at most, and none if it has a loss weight.
+    """
+
+    name: str
+    producer: "Node | None" = field(default=None, repr=False)
+    consumer: "Node | None" = field(default=None, repr=False)
+    loss_weight: float = 0
+    needs_diff: bool = False  # Its consumer writes its diff.
+
+
+Shapes: TypeAlias = dict[Value, Shape]
+
+
+@dataclass(eq=False)
+class Node:
+    index: int
+    layer: Layer
+    bottoms: list[Value]
+    tops: list[Value]
+    backward: bool = False
+
+    @property
+    def is_input(self) -> bool:
+        return self.layer.type == "Input"
+
+    @property
+    def propagate_down(self) -> list[bool]:
+        return [value.needs_diff for value in self.bottoms]
+
+
+@dataclass
+class Graph:
+    nodes: list[Node]
+    shapes: Shapes  # as the definition gives them
+    inputs: list[str]
+    outputs: list[str]
+
+
+def infer_shapes(nodes: Iterable[Node], shapes: Shapes) -> Shapes:
+    """Add the nodes' tops to `shapes`, which holds what they read from elsewhere."""
+    for node in nodes:
+        with located(str(node.layer)):
+            tops = node.layer.reshape([shapes[value] for value in node.bottoms])
+            for index, value in enumerate(node.tops):
+                with located(f"top '{value.name}'"):
+                    shapes[value] = checked_shape(tops[index])
+            for bottom, top in zip(node.bottoms, node.tops, strict=False):
+                if bottom.name == top.name:
+                    change = f"from {shape_text(shapes[bottom])} to {shape_text(shapes[top])}"
+                    require(
+                        shapes[bottom] == shapes[top],
+                        f"it cannot work in place on '{top.name}', whose shape it changes {change}",
+                    )
+    return shapes

@@ -1,0 +1,44 @@
+"""A layer that needs the host, run between plans on the net's own blobs."""
+
+from collections.abc import Mapping
+
+from caffe.graph import Node
+from caffe.plan.bind import BoundStep
+from caffe.plan.steps import Step
+from caffe_core import Blob, Timer
+from caffe_core.blob import Part
+from caffe_prototxt.errors import located
+
+
+class HostStage:
+    """It has a Plan's methods, for one step."""
+
+    def __init__(self, node: Node, blobs: Mapping[str, Blob]) -> None:
+        self.node, self.layer, self.has_backward = node, node.layer, node.backward
+        self.bottoms, self.tops = (
+            [blobs[value.name] for value in values] for values in (node.bottoms, node.tops)
+        )
+        self.reads: dict[Part, list[Blob]] = {"data": self.bottoms, "diff": self.tops}
+        graded = [blobs[value.name] for value in node.bottoms if value.needs_diff]
+        self.writes: dict[Part, list[Blob]] = {"data": self.tops, "diff": graded}
+        self.steps = [
+            BoundStep(Step((node,), tuple(node.bottoms), tuple(node.tops), None, node.backward), "host")
+        ]
+
+    def reshape(self) -> None:
+        with located(str(self.layer)):
+            shapes = self.layer.reshape([blob.shape for blob in self.bottoms])
+            for blob, shape in zip(self.tops, shapes, strict=False):
+                blob.reshape(*shape)
+
+    def run(self, part: Part) -> None:
+        with located(str(self.layer)), self.layer.device.active():
+            if part == "data":
+                self.layer.forward(self.bottoms, self.tops)
+            else:
+                self.layer.backward(self.tops, self.node.propagate_down, self.bottoms)
+
+    def run_timed(self, part: Part) -> list[float]:
+        with Timer(self.layer.device) as timer:
+            self.run(part)
+        return [timer.milliseconds()]

@@ -1,0 +1,115 @@
+"""Forward and backward over a range of layers."""
+
+import weakref
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
+
+from caffe.graph import Graph, Node
+from caffe.host import HostStage
+from caffe.plan import Plan, Settings
+from caffe.planner import Planner
+from caffe.recall import BackwardRecall, ForwardRecall, Recall
+from caffe.staleness import Ledger
+from caffe_core import CPU, Blob, Device, caffe_copy
+from caffe_core.blob import Part
+from caffe_layers import Layer
+from caffe_prototxt.errors import located, require
+
+
+class Passes:
+    def __init__(self, graph: Graph, blobs: Mapping[str, Blob], ledger: Ledger) -> None:
+        self.graph, self.blobs, self.ledger = graph, blobs, ledger
+        self.planner = Planner(graph, blobs, ledger)
+        self._device = CPU
+        self._last_forward: dict[Node, ForwardRecall] = {}
+        self._prepared: weakref.WeakKeyDictionary[Plan, int] = weakref.WeakKeyDictionary()
+        self._verifying = [node for node in graph.nodes if type(node.layer).verify is not Layer.verify]
+        versions = Counter(value.name for value in graph.shapes)
+        self._in_place_losses = [
+            value for value in graph.shapes if value.loss_weight and versions[value.name] > 1
+        ]
+
+    def forward(self, first: int, last: int, settings: Settings) -> list[Plan | HostStage]:
+        """Returns the stages that ran."""
+        stages = []
+        with self._pass(settings.device):
+            for stage in self.planner.stages(first, last, settings):
+                self._run(stage, "data", ForwardRecall(stage) if isinstance(stage, Plan) else None)
+                stages.append(stage)
+            for node in self._verifying:
+                if first <= node.index <= last:
+                    with located(str(node.layer)):
+                        node.layer.verify()
+        return stages
+
+    def backward(self, first: int, last: int, settings: Settings) -> None:
+        with self._pass(settings.device):
+            for value in self._in_place_losses:  # Such a diff was last that of an earlier version.
+                self.ledger.seed_loss(self.blobs[value.name])
+            index = last
+            while index >= first:
+                node = self.graph.nodes[index]
+                recall = self._last_forward.get(node)
+                if recall and self._can_replay(recall, first, last):
+                    if recall.plan.has_backward:
+                        self._run(recall.plan, "diff", BackwardRecall(recall))
+                    index = recall.plan.nodes[0].index
+                elif node.backward and node.layer.on_host:
+                    self._run(self.planner.host_stages[node], "diff", None)
+                elif node.backward:
+                    self._plain_backward(node, recall)
+                    self.planner.cut_before(first, last + 1)
+                index -= 1
+
+    @contextmanager
+    def _pass(self, device: Device) -> Iterator[None]:
+        if device != self._device:
+            self._device = device
+            for node in self.graph.nodes:
+                node.layer.device = device
+        # As in Caffe, an overflow or a NaN is a result and not an event.
+        with device.active(), np.errstate(all="ignore"):
+            self.ledger.before_pass()
+            try:
+                yield
+            finally:
+                self.ledger.after_pass()
+
+    def _run(self, stage: Plan | HostStage, part: Part, recall: Recall | None) -> None:
+        for blob in stage.reads[part]:
+            self.ledger.show(blob, part)
+        self.ledger.begin(part, stage.writes[part], recall)
+        if isinstance(recall, ForwardRecall):
+            self._last_forward.update(dict.fromkeys(recall.plan.nodes, recall))
+            self.ledger.outdate(recall.plan, recall)
+        if isinstance(stage, Plan) and self._prepared.get(stage) != self.ledger.weights_version:
+            stage.prepare()
+            self._prepared[stage] = self.ledger.weights_version
+        stage.run(part)
+
+    def _can_replay(self, recall: ForwardRecall, first: int, last: int) -> bool:
+        """Whether the plan's own backward pass is just what is wanted."""
+        plan = recall.plan
+        whole = recall.is_latest and first <= plan.nodes[0].index and plan.nodes[-1].index <= last
+        return whole and plan.device == self._device and plan.is_still_bound()
+
+    def _plain_backward(self, node: Node, recall: ForwardRecall | None) -> None:
+        with located(str(node.layer)):
+            require(recall, "backward needs a forward pass first")
+            assert recall
+            for value in node.bottoms + node.tops:
+                unchanged = self.blobs[value.name].shape == recall.plan.shapes[value]
+                require(unchanged, f"'{value.name}' was reshaped since the forward pass; run forward again")
+            tops = [self.blobs[value.name] for value in node.tops]
+            for blob in tops:
+                self.ledger.show(blob, "diff")
+            for value, result in zip(
+                node.bottoms, recall.plain_backward(node, node.layer, tops), strict=True
+            ):
+                if value.needs_diff:
+                    self.ledger.begin("diff", [self.blobs[value.name]])
+                    target = self.blobs[value.name].overwritten_view("diff", self._device)
+                    caffe_copy(result.view("diff", self._device), target)

@@ -1,0 +1,175 @@
+"""Giving each step its buffers and its launches: forward in order, then backward in reverse."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from caffe.graph import Shapes, Value
+from caffe.plan.buffers import Buffers, Tensor
+from caffe.plan.layouts import layouts_differ
+from caffe.plan.settings import PRECISIONS, Settings
+from caffe.plan.steps import Move, Step
+from caffe_core import Array, Blob, SyncedMemory, caffe_copy
+from caffe_core.blob import PARTS, Part
+from caffe_core.ops import Alias
+from caffe_core.progress import report_progress
+from caffe_kernels import backend_for, binder_for
+from caffe_kernels.backend import Context, Launch
+from caffe_kernels.binders import movement
+from caffe_kernels.binders.base import Binder, Layout
+from caffe_prototxt.errors import located
+
+
+@dataclass
+class BoundStep:
+    step: Step
+    kernel: str
+    prepare: list[Launch] = field(default_factory=list)
+    forward: list[Launch] = field(default_factory=list)
+    backward: list[Launch] = field(default_factory=list)
+    binder: Binder | None = None
+
+
+class Binding:
+    """`ports` are the values that lie in the net's own blobs. Those in `lasting` must outlive the pass."""
+
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        shapes: Shapes,
+        ports: Mapping[Value, Blob],
+        lasting: Container[Value],
+        settings: Settings,
+    ) -> None:
+        self.shapes, self.ports, self.lasting, self.settings = shapes, ports, lasting, settings
+        self.device, self.dtype = settings.device, np.dtype(PRECISIONS[settings.precision])
+        self.buffers, self.backend = Buffers(self.device), backend_for(self.device)
+        self.context = Context(
+            self.device, self.backend, self.buffers, settings.precision == "tf32", backward=False
+        )
+        self.tensors: dict[Part, dict[Value, Tensor]] = {
+            part: {
+                port: Tensor(blob.memory[part], blob.shape, self.dtype, Layout.NCHW)
+                for port, blob in ports.items()
+            }
+            for part in PARTS
+        }
+        self._read_backward = {value for step in steps if step.backward for value in step.bottoms + step.tops}
+        self.steps: list[BoundStep] = []
+        for step in steps:
+            with located(step.label):
+                report_progress(f"Planning {step.label}")
+                self.steps.append(self._forward(step))
+            self._release("data", [value for value in step.bottoms if value not in self._read_backward])
+        for bound in reversed(self.steps):
+            if bound.step.backward:
+                with located(bound.step.label):
+                    report_progress(f"Planning the gradients of {bound.step.label}")
+                    bound.backward = self._backward(bound)
+                self._release("diff", bound.step.tops)
+
+    def _forward(self, step: Step) -> BoundStep:
+        op, data = step.op, self.tensors["data"]
+        if isinstance(op, Alias):
+            for top in step.tops:
+                self._alias("data", top, data[step.bottoms[0]], step.layout)
+            return BoundStep(step, "alias")
+        for top in step.tops:
+            self._allocate("data", top, step.layout)
+        if op is None:
+            run = functools.partial(
+                step.nodes[0].layer.forward, self._blobs(step.bottoms), self._blobs(step.tops)
+            )
+            return BoundStep(step, "plain", forward=[run])
+        if isinstance(op, Move):
+            source, target = data[step.bottoms[0]], data[step.tops[0]]
+            kernel = f"to {target.layout.value}" if _transposes(source, target) else "copy"
+            return BoundStep(step, kernel, forward=[self._move(source, target)])
+        kind = binder_for(op)
+        assert kind
+        context = dataclasses.replace(self.context, backward=step.backward)
+        binder = kind(
+            context, op, self._arrays("data", step.bottoms, step), *self._arrays("data", step.tops, step)
+        )
+        forward = binder.forward()
+        return BoundStep(step, binder.name, binder.prepare, forward, binder=binder)
+
+    def _backward(self, bound: BoundStep) -> list[Launch]:
+        step, diff = bound.step, self.tensors["diff"]
+        terms = [diff[top] for top in step.tops if top in diff]
+        if isinstance(step.op, Alias) and len(terms) == 1:
+            self._alias("diff", step.bottoms[0], terms[0], step.layout)
+            return []
+        for top in step.tops:
+            if top not in diff:  # Nothing after it passes a gradient back.
+                diff[top] = self._tensor(self.buffers.fresh(self._bytes(top)), top, step.layout)
+        for bottom in step.bottoms:
+            if bottom.needs_diff or isinstance(step.op, Move):
+                self._allocate("diff", bottom, self.tensors["data"][bottom].layout)
+        if bound.binder:
+            return bound.binder.backward(
+                *self._arrays("diff", step.tops, step), self._arrays("diff", step.bottoms, step)
+            )
+        if isinstance(step.op, Move):
+            return [self._move(diff[step.tops[0]], diff[step.bottoms[0]])]
+        if isinstance(step.op, Alias):
+            arrays = [term.array(self.device) for term in terms or [diff[step.tops[0]]] * 2]
+            return movement.add(self.backend, arrays, diff[step.bottoms[0]].array(self.device))
+        (node,) = step.nodes
+        return [
+            functools.partial(
+                node.layer.backward, self._blobs(step.tops), node.propagate_down, self._blobs(step.bottoms)
+            )
+        ]
+
+    def _move(self, source: Tensor, target: Tensor) -> Launch:
+        x, y = source.array(self.device), target.array(self.device)
+        if _transposes(source, target):
+            return movement.convert(self.backend, source.shape, x, y, target.layout)
+        return (
+            movement.copy(self.backend, x, y)
+            if self.settings.uses_kernels and x.size
+            else functools.partial(caffe_copy, x, y)
+        )
+
+    def _allocate(self, part: Part, value: Value, layout: Layout) -> None:
+        if value not in self.ports:
+            # A buffer that earlier steps use would be overwritten when the other direction runs.
+            get = self.buffers.fresh if value in self.lasting else self.buffers.take
+            self.tensors[part][value] = self._tensor(get(self._bytes(value)), value, layout)
+
+    def _alias(self, part: Part, value: Value, tensor: Tensor, layout: Layout) -> None:
+        self.buffers.hold(tensor.memory)
+        self.tensors[part][value] = self._tensor(tensor.memory, value, layout)
+
+    def _release(self, part: Part, values: Sequence[Value]) -> None:
+        self.buffers.release_scratch()
+        for value in values:
+            if value in self.tensors[part] and value not in self.lasting and value not in self.ports:
+                self.buffers.release(self.tensors[part].pop(value).memory)
+
+    def _bytes(self, value: Value) -> int:
+        return math.prod(self.shapes[value]) * self.dtype.itemsize
+
+    def _tensor(self, memory: SyncedMemory, value: Value, layout: Layout) -> Tensor:
+        return Tensor(memory, self.shapes[value], self.dtype, layout)
+
+    def _arrays(self, part: Part, values: Sequence[Value], step: Step) -> list[Array]:
+        tensors = map(self.tensors[part].get, values)
+        return [tensor and tensor.array(self.device, step.layout) for tensor in tensors]
+
+    def _blobs(self, values: Sequence[Value]) -> list[Blob]:
+        blobs = [Blob(self.shapes[value], self.dtype) for value in values]
+        for value, blob in zip(values, blobs, strict=True):
+            blob.memory.update(
+                (part, tensors[value].memory) for part, tensors in self.tensors.items() if value in tensors
+            )
+        return blobs
+
+
+def _transposes(source: Tensor, target: Tensor) -> bool:
+    return source.layout is not target.layout and layouts_differ(source.shape)

@@ -1,0 +1,90 @@
+"""A plan's memory. Steps are bound in the order in which they run, so a buffer is free after its last reader."""
+
+import bisect
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from caffe_core import Array, Device, Shape, SyncedMemory
+from caffe_kernels.binders.base import Layout
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A blob's data or diff inside a plan."""
+
+    memory: SyncedMemory
+    shape: Shape  # in NCHW order, whatever the layout
+    dtype: np.dtype[np.generic]
+    layout: Layout
+
+    def array(self, device: Device, layout: Layout | None = None) -> Array:
+        """Shaped as it lies in memory. Another layout may be named where both are the same order."""
+        shape = self.shape
+        if (layout or self.layout) is Layout.CHANNELS_LAST:
+            shape = (*shape[:1], *shape[2:], *shape[1:2])
+        return (
+            self.memory.on(device)[: math.prod(shape) * self.dtype.itemsize].view(self.dtype).reshape(shape)
+        )
+
+    def nchw(self, device: Device) -> Array:
+        array = self.array(device)
+        return (
+            device.xp.moveaxis(array, -1, 1)
+            if self.layout is Layout.CHANNELS_LAST and array.ndim > 2
+            else array
+        )
+
+
+class Buffers:
+    """Hands out SyncedMemory, and takes it back for later steps. It is the kernels' `Memory` too."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.total_bytes = 0
+        self._free: list[SyncedMemory] = []  # by size
+        self._holders: Counter[SyncedMemory] = Counter()
+        self._scratch: list[SyncedMemory] = []
+
+    def fresh(self, size: int) -> SyncedMemory:
+        """Zeros that nothing else will ever write."""
+        self.total_bytes += size
+        memory = SyncedMemory(size)
+        self.hold(memory)
+        return memory
+
+    def take(self, size: int) -> SyncedMemory:
+        # Among equals, the last one freed comes first: it is the likeliest to be in the cache.
+        index = bisect.bisect_left(self._free, size, key=_size)
+        if index == len(self._free):
+            return self.fresh(size)
+        self.hold(memory := self._free.pop(index))
+        return memory
+
+    def hold(self, memory: SyncedMemory) -> None:
+        self._holders[memory] += 1
+
+    def release(self, memory: SyncedMemory) -> None:
+        self._holders[memory] -= 1
+        if not self._holders[memory]:
+            bisect.insort_left(self._free, memory, key=_size)
+
+    def keep(self, *shape: int) -> Array:
+        return self._floats(self.fresh(4 * math.prod(shape)), shape)
+
+    def scratch(self, *shape: int) -> Array:
+        self._scratch.append(self.take(4 * math.prod(shape)))
+        return self._floats(self._scratch[-1], shape)
+
+    def release_scratch(self) -> None:
+        while self._scratch:
+            self.release(self._scratch.pop())
+
+    def _floats(self, memory: SyncedMemory, shape: Shape) -> Array:
+        return Tensor(memory, shape, np.dtype(np.float32), Layout.NCHW).array(self.device)
+
+
+def _size(memory: SyncedMemory) -> int:
+    return memory.size

@@ -1,0 +1,143 @@
+"""A run of layers, planned for fixed shapes and ready to replay."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Literal
+
+from caffe.graph import Node, Shapes, Value
+from caffe.plan.bind import Binding
+from caffe.plan.fuse import fuse
+from caffe.plan.layouts import place
+from caffe.plan.settings import Settings
+from caffe.plan.steps import lower
+from caffe_core import Blob
+from caffe_core.blob import Part
+from caffe_kernels.backend import Program, Task
+
+Phase = Literal["prepare", "forward", "backward"]
+
+
+def imports_of(nodes: Sequence[Node]) -> list[Value]:
+    """What the nodes read that none of them makes."""
+    inside = set(nodes)
+    return [value for node in nodes for value in node.bottoms if value.producer not in inside]
+
+
+class Plan:
+    """It copies what it needs out of the net's blobs and its results into them. All else is its own."""
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        shapes: Shapes,
+        blobs: Mapping[str, Blob],
+        kept: Collection[Value],
+        settings: Settings,
+        weights_change: bool,
+    ) -> None:
+        """`kept` values stay readable after a pass. With `weights_change`, each pass packs the weights anew."""
+        self.nodes, self.shapes, self.settings, self.device = nodes, shapes, settings, settings.device
+        inside, made = set(nodes), [value for node in nodes for value in node.tops]
+        self.imports, self.exports = (
+            imports_of(nodes),
+            [value for value in made if value.consumer not in inside],
+        )
+        ports_in, ports_out = (
+            {value: Value(value.name) for value in values} for values in (self.imports, self.exports)
+        )
+        ports = ports_in | ports_out
+        shapes.update((port, shapes[value]) for value, port in ports.items())
+
+        steps = lower(nodes, shapes, settings.uses_kernels)
+        if settings.fuse:
+            steps = fuse(steps, kept)
+        steps = place(steps, shapes, ports_in, ports_out)
+        port_blobs = {port: blobs[port.name] for port in ports.values()}
+        binding = Binding(steps, shapes, port_blobs, {*kept, *ports}, settings)
+        self.steps, self.stored, self.nbytes = binding.steps, binding.tensors, binding.buffers.total_bytes
+        self._backend = binding.backend
+        if weights_change:
+            for bound in self.steps:
+                bound.prepare, bound.forward = [], bound.prepare + bound.forward
+
+        # The net's blobs that each direction reads, writes, and leaves to be filled if anyone looks.
+        seeded = [value for value in self.exports if value.producer and value.producer.backward]
+        self.reads: dict[Part, list[Blob]] = {
+            "data": _named(self.imports, blobs),
+            "diff": _named(seeded, blobs),
+        }
+        graded = [value for value in self.imports if value.needs_diff]
+        self.writes: dict[Part, list[Blob]] = {
+            "data": _named(self.exports, blobs),
+            "diff": _named(graded, blobs),
+        }
+        # As in Caffe, a name shows the data of its last version and the diff of its first.
+        inner_diffs = [value for value in reversed(made) if value.needs_diff and value.consumer in inside]
+        self.hidden: dict[Part, dict[Blob, Value]] = {
+            "data": _by_blob(made, blobs, self.writes["data"]),
+            "diff": _by_blob(inner_diffs, blobs, self.writes["diff"]),
+        }
+
+        layers = [node.layer for node in nodes]
+        self.has_backward = any(node.backward for node in nodes)
+        self._params = [blob for layer in layers for blob in layer.blobs]
+        self._updated = {
+            "data": [blob for layer in layers for blob in layer.written_blobs()],
+            "diff": [
+                blob for layer in layers for index, blob in enumerate(layer.blobs) if layer.learns(index)
+            ],
+        }
+        touched = (*port_blobs.values(), *self._params, *self.hidden["diff"])
+        self._bound_to = [(blob, blob.memory, blob.shape) for blob in touched]
+        self._programs: dict[tuple[Phase, bool], Program] = {}
+
+    def is_still_bound(self) -> bool:
+        """Whether the net's blobs that backward touches have the shapes and the memory that they had."""
+        return all(blob.memory is memory and blob.shape == shape for blob, memory, shape in self._bound_to)
+
+    def prepare(self) -> None:
+        """Take in the weights. It is due before the first pass and after they change."""
+        for blob in self._params:
+            blob.memory["data"].on(self.device)
+        self._program("prepare", False).run()
+
+    def run(self, part: Part) -> None:
+        """A forward pass computes the data, and a backward pass the diffs."""
+        self._sync(part)
+        self._program("forward" if part == "data" else "backward", False).run()
+
+    def run_timed(self, part: Part) -> list[float]:
+        """As `run`, with each step's milliseconds."""
+        self._sync(part)
+        program = self._program("forward" if part == "data" else "backward", True)
+        program.run()
+        return program.task_milliseconds()[:: 1 if part == "data" else -1]
+
+    def _sync(self, part: Part) -> None:
+        """Programs hold bare pointers, so tell the net's memory what is about to happen to it."""
+        for blob in self.reads[part]:
+            blob.memory[part].on(self.device)
+        for blob in self.writes[part]:
+            blob.memory[part].overwritten_on(self.device)
+        for blob in self._updated[part]:
+            blob.memory[part].mutable_on(self.device)
+
+    def _program(self, phase: Phase, timed: bool) -> Program:
+        if (phase, timed) not in self._programs:
+            order = self.steps[:: -1 if phase == "backward" else 1]
+            tasks = [Task(bound.step.label, getattr(bound, phase)) for bound in order]
+            self._programs[phase, timed] = self._backend.program(tasks, timed, self.settings.debug)
+        return self._programs[phase, timed]
+
+
+def _named(values: Sequence[Value], blobs: Mapping[str, Blob]) -> list[Blob]:
+    return [blobs[value.name] for value in values]
+
+
+def _by_blob(
+    values: Sequence[Value], blobs: Mapping[str, Blob], written: Sequence[Blob]
+) -> dict[Blob, Value]:
+    """The last of each name's values, for the blobs that are not `written` anyway."""
+    hidden = {blobs[value.name]: value for value in values}
+    for blob in written:
+        hidden.pop(blob, None)
+    return hidden

@@ -1,0 +1,32 @@
+"""What decides a plan, besides the layers and their shapes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from caffe_core import Device
+from caffe_prototxt.errors import require
+
+PRECISIONS = {"fp32": np.float32, "tf32": np.float32, "fp64": np.float64}
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: Device
+    threads: int
+    precision: str = "fp32"
+    tuned: bool = True  # Kernels may stand in for the plain layers,
+    fuse: bool = True  # and for several at a time.
+    debug: bool = False  # Wait for the device after every launch.
+
+    def __post_init__(self) -> None:
+        if self.precision == "tf32":
+            require(self.device.is_gpu, "tf32 needs a GPU; the CPU has fp32 and fp64")
+            capability = self.device.xp.cuda.Device(self.device.gpu).compute_capability
+            require(
+                int(capability) >= 80, f"tf32 needs compute capability 8.0, which GPU {self.device.gpu} lacks"
+            )
+
+    @property
+    def uses_kernels(self) -> bool:
+        return self.tuned and self.precision != "fp64"

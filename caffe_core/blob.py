@@ -1,0 +1,262 @@
+"""An N-dimensional array and its gradient, each on a SyncedMemory."""
+
+import math
+import operator
+import weakref
+from collections.abc import Sequence
+from typing import Literal, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from caffe_core.device import CPU, Array, Device, Shape, current_device, current_gpu
+from caffe_core.math import caffe_axpy, caffe_copy
+from caffe_core.synced_memory import SyncedMemory
+from caffe_prototxt.arrays import StoredBlob, decode_blob, encode_blob
+from caffe_prototxt.errors import CaffeError, require, shape_text
+from caffe_prototxt.schema import BlobProto
+
+Part: TypeAlias = Literal["data", "diff"]
+PARTS: tuple[Part, Part] = ("data", "diff")
+
+MAX_AXES = 32
+MAX_COUNT = 2**31 - 1  # Caffe's own limit
+
+
+def checked_shape(dims: Sequence[int]) -> Shape:
+    shape = tuple(map(operator.index, dims))
+    if len(shape) > MAX_AXES:
+        raise CaffeError(f"a blob has {MAX_AXES} axes at most, not {len(shape)}")
+    if min(shape, default=0) < 0:
+        raise CaffeError(f"the shape {shape_text(shape)} has a negative size")
+    if math.prod(filter(None, shape)) > MAX_COUNT:
+        raise CaffeError(f"the shape {shape_text(shape)} is over the limit of {MAX_COUNT:,} elements a blob")
+    return shape
+
+
+def canonical_axis(axis: int, shape: Shape) -> int:
+    require(-len(shape) <= axis < len(shape), f"axis {axis} is outside the shape {shape_text(shape)}")
+    return axis % len(shape)
+
+
+class Watcher(Protocol):
+    """Whoever must hear of a user's access to a blob: the net that computes or reads it."""
+
+    def before_access(self, blob: "Blob", part: Part, device: Device, writing: bool) -> None: ...
+
+    def after_reshape(self, blob: "Blob", moved: bool) -> None: ...
+
+
+class _Lease:
+    """The base of every writable host array handed out. While it lives, somebody can still write."""
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+        self.__array_interface__ = array.__array_interface__
+
+
+class Blob:
+    """`data` and `diff` of one shape. Without a shape it is empty: no axes and no elements."""
+
+    def __init__(self, shape: Sequence[int] | None = None, dtype: DTypeLike = np.float32) -> None:
+        self.dtype = np.dtype(dtype)
+        self.shape: Shape = ()
+        self.count = 0
+        self.memory: dict[Part, SyncedMemory] = {part: SyncedMemory() for part in PARTS}
+        self.watchers: list[Watcher] = []
+        self._leases: dict[Part, weakref.WeakSet[_Lease]] = {}
+        if shape is not None:
+            self.reshape(*shape)
+
+    def __repr__(self) -> str:
+        return f"Blob({self.shape}, {self.dtype})"
+
+    # Shape
+
+    def reshape(self, *dims: int) -> None:
+        """Change the shape. Only growth past the capacity reallocates, and that loses the contents."""
+        shape = checked_shape(dims)
+        if (shape, math.prod(shape)) == (self.shape, self.count):
+            return
+        self.shape, self.count = shape, math.prod(shape)
+        grows = self.nbytes > self.memory["data"].size
+        if grows:
+            self.memory = {part: SyncedMemory(self.nbytes) for part in PARTS}
+        self._announce_reshape(moved=grows)
+
+    def reshape_like(self, other: "Blob") -> None:
+        self.reshape(*other.extent)
+
+    @property
+    def extent(self) -> Shape:
+        """The shape of the arrays: `shape`, except that an empty blob's have one axis of no length."""
+        return self.shape if self.count or self.shape else (0,)
+
+    @property
+    def nbytes(self) -> int:
+        return self.count * self.dtype.itemsize
+
+    @property
+    def num_axes(self) -> int:
+        return len(self.shape)
+
+    @property
+    def legacy_shape(self) -> Shape:
+        """(num, channels, height, width), padded with ones on the right."""
+        require(
+            self.num_axes <= 4, f"the shape {shape_text(self.shape)} has no num, channels, height and width"
+        )
+        return (*self.shape, 1, 1, 1, 1)[:4]
+
+    num = property(lambda self: self.legacy_shape[0])
+    channels = property(lambda self: self.legacy_shape[1])
+    height = property(lambda self: self.legacy_shape[2])
+    width = property(lambda self: self.legacy_shape[3])
+
+    def offset(self, *indices: int) -> int:
+        """The position in memory of an element. Indices left out are 0."""
+        shape = self.legacy_shape if self.num_axes < len(indices) <= 4 else self.shape
+        inside = len(indices) <= len(shape) and all(0 <= i < n for i, n in zip(indices, shape, strict=False))
+        require(inside, f"the index {indices} is outside the shape {shape_text(self.shape)}")
+        return sum(index * math.prod(shape[axis + 1 :]) for axis, index in enumerate(indices))
+
+    # Access for users, which the blob's net hears of
+
+    @property
+    def data(self) -> Array:
+        return self.mutable_cpu_data()
+
+    @property
+    def diff(self) -> Array:
+        return self.mutable_cpu_diff()
+
+    def cpu_data(self) -> Array:
+        return self.read("data", CPU)
+
+    def cpu_diff(self) -> Array:
+        return self.read("diff", CPU)
+
+    def gpu_data(self) -> Array:
+        return self.read("data", current_gpu())
+
+    def gpu_diff(self) -> Array:
+        return self.read("diff", current_gpu())
+
+    def mutable_cpu_data(self) -> Array:
+        return self.edit("data", CPU)
+
+    def mutable_cpu_diff(self) -> Array:
+        return self.edit("diff", CPU)
+
+    def mutable_gpu_data(self) -> Array:
+        return self.edit("data", current_gpu())
+
+    def mutable_gpu_diff(self) -> Array:
+        return self.edit("diff", current_gpu())
+
+    def read(self, part: Part, device: Device) -> Array:
+        self._announce_access(part, device, writing=False)
+        array = self.view(part, device)
+        if not device.is_gpu:
+            array.flags.writeable = False
+        return array
+
+    def edit(self, part: Part, device: Device) -> Array:
+        self._announce_access(part, device, writing=True)
+        array = self.mutable_view(part, device)
+        return array if device.is_gpu else np.asarray(self._lease(part, array))
+
+    def set_cpu_data(self, array: Array) -> None:
+        """Use the caller's array as the host's data, without copying it."""
+        require(array.dtype == self.dtype, f"the array holds {array.dtype}, and the blob {self.dtype}")
+        memory = {part: SyncedMemory(self.nbytes) for part in PARTS}
+        memory["data"].set_cpu_data(array)
+        self._announce_access("data", CPU, writing=True)
+        if self.memory["diff"].size == self.nbytes:
+            memory["diff"] = self.memory["diff"]
+        self.memory = memory
+        self._owner_lease = self._lease("data", array)  # The caller can write at any time.
+        self._announce_reshape(moved=True)
+
+    def is_held(self, part: Part) -> bool:
+        """Whether a writable host array that was handed out is still alive."""
+        return bool(self._leases.get(part))
+
+    # Access for layers and plans, which nobody hears of
+
+    def view(self, part: Part, device: Device) -> Array:
+        return self._shaped(self.memory[part].on(device))
+
+    def mutable_view(self, part: Part, device: Device) -> Array:
+        return self._shaped(self.memory[part].mutable_on(device))
+
+    def overwritten_view(self, part: Part, device: Device) -> Array:
+        return self._shaped(self.memory[part].overwritten_on(device))
+
+    def alias(self, shape: Shape) -> "Blob":
+        """A blob of another shape on the same memory."""
+        other = Blob(shape, self.dtype)
+        other.memory = self.memory
+        return other
+
+    def snapshot(self) -> "Blob":
+        """A new blob with this one's data, copied on the side where the data is."""
+        copy, device = Blob(self.extent, self.dtype), self.memory["data"].head_device
+        caffe_copy(self.view("data", device), copy.overwritten_view("data", device))
+        return copy
+
+    # Whole-blob operations
+
+    def update(self) -> None:
+        """data −= diff, where the data's head is."""
+        device = self.memory["data"].head_device
+        with device.active():
+            caffe_axpy(-1, self.read("diff", device), self.edit("data", device))
+
+    def copy_from(self, source: "Blob", copy_diff: bool = False, reshape: bool = False) -> None:
+        """Copy the source's data, or its diff instead, on the current device."""
+        if reshape:
+            self.reshape_like(source)
+        require(
+            source.extent == self.extent,
+            f"cannot copy a blob of shape {shape_text(source.extent)} into one of {shape_text(self.extent)}",
+        )
+        part: Part = "diff" if copy_diff else "data"
+        caffe_copy(source.read(part, current_device()), self.edit(part, current_device()))
+
+    def to_proto(self, write_diff: bool = False) -> BlobProto:
+        return encode_blob(self.cpu_data(), self.cpu_diff() if write_diff else None)
+
+    def from_proto(self, proto: BlobProto, reshape: bool = True) -> None:
+        stored = decode_blob(proto)
+        if reshape:
+            self.reshape(*stored.data.shape)
+        self.load(stored)
+
+    def load(self, stored: StoredBlob) -> None:
+        self.require_fit(stored)
+        caffe_copy(stored.data, self.mutable_cpu_data())
+        if stored.diff is not None:
+            caffe_copy(stored.diff, self.mutable_cpu_diff())
+
+    def require_fit(self, stored: StoredBlob) -> None:
+        require(
+            stored.fits(self.extent),
+            f"the stored shape is {shape_text(stored.data.shape)}, but {shape_text(self.extent)} is needed",
+        )
+
+    def _shaped(self, memory: Array) -> Array:
+        return memory[: self.nbytes].view(self.dtype).reshape(self.extent)
+
+    def _lease(self, part: Part, array: Array) -> _Lease:
+        lease = _Lease(array)
+        self._leases.setdefault(part, weakref.WeakSet()).add(lease)
+        return lease
+
+    def _announce_access(self, part: Part, device: Device, writing: bool) -> None:
+        for watcher in self.watchers:
+            watcher.before_access(self, part, device, writing)
+
+    def _announce_reshape(self, moved: bool) -> None:
+        for watcher in self.watchers:
+            watcher.after_reshape(self, moved)

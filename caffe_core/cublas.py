@@ -1,0 +1,62 @@
+"""cuBLAS's matrix product, called directly because CuPy's cannot be captured in a graph."""
+
+import ctypes
+import functools
+import threading
+from ctypes import byref, c_double, c_float, c_longlong, c_size_t, c_void_p
+
+import numpy as np
+
+from caffe_core import cuda
+from caffe_core.device import Array, Device, device_of
+from caffe_core.synced_memory import SyncedMemory
+from caffe_prototxt.errors import CaffeError
+
+_R_32F, _R_64F = 0, 1  # cudaDataType
+_COMPUTE_32F, _COMPUTE_64F, _COMPUTE_32F_FAST_TF32 = 68, 70, 77  # cublasComputeType_t
+_DEFAULT_ALGORITHM = -1
+_WORKSPACE_BYTES = 32 << 20  # what cuBLAS recommends for the largest cards
+
+_lock = threading.Lock()  # A handle has one stream at a time.
+
+
+def gemm(
+    trans_a: bool, trans_b: bool, alpha: float, a: Array, b: Array, beta: float, c: Array, tf32: bool
+) -> None:
+    """`caffe_gemm` on contiguous GPU arrays. A matrix beside a stack serves the whole stack."""
+    if c.dtype == np.float64:
+        kind, compute, scalar = _R_64F, _COMPUTE_64F, c_double
+    else:
+        kind, compute, scalar = _R_32F, _COMPUTE_32F_FAST_TF32 if tf32 else _COMPUTE_32F, c_float  # type: ignore[assignment]
+
+    def operand(array: Array) -> tuple[c_void_p, int, int, c_longlong]:
+        stride = array.shape[-2] * array.shape[-1] if array.ndim == 3 else 0
+        return cuda.pointer(array), kind, array.shape[-1], c_longlong(stride)
+
+    rows, columns = c.shape[-2:]
+    depth = a.shape[-2 if trans_a else -1]
+    count = c.shape[0] if c.ndim == 3 else 1
+    device = device_of(c)
+    with _lock, device.active():
+        handle, workspace = _session(device)
+        _call("cublasSetStream_v2", handle, cuda.current_stream())
+        # Setting the stream resets the workspace, and a captured call must not allocate one.
+        _call("cublasSetWorkspace_v2", handle, cuda.pointer(workspace), c_size_t(workspace.size))
+        # cuBLAS is column-major, so ask it for the transpose: Cᵀ = Bᵀ·Aᵀ.
+        sizes = (int(trans_b), int(trans_a), columns, rows, depth)
+        operands = (byref(scalar(alpha)), *operand(b), *operand(a), byref(scalar(beta)), *operand(c))
+        _call("cublasGemmStridedBatchedEx", handle, *sizes, *operands, count, compute, _DEFAULT_ALGORITHM)
+
+
+@functools.cache
+def _session(device: Device) -> tuple[c_void_p, Array]:
+    handle = c_void_p()
+    _call("cublasCreate_v2", byref(handle))
+    return handle, SyncedMemory(_WORKSPACE_BYTES).mutable_on(device)
+
+
+def _call(name: str, *arguments: object) -> None:
+    cublas = cuda.library("cublas")
+    if status := getattr(cublas, name)(*arguments):
+        cublas.cublasGetStatusString.restype = ctypes.c_char_p
+        raise CaffeError(f"{name} failed: {cublas.cublasGetStatusString(status).decode()}")

@@ -1,0 +1,105 @@
+"""Where work runs: the Device, and Caffe's process-wide choice of one."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from caffe_core import cuda
+from caffe_prototxt.errors import require
+
+Array: TypeAlias = Any  # NumPy's or CuPy's
+Shape: TypeAlias = tuple[int, ...]
+
+MAX_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Device:
+    """The CPU, or the GPU with this number."""
+
+    gpu: int | None = None
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.gpu is not None
+
+    @property
+    def xp(self) -> Any:
+        """The array module: NumPy or CuPy."""
+        return cuda.cupy() if self.is_gpu else np
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Send this thread's work here, and report CUDA's failures as CaffeError."""
+        if self.is_gpu:
+            with cuda.checked(), cuda.cupy().cuda.Device(self.gpu):
+                yield
+        else:
+            yield
+
+    def synchronize(self) -> None:
+        if self.is_gpu:
+            with self.active():
+                cuda.cupy().cuda.get_current_stream().synchronize()
+
+
+CPU = Device()
+
+
+def device_of(array: Array) -> Device:
+    return CPU if isinstance(array, np.ndarray | np.generic) else Device(array.device.id)
+
+
+@dataclass
+class _Settings:
+    gpu_mode: bool = False
+    gpu: Device = Device(0)
+    threads: int | None = None
+
+
+# Caffe keeps these per thread, so that a worker thread silently runs on the CPU.
+_settings = _Settings()
+
+
+def set_mode_cpu() -> None:
+    _settings.gpu_mode = False
+
+
+def set_mode_gpu() -> None:
+    """Run on the GPU that `set_device` chose, or GPU 0. Without a usable one, raise CaffeError."""
+    cuda.gpu_count()
+    _settings.gpu_mode = True
+
+
+def set_device(gpu: int) -> None:
+    cuda.require_gpu(gpu)
+    _settings.gpu = Device(gpu)
+
+
+def current_gpu() -> Device:
+    return _settings.gpu
+
+
+def current_device() -> Device:
+    return _settings.gpu if _settings.gpu_mode else CPU
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def set_threads(count: int) -> None:
+    """Set how many CPU threads the kernels and NumPy's matrix products use."""
+    from threadpoolctl import threadpool_limits
+
+    require(1 <= count <= MAX_THREADS, f"the number of threads must be from 1 to {MAX_THREADS}, not {count}")
+    threadpool_limits(count, user_api="blas")
+    _settings.threads = count
+
+
+def get_threads() -> int:
+    return _settings.threads or usable_cores()

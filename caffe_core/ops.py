@@ -1,0 +1,133 @@
+"""Ops: how a hot layer describes itself to the planner and the kernels, which never see the layer."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from caffe_core.blob import Blob
+from caffe_core.device import Shape
+
+
+class Window(NamedTuple):
+    """A sliding window, with one number for each spatial axis. The output's shape says where it stops."""
+
+    kernel: Shape
+    stride: Shape
+    pad: Shape
+    dilation: Shape
+
+    @property
+    def span(self) -> Shape:
+        return tuple((size - 1) * step + 1 for size, step in zip(self.kernel, self.dilation, strict=True))
+
+    def end_pad(self, inputs: Shape, outputs: Shape) -> Shape:
+        """The padding after the input that lets the last window fit. It can exceed `pad`."""
+        axes = zip(inputs, outputs, self.span, self.stride, self.pad, strict=True)
+        return tuple(
+            max(pad, (out - 1) * stride + span - size - pad) for size, out, span, stride, pad in axes
+        )
+
+
+class Param(NamedTuple):
+    blob: Blob
+    learns: bool  # Backward adds to its diff.
+
+
+@dataclass(frozen=True)
+class Conv:
+    """A two-dimensional convolution."""
+
+    window: Window
+    groups: int
+    weights: Param
+    bias: Param | None
+
+
+@dataclass(frozen=True)
+class Gemm:
+    """y = x·weightsᵀ + bias, with each image of x as a row."""
+
+    weights: Param
+    bias: Param | None
+
+
+@dataclass(frozen=True)
+class Normalize:
+    """(x − mean) / √(variance + eps) for each channel. `sums` are BatchNorm's three blobs."""
+
+    sums: tuple[Blob, Blob, Blob]
+    eps: float
+    batch_statistics: bool  # Measure the batch, and add it to the sums after they decay.
+    decay: float
+
+
+@dataclass(frozen=True)
+class Affine:
+    """x·scale + shift for each channel."""
+
+    scale: Param
+    shift: Param | None
+
+
+@dataclass(frozen=True)
+class Add:
+    """The sum of two bottoms."""
+
+
+@dataclass(frozen=True)
+class Activation:
+    """x where it is positive and slope·x elsewhere. The slope is not negative."""
+
+    slope: float
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Ops that run as one, in the order of these fields. With `add`, the last bottom is the addend."""
+
+    product: Conv | Gemm | None = None
+    normalize: Normalize | None = None
+    affine: Affine | None = None
+    add: Add | None = None
+    activation: Activation | None = None
+
+
+@dataclass(frozen=True)
+class Pool:
+    window: Window
+    average: bool
+
+
+@dataclass(frozen=True)
+class ResponseNorm:
+    """x·(k + alpha/size·Σx²)^−beta, summing over `size` neighbouring channels."""
+
+    size: int
+    alpha: float
+    beta: float
+    k: float
+
+
+@dataclass(frozen=True)
+class Join:
+    """The bottoms side by side along the channel axis."""
+
+
+@dataclass(frozen=True)
+class Drop:
+    """Keeps element i, times `scale`, where random_bits(*counter, i) ≥ `threshold`.
+
+    `counter` holds the seed and the number of draws, to which each forward pass first adds one.
+    """
+
+    counter: Blob
+    threshold: int
+    scale: float
+
+
+@dataclass(frozen=True)
+class Alias:
+    """Each top is the bottom's elements, in the same order. Backward sums the tops' diffs."""
+
+
+Link: TypeAlias = Conv | Gemm | Normalize | Affine | Add | Activation
+Op: TypeAlias = Link | Chain | Pool | ResponseNorm | Join | Drop | Alias

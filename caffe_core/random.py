@@ -1,0 +1,54 @@
+"""Seeded random numbers. A seed gives the same ones on both devices and at both precisions."""
+
+import numpy as np
+
+from caffe_core.device import Array
+from caffe_core.math import caffe_copy
+from caffe_prototxt.errors import require
+
+_generator = np.random.default_rng()
+
+
+def set_random_seed(seed: int) -> None:
+    require(seed >= 0, f"a seed cannot be negative, and {seed} is")
+    _generator.bit_generator.state = np.random.default_rng(seed).bit_generator.state
+
+
+def new_generator() -> np.random.Generator:
+    """A stream of its own that follows from the seed, for a consumer with its own timing."""
+    return np.random.default_rng(_generator.integers(1 << 63))
+
+
+def caffe_rng_uniform(low: float, high: float, out: Array) -> None:
+    require(low <= high, f"the minimum, {low:g}, is above the maximum, {high:g}")
+    _rescale(_generator.random(out.size, np.float32), high - low, low, out)
+
+
+def caffe_rng_gaussian(mean: float, deviation: float, out: Array) -> None:
+    require(deviation > 0, f"the standard deviation must be positive, not {deviation:g}")
+    _rescale(_generator.standard_normal(out.size, np.float32), deviation, mean, out)
+
+
+def caffe_rng_bernoulli(probability: float, out: Array) -> None:
+    require(0 <= probability <= 1, f"a probability must be from 0 to 1, not {probability:g}")
+    caffe_copy(_generator.random(out.size, np.float32) < probability, out)
+
+
+def _rescale(draws: Array, scale: float, shift: float, out: Array) -> None:
+    draws *= scale
+    draws += shift
+    caffe_copy(draws, out)
+
+
+def random_bits(seed: Array, draw: Array, index: Array) -> Array:
+    """32 random bits that depend on these three integers alone, so a device can draw them in any order.
+
+    It takes integers or arrays of uint32. The CPU kernels compile this very function.
+    """
+    bits = index
+    for key in (seed, draw):
+        bits = bits ^ key
+        bits = (bits ^ (bits >> 16)) * 0x7FEB352D & 0xFFFFFFFF
+        bits = (bits ^ (bits >> 15)) * 0x846CA68B & 0xFFFFFFFF
+        bits = bits ^ (bits >> 16)
+    return bits

@@ -1,0 +1,135 @@
+"""Bytes that live on the host, on a GPU or on both, and the one function that moves them."""
+
+import enum
+
+import numpy as np
+
+from caffe_core import cuda
+from caffe_core.device import CPU, Array, Device, current_device, current_gpu, device_of
+from caffe_prototxt.errors import require
+
+_ALIGNMENT = 64  # a cache line, and the widest vector
+
+
+class Head(enum.Enum):
+    """Which copy is up to date."""
+
+    UNINITIALIZED = enum.auto()
+    HEAD_AT_CPU = enum.auto()
+    HEAD_AT_GPU = enum.auto()
+    SYNCED = enum.auto()
+
+
+def caffe_gpu_memcpy(source: Array, target: Array) -> None:
+    """Copy the bytes of one contiguous array into another, with a GPU on either side or on both.
+
+    A copy that involves the host is complete on return. One between GPU arrays is queued.
+    """
+    require(source.nbytes == target.nbytes, f"cannot copy {source.nbytes} bytes into {target.nbytes}")
+    require(source.flags.c_contiguous and target.flags.c_contiguous, "a transfer needs contiguous arrays")
+    sender, receiver = device_of(source), device_of(target)
+    gpu = receiver if receiver.is_gpu else sender
+    with gpu.active():
+        runtime = cuda.cupy().cuda.runtime
+        stream = cuda.cupy().cuda.get_current_stream()
+        runtime.memcpyAsync(
+            address(target), address(source), source.nbytes, runtime.memcpyDefault, stream.ptr
+        )
+        if CPU in (sender, receiver):
+            stream.synchronize()
+
+
+def address(array: Array) -> int:
+    return array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
+
+
+class SyncedMemory:
+    """`size` bytes, allocated as zeros on first use and copied only when the other side asks for them.
+
+    The accessors return arrays of uint8. Ask for a `mutable_` one to write: it makes the other copy stale.
+    """
+
+    def __init__(self, size: int = 0) -> None:
+        self.size = size
+        self.head = Head.UNINITIALIZED
+        self._host: Array = None
+        self._gpu: Array = None
+
+    def cpu_data(self) -> Array:
+        return self.on(CPU)
+
+    def gpu_data(self) -> Array:
+        return self.on(current_gpu())
+
+    def mutable_cpu_data(self) -> Array:
+        return self.mutable_on(CPU)
+
+    def mutable_gpu_data(self) -> Array:
+        return self.mutable_on(current_gpu())
+
+    def set_cpu_data(self, array: Array) -> None:
+        """Use the caller's array as the host copy, without copying it."""
+        require(array.nbytes == self.size, f"the array holds {array.nbytes} bytes, not {self.size}")
+        require(
+            array.flags.c_contiguous and array.flags.writeable, "the array must be contiguous and writable"
+        )
+        self._host = array.reshape(-1).view(np.uint8)
+        self.head = Head.HEAD_AT_CPU
+
+    def on(self, device: Device) -> Array:
+        """The bytes on `device`, brought up to date."""
+        array = self._storage(device)
+        here, there = _heads(device)
+        if self.head is there:
+            caffe_gpu_memcpy(self._host if device.is_gpu else self._gpu, array)
+            self.head = Head.SYNCED
+        elif self.head is Head.UNINITIALIZED:
+            self.head = here
+        return array
+
+    def mutable_on(self, device: Device) -> Array:
+        self.on(device)
+        return self.overwritten_on(device)
+
+    def overwritten_on(self, device: Device) -> Array:
+        """As `mutable_on`, for a caller that will write every byte that it uses: nothing is transferred."""
+        array = self._storage(device)
+        self.head, _ = _heads(device)
+        return array
+
+    @property
+    def head_device(self) -> Device:
+        """Where the bytes can be read without a transfer, preferring the GPU."""
+        return device_of(self._gpu) if self.head in (Head.HEAD_AT_GPU, Head.SYNCED) else CPU
+
+    def _storage(self, device: Device) -> Array:
+        if not device.is_gpu:
+            if self._host is None:
+                self._host = (
+                    _pinned_zeros(self.size) if current_device().is_gpu else _aligned_zeros(self.size)
+                )
+            return self._host
+        if self._gpu is None or self._gpu.device.id != device.gpu:
+            with device.active():
+                previous, self._gpu = self._gpu, device.xp.zeros(self.size, np.uint8)
+            if previous is not None:
+                caffe_gpu_memcpy(previous, self._gpu)
+        return self._gpu
+
+
+def _heads(device: Device) -> tuple[Head, Head]:
+    """The state in which only `device` is up to date, and the one in which only the other side is."""
+    return (Head.HEAD_AT_GPU, Head.HEAD_AT_CPU) if device.is_gpu else (Head.HEAD_AT_CPU, Head.HEAD_AT_GPU)
+
+
+def _aligned_zeros(size: int) -> Array:
+    padded = np.zeros(size + _ALIGNMENT, np.uint8)
+    start = -address(padded) % _ALIGNMENT
+    return padded[start : start + size]
+
+
+def _pinned_zeros(size: int) -> Array:
+    with current_gpu().active():
+        array = np.frombuffer(cuda.cupy().cuda.alloc_pinned_memory(max(size, 1)), np.uint8, size)
+    array.fill(0)
+    return array

@@ -1,0 +1,33 @@
+"""Tuned code. A binder turns an op into jobs, and a back end (`cpu` or `cuda`) turns jobs into launches."""
+
+from caffe_core import Device
+from caffe_core.ops import Chain, Drop, Join, Op, Pool, ResponseNorm
+from caffe_kernels.backend import Backend
+from caffe_kernels.binders.base import Binder
+from caffe_kernels.binders.chain import ChainBinder
+from caffe_kernels.binders.simple import DropBinder, JoinBinder, PoolBinder, ResponseNormBinder
+
+_BINDERS: dict[type, type[Binder]] = {
+    Chain: ChainBinder,
+    Drop: DropBinder,
+    Join: JoinBinder,
+    Pool: PoolBinder,
+    ResponseNorm: ResponseNormBinder,
+}
+
+
+def binder_for(op: Op) -> type[Binder] | None:
+    """The binder that accepts an op, if there is one."""
+    binder = _BINDERS.get(type(op))
+    return binder if binder and binder.accepts(op) else None
+
+
+def backend_for(device: Device) -> Backend:
+    """Imported on demand, since each back end's libraries are slow to load."""
+    if device.is_gpu:
+        from caffe_kernels import cuda
+
+        return cuda
+    from caffe_kernels import cpu
+
+    return cpu

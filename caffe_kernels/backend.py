@@ -1,0 +1,83 @@
+"""What a back end provides, and what it is given to work with."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, TypeAlias
+
+from caffe_core import Array, Device
+from caffe_core.ops import Conv, Param
+from caffe_kernels.jobs import Epilogue, Job
+
+Launch: TypeAlias = Callable[[], None]  # work bound to fixed buffers
+
+
+class Task(NamedTuple):
+    """The launches of one step, and what to call it in an error."""
+
+    label: str
+    launches: Sequence[Launch]
+
+
+class Program(Protocol):
+    """Tasks recorded so that running them costs next to no Python."""
+
+    def run(self) -> None: ...
+
+    def task_milliseconds(self) -> list[float]:
+        """Each task's time in the last run of a timed program."""
+
+
+class Memory(Protocol):
+    """Float32 arrays on the device."""
+
+    def keep(self, *shape: int) -> Array:
+        """Zeros that stay the caller's."""
+
+    def scratch(self, *shape: int) -> Array:
+        """Undefined values that other steps overwrite: the caller's only within one forward or backward."""
+
+
+class Convolver(Protocol):
+    """One convolution on channels-last arrays. Packing puts the weights in the order that it reads them."""
+
+    name: str
+
+    def forward(self, epilogue: Epilogue) -> tuple[list[Launch], list[Launch]]:
+        """The launches that pack, and those that compute. The epilogue has no centre."""
+
+    def data_gradient(self, dy: Array, dx: Array) -> list[Launch]: ...
+
+    def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
+        """Add to `gradient`, which is in Caffe's order."""
+
+
+class Backend(Protocol):
+    def launch(self, job: Job) -> Launch: ...
+
+    def parts(self, rows: int, channels: int) -> int:
+        """How many partial sums a reduction over rows leaves for each channel."""
+
+    def convolver(self, context: "Context", op: Conv, x: Array, y: Array) -> Convolver: ...
+
+    def gemm(
+        self, context: "Context", trans_a: bool, trans_b: bool, a: Array, b: Array, c: Array, accumulate: bool
+    ) -> list[Launch]: ...
+
+    def program(self, tasks: Sequence[Task], timed: bool, debug: bool) -> Program:
+        """With `debug` it waits for the device after every launch, so that a fault names its task."""
+
+
+@dataclass(frozen=True)
+class Context:
+    device: Device
+    backend: Backend
+    memory: Memory
+    tf32: bool
+    backward: bool  # A backward pass may follow, so forward must keep what that needs.
+
+    def data(self, param: Param | None) -> Array:
+        return param and param.blob.view("data", self.device)
+
+    def diff(self, param: Param | None) -> Array:
+        """Where a parameter's gradient is added, or None if it needs none."""
+        return param.blob.view("diff", self.device) if param and param.learns else None

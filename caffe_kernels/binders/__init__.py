@@ -1,0 +1,1 @@
+"""Which jobs make up each op, forward and backward, on either device."""

@@ -1,0 +1,55 @@
+"""The base of binders."""
+
+import enum
+from collections.abc import Sequence
+from typing import Any
+
+from caffe_core import Array
+from caffe_kernels.backend import Context, Launch
+
+
+class Layout(enum.Enum):
+    """The order of a blob's axes in memory. Arrays are shaped in that order."""
+
+    NCHW = "NCHW"
+    CHANNELS_LAST = "channels-last"
+
+
+class Binder:
+    """An op bound to the float32 arrays of its bottoms and its top."""
+
+    name: str
+
+    def __init__(self, context: Context, op: Any, x: Sequence[Array], y: Array) -> None:
+        self.context, self.op, self.x, self.y = context, op, x, y
+        self.launch = context.backend.launch
+        self.prepare: list[Launch] = []  # work on parameters alone, which lasts until they change
+
+    @classmethod
+    def accepts(cls, op: Any) -> bool:
+        return True
+
+    @classmethod
+    def layout(cls, op: Any) -> Layout | None:
+        """The layout of all its arrays, or None if any will do."""
+        return Layout.CHANNELS_LAST
+
+    def forward(self) -> list[Launch]:
+        raise NotImplementedError
+
+    def backward(self, dy: Array, dx: Sequence[Array | None]) -> list[Launch]:
+        """Overwrite each dx that is given, and add to the diffs of parameters that learn."""
+        raise NotImplementedError
+
+
+def as_rows(array: Array) -> tuple[int, int]:
+    """The rows and the channels of a channels-last array."""
+    return array.size // array.shape[-1], array.shape[-1]
+
+
+def as_any_rows(array: Array) -> tuple[int, int]:
+    """Rows that suit vector code, for work that treats all elements alike."""
+    length = next(length for length in range(min(array.size, 512), 0, -1) if array.size % length == 0)
+    power_of_two = min(array.size & -array.size, 512)
+    length = power_of_two if power_of_two >= 32 else length
+    return array.size // length, length

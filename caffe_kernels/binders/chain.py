@@ -1,0 +1,149 @@
+"""A Chain: a product, BatchNorm, Scale, a sum and an activation, or any of them, in few passes over memory."""
+
+from collections.abc import Sequence
+
+from caffe_core import Array
+from caffe_core.ops import Chain, Conv, Gemm
+from caffe_kernels import jobs
+from caffe_kernels.backend import Context, Convolver, Launch
+from caffe_kernels.binders.base import Binder, Layout, as_any_rows, as_rows
+from caffe_kernels.jobs import ABSENT, Epilogue
+
+
+class InnerProduct:
+    """A Gemm with a Convolver's methods. It reads the weights as Caffe stores them, so it packs nothing."""
+
+    name = "gemm"
+
+    def __init__(self, context: Context, op: Gemm, x: Array, y: Array) -> None:
+        self.context, self.weights, self.x, self.y = (
+            context,
+            context.data(op.weights),
+            x.reshape(len(x), -1),
+            y,
+        )
+
+    def forward(self, epilogue: Epilogue) -> tuple[list[Launch], list[Launch]]:
+        product = self.context.backend.gemm(self.context, False, True, self.x, self.weights, self.y, False)
+        return [], [
+            *product,
+            self.context.backend.launch(jobs.Finish(*as_rows(self.y), self.y, epilogue, self.y)),
+        ]
+
+    def data_gradient(self, dy: Array, dx: Array) -> list[Launch]:
+        return self.context.backend.gemm(
+            self.context, False, False, dy, self.weights, dx.reshape(len(dx), -1), False
+        )
+
+    def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
+        return self.context.backend.gemm(self.context, True, False, dy, self.x, gradient, True)
+
+
+class ChainBinder(Binder):
+    """A product is followed by Normalize or Affine only where no backward pass needs the product itself."""
+
+    op: Chain
+
+    def __init__(self, context: Context, op: Chain, x: Sequence[Array], y: Array) -> None:
+        super().__init__(context, op, x, y)
+        self.rows, self.channels = as_any_rows(y) if self.layout(op) is None else as_rows(y)
+        self.measures = bool(op.normalize and op.normalize.batch_statistics)
+        self.product: Convolver | None = None
+        if isinstance(op.product, Conv):
+            self.product = context.backend.convolver(context, op.product, x[0], y)
+        elif op.product:
+            self.product = InnerProduct(context, op.product, x[0], y)
+        self.name = self.product.name if self.product else "batch norm" if self.measures else "pointwise"
+        self.precision = ABSENT
+
+    @classmethod
+    def layout(cls, op: Chain) -> Layout | None:
+        if isinstance(op.product, Gemm):
+            return Layout.NCHW
+        return Layout.CHANNELS_LAST if op.product or op.normalize or op.affine else None
+
+    def forward(self) -> list[Launch]:
+        op, launches = self.op, []
+        self.epilogue = Epilogue(
+            shift=self.context.data(op.product and op.product.bias),
+            addend=self.x[-1] if op.add else ABSENT,
+            slope=op.activation.slope if op.activation else 1,
+        )
+        if op.normalize or op.affine:
+            (launches if self.measures else self.prepare).extend(self.coefficients())
+        if self.product:
+            packing, product = self.product.forward(self.epilogue)
+            self.prepare += packing
+            return launches + product
+        return [
+            *launches,
+            self.launch(jobs.Finish(self.rows, self.channels, self.x[0], self.epilogue, self.y)),
+        ]
+
+    def coefficients(self) -> list[Launch]:
+        """Fold the bias, BatchNorm and Scale into the epilogue."""
+        context, normalize, affine, bias = (
+            self.context,
+            self.op.normalize,
+            self.op.affine,
+            self.epilogue.shift,
+        )
+        centre, scale, shift, self.precision = (context.memory.keep(self.channels) for _ in range(4))
+        self.epilogue = self.epilogue._replace(
+            centre=ABSENT if self.product else centre, scale=scale, shift=shift
+        )
+        statistics, launches = jobs.Statistics(), []
+        if normalize:
+            means, variances, weight = (blob.view("data", context.device) for blob in normalize.sums)
+            statistics = jobs.Statistics(means, variances, weight, normalize.eps, normalize.decay)
+        if self.measures:
+            statistics = statistics._replace(
+                moments=jobs.Moments(self.rows, self.channels, self.x[0], self.sums())
+            )
+            launches.append(self.launch(statistics.moments))
+        gamma, beta = context.data(affine and affine.scale), context.data(affine and affine.shift)
+        job = jobs.Coefficients(self.channels, bias, statistics, gamma, beta, self.epilogue, self.precision)
+        return [*launches, self.launch(job)]
+
+    def backward(self, dy: Array, dx: Sequence[Array | None]) -> list[Launch]:
+        op, context = self.op, self.context
+        # Without an addend, x decides the activation's sign, and is being read anyway.
+        by_x = self.epilogue.centre is not None and not op.add
+        x = self.x[0] if self.epilogue.centre is not None else ABSENT
+        gate = jobs.Gate(dy, ABSENT if by_x else self.y, x, self.epilogue)
+        gated = dx[-1] if op.add else None
+        if gated is None and self.product and op.activation:
+            gated = context.memory.scratch(*dy.shape)
+        launches, through = self.channel_gradients(gate, gated)
+        if gated is not None:
+            dy = gated
+            gate = gate._replace(dy=gated, epilogue=self.epilogue._replace(slope=1))
+        if self.product and op.product:
+            if op.product.weights.learns:
+                launches += self.product.weight_gradient(dy, context.diff(op.product.weights))
+            if dx[0] is not None:
+                launches += self.product.data_gradient(dy, dx[0])
+        elif dx[0] is not None:
+            launches.append(self.launch(jobs.InputGradient(self.rows, self.channels, gate, *through, dx[0])))
+        return launches
+
+    def channel_gradients(self, gate: jobs.Gate, gated: Array) -> tuple[list[Launch], tuple[Array, Array]]:
+        """The launches that write `gated` and add up each channel, and what the batch's statistics pass back."""
+        op, memory = self.op, self.context.memory
+        gamma_diff = self.context.diff(op.affine and op.affine.scale)
+        beta_diff = self.context.diff(op.affine.shift if op.affine else op.product and op.product.bias)
+        through = (
+            (memory.scratch(self.channels), memory.scratch(self.channels)) if self.measures else (None, None)
+        )
+        needs_sums = self.measures or gamma_diff is not None or beta_diff is not None
+        sums, launches = self.sums() if needs_sums else jobs.Sums(), []
+        if needs_sums or gated is not None:
+            launches.append(self.launch(jobs.GateGradient(self.rows, self.channels, gate, gated, sums)))
+        if needs_sums:
+            diffs = (self.precision, gamma_diff, beta_diff, *through)
+            launches.append(self.launch(jobs.ChannelGradients(self.rows, self.channels, sums, *diffs)))
+        return launches, through
+
+    def sums(self) -> jobs.Sums:
+        parts = self.context.backend.parts(self.rows, self.channels)
+        return jobs.Sums(parts, self.context.memory.scratch(parts, 2, self.channels))

@@ -1,0 +1,27 @@
+"""What a plan needs between its steps: copies, changes of layout, and sums of gradients."""
+
+import math
+from collections.abc import Sequence
+
+from caffe_core import Array, Shape
+from caffe_kernels import jobs
+from caffe_kernels.backend import Backend, Launch
+from caffe_kernels.binders.base import Layout, as_any_rows
+
+
+def copy(backend: Backend, x: Array, y: Array) -> Launch:
+    rows, length = as_any_rows(x)
+    return backend.launch(jobs.Copy(rows, length, x, length, y, length))
+
+
+def convert(backend: Backend, shape: Shape, x: Array, y: Array, layout: Layout) -> Launch:
+    """Write to y, in `layout`, a blob of this shape that x holds in the other one."""
+    channels, area = shape[1], math.prod(shape[2:])
+    rows, columns = (channels, area) if layout is Layout.CHANNELS_LAST else (area, channels)
+    return backend.launch(jobs.Transpose(shape[0], rows, columns, x, y))
+
+
+def add(backend: Backend, terms: Sequence[Array], total: Array) -> list[Launch]:
+    """Write the sum of two or more terms."""
+    groups = [terms[:4], *([total, *terms[start : start + 3]] for start in range(4, len(terms), 3))]
+    return [backend.launch(jobs.Sum(*as_any_rows(total), total, *group)) for group in groups]

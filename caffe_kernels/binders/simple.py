@@ -1,0 +1,88 @@
+"""The ops that are one job in each direction."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from caffe_core import Array
+from caffe_core.ops import Drop, Pool, ResponseNorm
+from caffe_kernels import jobs
+from caffe_kernels.backend import Launch
+from caffe_kernels.binders.base import Binder, as_rows
+
+MAX_RESPONSE_REACH = 4
+
+
+class PoolBinder(Binder):
+    name = "pooling"
+    op: Pool
+
+    def forward(self) -> list[Launch]:
+        x, window = self.x[0], self.op.window
+        down, across = map(
+            jobs.PoolAxis, x.shape[1:3], self.y.shape[1:3], window.kernel, window.stride, window.pad
+        )
+        remembers = self.context.backward and not self.op.average
+        winners = self.context.memory.keep(*self.y.shape) if remembers else jobs.ABSENT
+        self.job = jobs.Pooling(*as_rows(self.y), down, across, self.op.average, x, self.y, winners)
+        return [self.launch(self.job)]
+
+    def backward(self, dy: Array, dx: Sequence[Array]) -> list[Launch]:
+        return [self.launch(jobs.PoolingGradient(*as_rows(dx[0]), self.job, dy, dx[0]))]
+
+    @classmethod
+    def accepts(cls, op: Pool) -> bool:
+        return op.window.kernel[0] * op.window.kernel[1] <= 2**24  # A winner's place is held in a float.
+
+
+class ResponseNormBinder(Binder):
+    name = "lrn"
+    op: ResponseNorm
+
+    @classmethod
+    def accepts(cls, op: ResponseNorm) -> bool:
+        return op.beta == 0.75 and op.size // 2 <= MAX_RESPONSE_REACH  # That power is two square roots.
+
+    def forward(self) -> list[Launch]:
+        op = self.op
+        self.job = jobs.Response(*as_rows(self.y), op.size // 2, op.alpha / op.size, op.k, self.x[0], self.y)
+        return [self.launch(self.job)]
+
+    def backward(self, dy: Array, dx: Sequence[Array]) -> list[Launch]:
+        return [self.launch(jobs.ResponseGradient(*as_rows(dy), self.job, dy, dx[0]))]
+
+
+class DropBinder(Binder):
+    name = "dropout"
+    op: Drop
+
+    def forward(self) -> list[Launch]:
+        rows, channels = as_rows(self.y)
+        counter, area = self.op.counter.view("data", self.context.device), max(rows // len(self.y), 1)
+        self.job = jobs.Thin(
+            rows, channels, area, counter, self.op.threshold, self.op.scale, self.x[0], self.y
+        )
+        return [self.launch(jobs.Draw(counter)), self.launch(self.job)]
+
+    def backward(self, dy: Array, dx: Sequence[Array]) -> list[Launch]:
+        return [self.launch(self.job._replace(x=dy, y=dx[0]))]
+
+
+class JoinBinder(Binder):
+    name = "concat"
+
+    def forward(self) -> list[Launch]:
+        return [
+            self.launch(jobs.Copy(*as_rows(part), part, part.shape[-1], place, self.y.shape[-1]))
+            for part, place in zip(self.x, self.places(self.y), strict=True)
+        ]
+
+    def backward(self, dy: Array, dx: Sequence[Array | None]) -> list[Launch]:
+        return [
+            self.launch(jobs.Copy(*as_rows(part), place, dy.shape[-1], part, part.shape[-1]))
+            for part, place in zip(dx, self.places(dy), strict=True)
+            if part is not None
+        ]
+
+    def places(self, whole: Array) -> Iterator[Array]:
+        starts = itertools.accumulate((part.shape[-1] for part in self.x[:-1]), initial=0)
+        return (whole[..., start:] for start in starts)

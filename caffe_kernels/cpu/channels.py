@@ -1,0 +1,187 @@
+"""Kernels that work channel by channel: bias, BatchNorm, Scale, sums and activations, in both directions."""
+
+import math
+
+from caffe_kernels import jobs
+from caffe_kernels.cpu.kernel import kernel
+from caffe_kernels.cpu.language import (
+    ONE_REGISTER,
+    Vector,
+    Width,
+    fma,
+    inline,
+    load,
+    select,
+    share,
+    splat,
+    store,
+)
+from caffe_kernels.cpu.movement import zero_floats
+from caffe_kernels.cpu.target import LANES
+from caffe_kernels.jobs import Epilogue, Floats
+
+
+@inline
+def get(source: Floats, count: int) -> Vector:
+    return load(source, count, ONE_REGISTER)
+
+
+@inline
+def rescaled(x: Vector, epilogue: Epilogue, channel: int, count: int, width: Width) -> Vector:
+    if epilogue.centre:
+        x -= load(epilogue.centre + channel, count, width)
+    if epilogue.scale:
+        return fma(
+            x, load(epilogue.scale + channel, count, width), load(epilogue.shift + channel, count, width)
+        )
+    return x + load(epilogue.shift + channel, count, width) if epilogue.shift else x
+
+
+@inline
+def finished(x: Vector, epilogue: Epilogue, channel: int, at: int, count: int, width: Width) -> Vector:
+    x = rescaled(x, epilogue, channel, count, width)
+    if epilogue.addend:
+        x += load(epilogue.addend + at, count, width)
+    return select(x < 0, fma(x, epilogue.slope, 0), x)  # Adding zero turns −0 into the 0 that Caffe gives.
+
+
+@kernel()
+def finish(job: jobs.Finish, task: int, tasks: int, scratch: Floats) -> None:
+    for row in share(job.rows, task, tasks):
+        for channel in range(0, job.channels, LANES):
+            at, count = row * job.channels + channel, job.channels - channel
+            store(
+                job.y + at,
+                count,
+                finished(get(job.x + at, count), job.epilogue, channel, at, count, ONE_REGISTER),
+            )
+
+
+@inline
+def add_to_sums(sums: Floats, channels: int, count: int, first: Vector, factor: Vector) -> None:
+    store(sums, count, get(sums, count) + first)
+    store(sums + channels, count, fma(first, factor, get(sums + channels, count)))
+
+
+@inline
+def totals(sums: jobs.Sums, channels: int, channel: int) -> tuple[float, float]:
+    first = second = 0.0
+    for part in range(sums.parts):
+        first += sums.values[2 * part * channels + channel]
+        second += sums.values[(2 * part + 1) * channels + channel]
+    return first, second
+
+
+@kernel()
+def moments(job: jobs.Moments, task: int, tasks: int, scratch: Floats) -> None:
+    sums = job.sums.values + 2 * task * job.channels
+    zero_floats(sums, 2 * job.channels)
+    for row in share(job.rows, task, tasks):
+        for channel in range(0, job.channels, LANES):
+            count = job.channels - channel
+            distance = get(job.x + (row * job.channels + channel), count) - get(job.x + channel, count)
+            add_to_sums(sums + channel, job.channels, count, distance, distance)
+
+
+@inline
+def mean_and_variance(statistics: jobs.Statistics, channel: int) -> tuple[float, float]:
+    means, variances, weight, _, decay, batch = statistics
+    if not batch.x:
+        portion = 1.0 / weight[0] if weight[0] else 0.0
+        return means[channel] * portion, variances[channel] * portion
+    first, second = totals(batch.sums, batch.channels, channel)
+    offset = first / batch.rows
+    mean, variance = batch.x[channel] + offset, max(second / batch.rows - offset * offset, 0.0)
+    means[channel] = decay * means[channel] + mean
+    variances[channel] = decay * variances[channel] + variance * batch.rows / max(batch.rows - 1, 1)
+    if channel == 0:
+        weight[0] = decay * weight[0] + 1
+    return mean, variance
+
+
+@kernel(tasks=lambda job: 1)
+def coefficients(job: jobs.Coefficients, task: int, tasks: int, scratch: Floats) -> None:
+    for channel in range(job.channels):
+        mean, precision = 0.0, 1.0
+        if job.statistics.means:
+            mean, variance = mean_and_variance(job.statistics, channel)
+            precision = 1 / math.sqrt(variance + job.statistics.eps)
+        centre = mean - (job.bias[channel] if job.bias else 0.0)
+        scale = precision * (job.gamma[channel] if job.gamma else 1.0)
+        shift = job.beta[channel] if job.beta else 0.0
+        if job.epilogue.centre:
+            job.epilogue.centre[channel] = centre
+        else:
+            shift -= centre * scale
+        job.epilogue.scale[channel], job.epilogue.shift[channel], job.precision[channel] = (
+            scale,
+            shift,
+            precision,
+        )
+
+
+@inline
+def gated(gate: jobs.Gate, channel: int, at: int, count: int) -> Vector:
+    dy = get(gate.dy + at, count)
+    if gate.epilogue.slope == 1:
+        return dy
+    if gate.y:
+        y = get(gate.y + at, count)
+    else:
+        y = rescaled(get(gate.x + at, count), gate.epilogue, channel, count, ONE_REGISTER)
+    return select(y > 0, dy, dy * gate.epilogue.slope)
+
+
+@inline
+def centred(gate: jobs.Gate, channel: int, at: int, count: int) -> Vector:
+    return (
+        get(gate.x + at, count) - get(gate.epilogue.centre + channel, count)
+        if gate.x
+        else splat(0, ONE_REGISTER)
+    )
+
+
+@kernel()
+def gate_gradient(job: jobs.GateGradient, task: int, tasks: int, scratch: Floats) -> None:
+    sums = job.sums.values + 2 * task * job.channels
+    if job.sums.parts:
+        zero_floats(sums, 2 * job.channels)
+    for row in share(job.rows, task, tasks):
+        for channel in range(0, job.channels, LANES):
+            at, count = row * job.channels + channel, job.channels - channel
+            gradient = gated(job.gate, channel, at, count)
+            if job.gated:
+                store(job.gated + at, count, gradient)
+            if job.sums.parts:
+                add_to_sums(
+                    sums + channel, job.channels, count, gradient, centred(job.gate, channel, at, count)
+                )
+
+
+@kernel(tasks=lambda job: 1)
+def channel_gradients(job: jobs.ChannelGradients, task: int, tasks: int, scratch: Floats) -> None:
+    for channel in range(job.channels):
+        plain, weighted = totals(job.sums, job.channels, channel)
+        if job.beta_diff:
+            job.beta_diff[channel] += plain
+        if job.gamma_diff:
+            job.gamma_diff[channel] += weighted * job.precision[channel]
+        if job.through_mean:
+            job.through_mean[channel] = plain / job.rows
+            job.through_variance[channel] = (
+                weighted / job.rows * job.precision[channel] * job.precision[channel]
+            )
+
+
+@kernel()
+def input_gradient(job: jobs.InputGradient, task: int, tasks: int, scratch: Floats) -> None:
+    for row in share(job.rows, task, tasks):
+        for channel in range(0, job.channels, LANES):
+            at, count = row * job.channels + channel, job.channels - channel
+            gradient = gated(job.gate, channel, at, count)
+            if job.through_mean:
+                through = get(job.through_variance + channel, count), get(job.through_mean + channel, count)
+                gradient -= fma(centred(job.gate, channel, at, count), *through)
+            if job.gate.epilogue.scale:
+                gradient *= get(job.gate.epilogue.scale + channel, count)
+            store(job.dx + at, count, gradient)

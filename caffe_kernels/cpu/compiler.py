@@ -1,0 +1,87 @@
+"""From a kernel's Python function to an object file with one C function.
+
+That is `int64 name(job's address, task, tasks, scratch)`, and it needs neither Python nor Numba to run.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import llvmlite.binding as llvm
+import numba
+from numba import types
+from numba.extending import intrinsic, register_jitable
+from numba.core.imputils import lower_constant
+
+from caffe_kernels.cpu import language, target
+from caffe_kernels.cpu.lowering import FLOATS, I64, LONGS, WidthType
+from caffe_kernels.jobs import Floats, Job, Words, field_types
+
+# Nothing in a kernel allocates or raises.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_LEAVES = {
+    int: types.int64,
+    float: types.float32,
+    Floats: FLOATS,
+    Words: types.CPointer(types.uint32),
+    language.Longs: LONGS,
+}
+
+lower_constant(WidthType)(lambda context, builder, kind, width: I64(int(width)))
+
+
+def compile_kernel(function: Callable[..., Any], job: Job, name: str) -> bytes:
+    while language.HELPERS:
+        register_jitable(forceinline=True, **_OPTIONS)(language.HELPERS.pop())
+    body, decode = numba.njit(forceinline=True, **_OPTIONS)(function), _decoder(_numba_type(type(job), job))
+
+    def entry(address: int, task: int, tasks: int, scratch: Floats) -> Any:
+        return body(decode(address), task, tasks, scratch)
+
+    signature = (types.int64, types.int64, types.int64, FLOATS)
+    compiled = numba.njit(signature, **_OPTIONS)(entry)
+    inner = compiled.overloads[signature].fndesc.mangled_name
+    return _emit(compiled.inspect_llvm(signature), inner, name)
+
+
+def _numba_type(kind: type, value: Any) -> Any:
+    if kind is language.Width:
+        return WidthType(int(value))
+    if issubclass(kind, tuple):
+        return types.NamedTuple(tuple(map(_numba_type, field_types(kind).values(), value)), kind)
+    return _LEAVES[kind]
+
+
+def _decoder(job_type: Any) -> Any:
+    """The reverse of `jobs.encode`, inside a kernel."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def read(kind: Any, slots: Iterator[int]) -> Any:
+            if isinstance(kind, types.BaseTuple):
+                return context.make_tuple(builder, kind, [read(member, slots) for member in kind])
+            slot = builder.add(arguments[0], I64(next(slots)))
+            return builder.load(builder.inttoptr(slot, context.get_value_type(kind).as_pointer()))
+
+        return read(job_type, itertools.count(0, 8))
+
+    return intrinsic(lambda typing_context, address: (job_type(types.int64), generate))
+
+
+def _emit(source: str, inner: str, name: str) -> bytes:
+    """Wrap a function of Numba's calling convention, which passes a result and an exception by pointer."""
+    module = llvm.parse_assembly(f"""{source}
+        define i64 @{name}(i64 %job, i64 %task, i64 %tasks, ptr %scratch) {{
+            %result = alloca i64
+            %exception = alloca ptr
+            call i32 @"{inner}"(ptr %result, ptr %exception, i64 %job, i64 %task, i64 %tasks, ptr %scratch)
+            %value = load i64, ptr %result
+            ret i64 %value
+        }}""")
+    for symbol in (*module.functions, *module.global_variables):
+        if not symbol.is_declaration and symbol.name != name:
+            symbol.linkage = "internal"
+    machine = target.machine()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return machine.emit_object(module)

@@ -1,0 +1,151 @@
+"""Choosing and sizing the kernels of one convolution."""
+
+import math
+
+import numpy as np
+
+from caffe_core import Array
+from caffe_core.ops import Conv
+from caffe_kernels.backend import Context, Convolver, Launch
+from caffe_kernels.cpu.depthwise import Depthwise, DepthwiseCorrelate
+from caffe_kernels.cpu.direct import CHUNK, Convolve, Correlate, blocks_of
+from caffe_kernels.cpu.filters import AddGradient, FilterView, Pack
+from caffe_kernels.cpu.kernel import busy_tasks, launch, parts
+from caffe_kernels.cpu.language import ceil_div
+from caffe_kernels.cpu.sweep import Phase, backward_phases, forward_phase, point_count, tap_count
+from caffe_kernels.cpu.target import LANES
+from caffe_kernels.cpu.tile import ROWS, best_width
+from caffe_kernels.jobs import ABSENT, Copy, Epilogue
+
+_BLOCK_POINTS = 32 * ROWS
+_GRADIENT_BLOCK = (32 * ROWS, 576)  # rows and columns of the filters' gradient that stay in the second cache
+
+
+def convolver(context: Context, op: Conv, x: Array, y: Array) -> Convolver:
+    kind = DepthwiseConvolver if 1 < op.groups == x.shape[3] == y.shape[3] else DirectConvolver
+    return kind(context, op, x, y)
+
+
+class _Sweeping:
+    """What both kinds share: forward and the data's gradient are each a packing and a sweep."""
+
+    def __init__(self, context: Context, op: Conv, x: Array, y: Array) -> None:
+        self.memory, self.op, self.weights = context.memory, op, context.data(op.weights)
+        self.outputs, self.depth = y.shape[3] // op.groups, x.shape[3] // op.groups
+        self.taps = math.prod(op.window.kernel)
+        self.zeros = self.memory.keep(max(x.shape[3] * op.window.kernel[1], y.shape[3]))
+        self.phase = forward_phase(op.window, x, y, self.zeros)
+        self.before: list[Launch] = []
+
+    def forward(self, epilogue: Epilogue) -> tuple[list[Launch], list[Launch]]:
+        pack, sweep = self.bind(self.phase, self.filters(turned=False), epilogue, lasting=True)
+        return [pack], [*self.before, sweep]
+
+    def data_gradient(self, dy: Array, dx: Array) -> list[Launch]:
+        phases = backward_phases(self.op.window, dy, dx, self.zeros)
+        return [
+            each
+            for phase in phases
+            for each in self.bind(phase, self.filters(turned=True), Epilogue(), False)
+        ]
+
+    def filters(self, turned: bool) -> FilterView:
+        """With `turned`, the filters' inputs count as their outputs."""
+        sizes, steps = (self.outputs, self.depth), (self.depth * self.taps, self.taps)
+        (outputs, depth), (output_step, depth_step) = (sizes[::-1], steps[::-1]) if turned else (sizes, steps)
+        group_step = self.outputs * self.depth * self.taps
+        return FilterView(self.weights, self.op.groups, outputs, depth, group_step, output_step, depth_step)
+
+    def pack(self, phase: Phase, filters: FilterView, panel: int, lasting: bool) -> tuple[Launch, Array]:
+        size = filters.groups * ceil_div(filters.outputs, panel) * len(phase.taps) * filters.depth * panel
+        packed = self.memory.keep(size) if lasting else self.memory.scratch(size)
+        taps: Array = np.array(phase.taps, np.int64)
+        return launch(Pack(filters, len(taps), taps, panel, packed)), packed
+
+    def bind(
+        self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool
+    ) -> tuple[Launch, Launch]:
+        raise NotImplementedError
+
+
+class DirectConvolver(_Sweeping):
+    name = "direct"
+
+    def __init__(self, context: Context, op: Conv, x: Array, y: Array) -> None:
+        super().__init__(context, op, x, y)
+        if op.groups == op.window.dilation[1] == 1 and self.depth < LANES:
+            self.merge_row_taps(x, y)
+
+    def merge_row_taps(self, x: Array, y: Array) -> None:
+        """With few channels, read each row of a window as one long tap. That takes real padding on both sides."""
+        window, (images, height, width, channels) = self.op.window, x.shape
+        left, right = window.pad[1], window.end_pad(x.shape[1:3], y.shape[1:3])[1]
+        if left or right:
+            padded = self.memory.keep(images, height, left + width + right, channels)
+            row = width * channels
+            self.before = [launch(Copy(images * height, row, x, row, padded[:, :, left:], padded[0, 0].size))]
+            x = padded
+        across = self.phase.sweep.across._replace(taps=1, origin=0, extent=x.shape[2])
+        self.phase = self.phase._replace(sweep=self.phase.sweep._replace(x=x, across=across))
+
+    def bind(
+        self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool
+    ) -> tuple[Launch, Launch]:
+        width = best_width(filters.outputs)
+        pack, packed = self.pack(phase, filters, width, lasting)
+        points, panels = point_count(phase.sweep), filters.groups * ceil_div(filters.outputs, width)
+        blocks = ceil_div(points, _BLOCK_POINTS)
+        shares = min(ceil_div(busy_tasks(), blocks), panels)
+        blocks = max(blocks, busy_tasks() // 2 // shares)
+        block = ceil_div(points, blocks * ROWS) * ROWS
+        depth = filters.depth * len(phase.taps) // max(tap_count(phase.sweep), 1)
+        sizes = (filters.groups, depth, filters.outputs)
+        return pack, launch(
+            Convolve(phase.sweep, *sizes, packed, epilogue, phase.target, block, shares, width)
+        )
+
+    def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
+        sweep, columns = self.phase.sweep, self.taps * self.depth
+        width = best_width(columns)
+        block = (
+            _even_block(self.outputs, _GRADIENT_BLOCK[0], ROWS),
+            _even_block(columns, _GRADIENT_BLOCK[1], width),
+        )
+        job = Correlate(
+            sweep, self.op.groups, columns // tap_count(sweep), self.outputs, dy, ABSENT, 1, *block, width
+        )
+        count = min(ceil_div(busy_tasks(), blocks_of(job)), ceil_div(point_count(sweep), 4 * CHUNK))
+        partials = self.memory.scratch(count, gradient.size)
+        sizes = (len(gradient), self.depth, self.taps, columns, self.depth)
+        return [
+            launch(job._replace(partials=partials, parts=count)),
+            launch(AddGradient(count, gradient.size, partials, *sizes, gradient)),
+        ]
+
+
+class DepthwiseConvolver(_Sweeping):
+    name = "depthwise"
+
+    def bind(
+        self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool
+    ) -> tuple[Launch, Launch]:
+        channels = self.op.groups
+        one_panel = FilterView(self.weights, 1, channels, 1, 0, self.taps, 0)
+        pack, packed = self.pack(phase, one_panel, channels, lasting)
+        return pack, launch(Depthwise(phase.sweep, packed, epilogue, phase.target))
+
+    def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
+        channels = self.op.groups
+        count = min(parts(point_count(self.phase.sweep), channels), busy_tasks())
+        partials = self.memory.scratch(count, gradient.size)
+        return [
+            launch(DepthwiseCorrelate(self.phase.sweep, dy, partials, count)),
+            launch(
+                AddGradient(count, gradient.size, partials, channels, 1, self.taps, 1, channels, gradient)
+            ),
+        ]
+
+
+def _even_block(count: int, largest: int, unit: int) -> int:
+    """The size, in whole units, that cuts `count` into the fewest nearly equal blocks of about `largest`."""
+    return ceil_div(count, ceil_div(count, largest) * unit) * unit

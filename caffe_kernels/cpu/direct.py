@@ -1,0 +1,125 @@
+"""Direct convolution kernels: matrix products whose left factor is read in place, through a table of offsets."""
+
+from typing import NamedTuple
+
+from caffe_kernels.cpu.channels import finished
+from caffe_kernels.cpu.kernel import kernel
+from caffe_kernels.cpu.language import Width, as_longs, ceil_div, lanes, load, share, store
+from caffe_kernels.cpu.movement import copy_floats
+from caffe_kernels.cpu.sweep import Sweep, locate, point_count, source, tap_count
+from caffe_kernels.cpu.target import LANES
+from caffe_kernels.cpu.tile import ROWS, accumulate, empty_tile, multiply_panel
+from caffe_kernels.jobs import Epilogue, Floats
+
+CHUNK = 96  # points at a time for the filters' gradient, so that a panel of them stays in the first cache
+
+
+class Convolve(NamedTuple):
+    """A task makes one block of points, for one share of the filters' panels."""
+
+    sweep: Sweep
+    groups: int
+    depth: int  # floats that each tap reads
+    outputs: int  # in each group
+    packed: Floats
+    epilogue: Epilogue
+    y: Floats
+    block: int
+    shares: int
+    width: Width
+
+
+@kernel(
+    tasks=lambda job: ceil_div(point_count(job.sweep), job.block) * job.shares,
+    scratch=lambda job: 2 * (tap_count(job.sweep) + 1) * job.block,
+)
+def convolve(job: Convolve, task: int, tasks: int, scratch: Floats) -> None:
+    sweep, width, depth, table = job.sweep, job.width, job.depth, as_longs(scratch)
+    taps, panels, first = (
+        tap_count(sweep),
+        ceil_div(job.outputs, lanes(width)),
+        task // job.shares * job.block,
+    )
+    count = min(job.block, point_count(sweep) - first)
+    locate(sweep, first, count, table, job.block)
+    for tap in range(taps):
+        for point in range(count, job.block):
+            table[tap * job.block + point] = -1
+    for panel in share(job.groups * panels, task % job.shares, job.shares):
+        group, column = panel // panels, panel % panels * lanes(width)
+        start, channel, columns = group * depth, group * job.outputs + column, job.outputs - column
+        for point in range(0, count, ROWS):
+            tile = empty_tile(width)
+            for tap in range(taps):
+                at, filters = (
+                    table + (tap * job.block + point),
+                    job.packed + (panel * taps + tap) * depth * lanes(width),
+                )
+                near = source(sweep, at[0], start), source(sweep, at[1], start), source(sweep, at[2], start)
+                far = source(sweep, at[3], start), source(sweep, at[4], start), source(sweep, at[5], start)
+                tile = accumulate(tile, near + far, 1, filters, lanes(width), depth, lanes(width), width)
+            for i in range(ROWS):
+                if point + i < count:
+                    offset = table[taps * job.block + point + i] + channel
+                    store(
+                        job.y + offset,
+                        columns,
+                        finished(tile[i], job.epilogue, channel, offset, columns, width),
+                    )
+
+
+class Correlate(NamedTuple):
+    """The filters' gradient, as `parts` partial sums over the points, each (groups · outputs, taps · depth)."""
+
+    sweep: Sweep
+    groups: int
+    depth: int
+    outputs: int
+    dy: Floats
+    partials: Floats
+    parts: int
+    block_rows: int
+    block_columns: int
+    width: Width
+
+
+def blocks_of(job: Correlate) -> int:
+    columns = tap_count(job.sweep) * job.depth
+    return job.groups * ceil_div(job.outputs, job.block_rows) * ceil_div(columns, job.block_columns)
+
+
+@kernel(
+    tasks=lambda job: job.parts * blocks_of(job),
+    scratch=lambda job: CHUNK * (job.width + job.block_rows + 3 * LANES + 2 * (tap_count(job.sweep) + 1)),
+)
+def correlate(job: Correlate, task: int, tasks: int, scratch: Floats) -> None:
+    sweep, width, depth, columns = job.sweep, job.width, job.depth, tap_count(job.sweep) * job.depth
+    rest, across = divmod(task, ceil_div(columns, job.block_columns))
+    rest, down = divmod(rest, ceil_div(job.outputs, job.block_rows))
+    part, group = divmod(rest, job.groups)
+    top, left = group * job.outputs + down * job.block_rows, across * job.block_columns
+    rows, all_rows = min(job.block_rows, job.outputs - down * job.block_rows), job.groups * job.outputs
+    step = (
+        ceil_div(rows, LANES) | 1
+    ) * LANES  # An odd number of lines, so that rows do not share a cache set.
+    panel, gradients = scratch, scratch + CHUNK * lanes(width)
+    table, partial = as_longs(gradients + CHUNK * step), job.partials + (part * all_rows + top) * columns
+    points = share(point_count(sweep), part, job.parts)
+    for first in range(points.start, points.stop, CHUNK):
+        count = min(CHUNK, points.stop - first)
+        locate(sweep, first, count, table, CHUNK)
+        for point in range(count):
+            copy_floats(job.dy + ((first + point) * all_rows + top), gradients + point * step, rows)
+        for column in range(left, min(left + job.block_columns, columns), lanes(width)):
+            filled, wanted = 0, min(lanes(width), columns - column)
+            while filled < wanted:
+                tap, k = divmod(column + filled, depth)
+                run = min(wanted - filled, depth - k)
+                for point in range(count):
+                    values = load(source(sweep, table[tap * CHUNK + point], group * depth + k), run, width)
+                    store(panel + (point * lanes(width) + filled), run, values)
+                filled += run
+            size, add = (rows, wanted, count), first > points.start
+            multiply_panel(
+                gradients, 1, step, panel, lanes(width), partial + column, columns, size, add, width
+            )

@@ -1,0 +1,94 @@
+"""The words that kernels are written in, beyond plain Python: vectors, pointers and atomics.
+
+They mean something only in compiled code, where `lowering` gives each its instructions. Declaring them
+apart keeps Numba, which is slow to import, out of every run whose kernels are already in the cache.
+"""
+
+from collections.abc import Callable
+from typing import Any, Protocol, Self, TypeVar
+
+from caffe_kernels.cpu.target import LANES
+from caffe_kernels.jobs import Floats
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+HELPERS: list[Callable[..., Any]] = []
+
+
+def inline(function: F) -> F:
+    """Let kernels call a function."""
+    HELPERS.append(function)
+    return function
+
+
+class Width(int):
+    """A number of lanes that is fixed at compile time. A job's kernel is compiled once for each."""
+
+
+ONE_REGISTER, TWO_REGISTERS = Width(LANES), Width(2 * LANES)
+
+
+class Longs(Protocol):
+    """A pointer to int64."""
+
+    def __getitem__(self, index: int) -> int: ...
+    def __setitem__(self, index: int, value: int) -> None: ...
+    def __add__(self, offset: int) -> Self: ...
+
+
+class Mask(Protocol):
+    def __or__(self, other: Self) -> Self: ...
+
+
+class Vector(Protocol):
+    """Some lanes of float32, in as many registers as it takes. A number beside it counts in every lane."""
+
+    def __add__(self, other: Self | float) -> Self: ...
+    def __sub__(self, other: Self | float) -> Self: ...
+    def __mul__(self, other: Self | float) -> Self: ...
+    def __truediv__(self, other: Self | float) -> Self: ...
+    def __gt__(self, other: Self | float) -> Mask: ...
+    def __lt__(self, other: Self | float) -> Mask: ...
+    def __eq__(self, other: Self | float) -> Mask: ...  # type: ignore[override]
+    def __ne__(self, other: Self | float) -> Mask: ...  # type: ignore[override]
+
+
+def _word(name: str) -> Any:
+    def word(*arguments: Any) -> Any:
+        raise TypeError(f"{name} exists only in compiled kernels")
+
+    word.__name__ = word.__qualname__ = name
+    return word
+
+
+lanes: Callable[[Width], int] = _word("lanes")
+splat: Callable[[float, Width], Vector] = _word("splat")
+load: Callable[[Floats, int, Width], Vector] = _word("load")
+"""load(source, count, width): lanes from `count` on are zero, and their memory is not touched."""
+store: Callable[[Floats, int, Vector], None] = _word("store")
+"""store(target, count, vector): writes `count` lanes at most."""
+fma: Callable[[Vector, Vector | float, Vector | float], Vector] = _word("fma")
+select: Callable[[Mask, Vector | float, Vector], Vector] = _word("select")
+sqrt: Callable[[Vector], Vector] = _word("sqrt")
+total: Callable[[Vector], float] = _word("total")
+prefetch: Callable[[Floats], None] = _word("prefetch")
+as_longs: Callable[[Floats], Longs] = _word("as_longs")
+longs_at: Callable[[int], Longs] = _word("longs_at")
+
+fetch_add: Callable[[Longs, int], int] = _word("fetch_add")
+acquire: Callable[[Longs], int] = _word("acquire")
+"""An atomic read, after which the writer's earlier writes are seen too."""
+pause: Callable[[], None] = _word("pause")
+call: Callable[[int, int, int, int, Floats], None] = _word("call")
+"""call(kernel's address, job's address, task, tasks, scratch)"""
+
+
+@inline
+def share(count: int, task: int, tasks: int) -> range:
+    """This task's even share of `count` items."""
+    return range(count * task // tasks, count * (task + 1) // tasks)
+
+
+@inline
+def ceil_div(count: int, size: int) -> int:
+    return (count + size - 1) // size

@@ -1,0 +1,204 @@
+"""The Numba types and the LLVM instructions behind each word of `language`."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin, models, register_model, typeof_impl
+
+from caffe_kernels.cpu import language, target
+
+F32, I1, I32, I64 = ir.FloatType(), ir.IntType(1), ir.IntType(32), ir.IntType(64)
+FLOATS, LONGS = types.CPointer(types.float32), types.CPointer(types.int64)
+
+
+class _Laned(types.Type):  # type: ignore[misc]
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        super().__init__(f"{type(self).__name__}{lanes}")
+
+
+class VectorType(_Laned): ...
+
+
+class MaskType(_Laned): ...
+
+
+class WidthType(_Laned): ...
+
+
+def _represent(kind: type[_Laned], as_llvm: Callable[[int], Any]) -> None:
+    register_model(kind)(lambda manager, own: models.PrimitiveModel(manager, own, as_llvm(own.lanes)))
+
+
+_represent(VectorType, lambda lanes: ir.VectorType(F32, lanes))
+_represent(MaskType, lambda lanes: ir.VectorType(I1, lanes))
+_represent(WidthType, lambda lanes: I64)
+typeof_impl.register(language.Width)(lambda width, context: WidthType(int(width)))
+
+
+class Emitter:
+    """An IR builder, with the arguments of the word being compiled."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> None:
+        self.context, self.b, self.types, self.values = context, builder, signature.args, values
+        self.lanes = _lanes_of(self.types)
+        self.vector_type = ir.VectorType(F32, self.lanes)
+
+    def integer(self, index: int) -> Any:
+        return self.context.cast(self.b, self.values[index], self.types[index], types.int64)
+
+    def vector(self, index: int) -> Any:
+        if isinstance(self.types[index], _Laned):
+            return self.values[index]
+        return self.broadcast(self.context.cast(self.b, self.values[index], self.types[index], types.float32))
+
+    def broadcast(self, scalar: Any) -> Any:
+        zeros = ir.Constant(ir.VectorType(scalar.type, self.lanes), None)
+        first = self.b.insert_element(zeros, scalar, I32(0))
+        return self.b.shuffle_vector(first, zeros, ir.Constant(ir.VectorType(I32, self.lanes), None))
+
+    def intrinsic(self, name: str, result: Any, *arguments: Any, **flags: Any) -> Any:
+        kind = ir.FunctionType(result, [argument.type for argument in arguments])
+        function = cgutils.get_or_insert_function(
+            self.b.module, kind, f"llvm.{name}".replace("V", f"v{self.lanes}f32")
+        )
+        return self.b.call(function, arguments, **flags)
+
+    def access(self, whole: Callable[[Any], Any], masked: Callable[[Any, Any], Any]) -> None:
+        """Touch memory at argument 0, for as many lanes as argument 1 says."""
+        pointer, count = self.b.bitcast(self.values[0], self.vector_type.as_pointer()), self.integer(1)
+        indices = ir.Constant(ir.VectorType(I32, self.lanes), list(range(self.lanes)))
+        with self.b.if_else(self.b.icmp_signed(">=", count, I64(self.lanes)), likely=True) as (full, partial):
+            with full:
+                whole(pointer)
+            with partial:
+                masked(pointer, self.b.icmp_signed("<", indices, self.broadcast(self.b.trunc(count, I32))))
+
+
+def _lanes_of(arguments: Sequence[Any]) -> int:
+    return next((kind.lanes for kind in arguments if isinstance(kind, _Laned)), 1)
+
+
+def word(function: Any, result: Any, *arguments: Any) -> Callable[[Callable[[Emitter], Any]], None]:
+    """Compile `function`, for arguments of these classes, by the decorated emitter."""
+
+    class Typing(AbstractTemplate):  # type: ignore[misc]
+        def generic(self, given: Sequence[Any], keywords: Any) -> Any:
+            if len(given) != len(arguments) or not all(map(isinstance, given, arguments)):
+                return None
+            returned = (
+                given[0]
+                if result is None
+                else result(_lanes_of(given))
+                if isinstance(result, type)
+                else result
+            )
+            return returned(*map(types.unliteral, given))
+
+    def decorate(emit: Callable[[Emitter], Any]) -> None:
+        def lower(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
+            value = emit(Emitter(context, builder, signature, values))
+            return context.get_dummy_value() if result is types.void else value
+
+        infer_global(function)(Typing)
+        lower_builtin(function, *arguments)(lower)
+
+    return decorate
+
+
+Pointer, Integer, Anything = types.CPointer, types.Integer, types.Type
+
+
+def _arithmetic(instruction: str) -> Callable[[Emitter], Any]:
+    return lambda e: getattr(e.b, instruction)(e.vector(0), e.vector(1))
+
+
+def _comparison(symbol: str) -> Callable[[Emitter], Any]:
+    # As in IEEE and Python, only != is true of a NaN.
+    return lambda e: (e.b.fcmp_unordered if symbol == "!=" else e.b.fcmp_ordered)(
+        symbol, e.vector(0), e.vector(1)
+    )
+
+
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    for _operator in (getattr(operator, _name), getattr(operator, f"i{_name}")):
+        word(_operator, VectorType, VectorType, Anything)(_arithmetic(_instruction))
+for _operator, _symbol in {operator.gt: ">", operator.lt: "<", operator.eq: "==", operator.ne: "!="}.items():
+    word(_operator, MaskType, VectorType, Anything)(_comparison(_symbol))
+
+word(operator.or_, MaskType, MaskType, MaskType)(_arithmetic("or_"))
+word(operator.add, None, Pointer, Integer)(lambda e: e.b.gep(e.values[0], [e.integer(1)]))
+word(bool, types.boolean, Pointer)(lambda e: cgutils.is_not_null(e.b, e.values[0]))
+word(language.as_longs, LONGS, Pointer)(lambda e: e.b.bitcast(e.values[0], I64.as_pointer()))
+word(language.longs_at, LONGS, Integer)(lambda e: e.b.inttoptr(e.integer(0), I64.as_pointer()))
+word(language.lanes, types.int64, WidthType)(lambda e: I64(e.lanes))
+word(language.splat, VectorType, Anything, WidthType)(lambda e: e.vector(0))
+word(language.sqrt, VectorType, VectorType)(lambda e: e.intrinsic("sqrt.V", e.vector_type, e.vector(0)))
+word(language.select, VectorType, MaskType, Anything, VectorType)(
+    lambda e: e.b.select(*map(e.vector, range(3)))
+)
+
+
+@word(language.fma, VectorType, VectorType, Anything, Anything)
+def _fma(e: Emitter) -> Any:
+    return e.intrinsic("fmuladd.V", e.vector_type, *map(e.vector, range(3)))
+
+
+@word(language.total, types.float32, VectorType)
+def _total(e: Emitter) -> Any:
+    return e.intrinsic("vector.reduce.fadd.V", F32, F32(0), e.vector(0), fastmath=("reassoc",))
+
+
+@word(language.load, VectorType, Pointer, Integer, WidthType)
+def _load(e: Emitter) -> Any:
+    result, zeros = cgutils.alloca_once(e.b, e.vector_type), ir.Constant(e.vector_type, None)
+
+    def masked(pointer: Any, mask: Any) -> None:
+        e.b.store(e.intrinsic("masked.load.V.p0", e.vector_type, pointer, I32(4), mask, zeros), result)
+
+    e.access(lambda pointer: e.b.store(e.b.load(pointer, align=4), result), masked)
+    return e.b.load(result)
+
+
+@word(language.store, types.void, Pointer, Integer, VectorType)
+def _store(e: Emitter) -> None:
+    e.access(
+        lambda pointer: e.b.store(e.values[2], pointer, align=4),
+        lambda pointer, mask: e.intrinsic(
+            "masked.store.V.p0", ir.VoidType(), e.values[2], pointer, I32(4), mask
+        ),
+    )
+
+
+@word(language.prefetch, types.void, Pointer)
+def _prefetch(e: Emitter) -> None:
+    read, second_level, data = I32(0), I32(2), I32(1)
+    e.intrinsic("prefetch.p0", ir.VoidType(), e.values[0], read, second_level, data)
+
+
+@word(language.fetch_add, types.int64, Pointer, Integer)
+def _fetch_add(e: Emitter) -> Any:
+    return e.b.atomic_rmw("add", e.values[0], e.integer(1), "acq_rel")
+
+
+@word(language.acquire, types.int64, Pointer)
+def _acquire(e: Emitter) -> Any:
+    return e.b.load_atomic(e.values[0], "acquire", 8)
+
+
+@word(language.pause, types.void)
+def _pause(e: Emitter) -> None:
+    if target.IS_X86:
+        e.intrinsic("x86.sse2.pause", ir.VoidType())
+
+
+@word(language.call, types.void, Integer, Integer, Integer, Integer, Pointer)
+def _call(e: Emitter) -> None:
+    arguments = [*map(e.integer, range(1, 4)), e.values[4]]
+    kind = ir.FunctionType(I64, [argument.type for argument in arguments])
+    e.b.call(e.b.inttoptr(e.integer(0), kind.as_pointer()), arguments)

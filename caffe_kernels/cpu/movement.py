@@ -1,0 +1,50 @@
+"""Kernels that copy, transpose and add."""
+
+from caffe_kernels.cpu.kernel import busy_tasks, kernel
+from caffe_kernels.cpu.language import ONE_REGISTER, ceil_div, inline, load, share, store
+from caffe_kernels.cpu.target import LANES
+from caffe_kernels.jobs import Copy, Floats, Sum, Transpose
+
+_SIDE = 32  # Transposing works on squares that fit in the first cache.
+
+
+@inline
+def copy_floats(source: Floats, target: Floats, count: int) -> None:
+    for at in range(0, count, LANES):
+        store(target + at, count - at, load(source + at, count - at, ONE_REGISTER))
+
+
+@inline
+def zero_floats(target: Floats, count: int) -> None:
+    for at in range(count):
+        target[at] = 0
+
+
+@kernel()
+def copy(job: Copy, task: int, tasks: int, scratch: Floats) -> None:
+    for row in share(job.rows, task, tasks):
+        copy_floats(job.x + row * job.x_step, job.y + row * job.y_step, job.channels)
+
+
+@kernel()
+def add(job: Sum, task: int, tasks: int, scratch: Floats) -> None:
+    rows = share(job.rows, task, tasks)
+    end = rows.stop * job.channels
+    for at in range(rows.start * job.channels, end, LANES):
+        value = load(job.a + at, end - at, ONE_REGISTER)
+        for term in (job.b, job.c, job.d):
+            if term:
+                value += load(term + at, end - at, ONE_REGISTER)
+        store(job.y + at, end - at, value)
+
+
+@kernel(tasks=lambda job: min(ceil_div(job.images * job.rows * job.columns, 8192), busy_tasks()))
+def transpose(job: Transpose, task: int, tasks: int, scratch: Floats) -> None:
+    rows, columns = job.rows, job.columns
+    down, across = ceil_div(rows, _SIDE), ceil_div(columns, _SIDE)
+    for square in share(job.images * down * across, task, tasks):
+        image = square // (down * across) * rows * columns
+        top, left = square // across % down * _SIDE, square % across * _SIDE
+        for row in range(top, min(top + _SIDE, rows)):
+            for column in range(left, min(left + _SIDE, columns)):
+                job.y[image + column * rows + row] = job.x[image + row * columns + column]

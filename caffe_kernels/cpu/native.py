@@ -1,0 +1,52 @@
+"""Kernels' machine code: compiled on first use, cached on disk, and loaded into this process."""
+
+import functools
+import hashlib
+import inspect
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from caffe_core import random
+from caffe_core.progress import report_progress
+from caffe_kernels import jobs
+from caffe_kernels.cache import cached
+from caffe_kernels.cpu import target
+from caffe_kernels.cpu.language import Width
+
+_lock = threading.Lock()
+_loaded: dict[str, tuple[int, llvm.ExecutionEngine]] = {}  # The engine owns the code's memory.
+
+
+def native_address(function: Callable[..., Any], job: jobs.Job) -> int:
+    name = "_".join([function.__name__, *(str(int(field)) for field in job if isinstance(field, Width))])
+
+    def compile_now() -> bytes:
+        report_progress(f"Compiling the {name} kernel, once for this machine")
+        from caffe_kernels.cpu.compiler import compile_kernel
+
+        return compile_kernel(function, job, f"caffe_{name}")
+
+    with _lock:
+        if name not in _loaded:
+            code = cached("cpu", f"{name} {_fingerprint()}", compile_now)
+            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target.machine())
+            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            engine.finalize_object()
+            _loaded[name] = engine.get_function_address(f"caffe_{name}"), engine
+    return _loaded[name][0]
+
+
+@functools.cache
+def _fingerprint() -> str:
+    """Everything that decides the machine code. Kernels share helpers, so each depends on every source."""
+    sources = [
+        *sorted(Path(__file__).parent.glob("*.py")),
+        Path(inspect.getfile(jobs)),
+        Path(inspect.getfile(random)),
+    ]
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    return f"{digest} {target.TRIPLE} {target.NAME} {target.FEATURES} {llvm.llvm_version_info}"

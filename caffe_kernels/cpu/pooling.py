@@ -1,0 +1,95 @@
+"""Pooling kernels."""
+
+import math
+
+from caffe_kernels.cpu.kernel import kernel
+from caffe_kernels.cpu.language import TWO_REGISTERS, fma, inline, lanes, load, select, share, splat, store
+from caffe_kernels.jobs import Floats, PoolAxis, Pooling, PoolingGradient
+
+WIDTH = TWO_REGISTERS
+
+
+@inline
+def start(axis: PoolAxis, window: int) -> int:
+    return window * axis.stride - axis.pad
+
+
+@inline
+def covered(axis: PoolAxis, window: int) -> range:
+    """The input positions in a window."""
+    return range(max(start(axis, window), 0), min(start(axis, window) + axis.kernel, axis.size))
+
+
+@inline
+def covering(axis: PoolAxis, position: int) -> range:
+    """The windows that hold an input position."""
+    padded = position + axis.pad
+    return range(
+        max(padded - axis.kernel + axis.stride, 0) // axis.stride,
+        min(padded // axis.stride + 1, axis.outputs),
+    )
+
+
+@inline
+def weight(job: Pooling, i: int, j: int) -> float:
+    """One over the window's area, which counts the padding but not what hangs over it."""
+    height = min(job.down.kernel, job.down.size + job.down.pad - start(job.down, i))
+    width = min(job.across.kernel, job.across.size + job.across.pad - start(job.across, j))
+    return 1 / (max(height, 1) * max(width, 1))
+
+
+@inline
+def place(job: Pooling, i: int, j: int, h: int, w: int) -> int:
+    return (h - start(job.down, i)) * job.across.kernel + w - start(job.across, j)
+
+
+@kernel()
+def pool(job: Pooling, task: int, tasks: int, scratch: Floats) -> None:
+    down, across, channels = job.down, job.across, job.channels
+    for row in share(job.rows, task, tasks):
+        line, j = divmod(row, across.outputs)
+        image, i = divmod(line, down.outputs)
+        heights, widths = covered(down, i), covered(across, j)
+        empty = heights.start >= heights.stop or widths.start >= widths.stop
+        for channel in range(0, channels, lanes(WIDTH)):
+            x, count = job.x + (image * down.size * across.size * channels + channel), channels - channel
+            result = splat(0.0 if job.average or empty else -math.inf, WIDTH)
+            winner = splat(place(job, i, j, heights.start, widths.start), WIDTH)
+            for h in heights:
+                for w in widths:
+                    value = load(x + (h * across.size + w) * channels, count, WIDTH)
+                    if job.average:
+                        result += value
+                    else:
+                        wins = (value > result) | (value != value)
+                        result = select(wins, value, result)
+                        if job.winners:
+                            winner = select(wins, place(job, i, j, h, w), winner)
+            store(
+                job.y + (row * channels + channel),
+                count,
+                result * weight(job, i, j) if job.average else result,
+            )
+            if job.winners:
+                store(job.winners + (row * channels + channel), count, winner)
+
+
+@kernel()
+def unpool(job: PoolingGradient, task: int, tasks: int, scratch: Floats) -> None:
+    pooling, down, across, channels = job.pooling, job.pooling.down, job.pooling.across, job.channels
+    for row in share(job.rows, task, tasks):
+        line, w = divmod(row, across.size)
+        image, h = divmod(line, down.size)
+        window_rows, window_columns = covering(down, h), covering(across, w)
+        for channel in range(0, channels, lanes(WIDTH)):
+            gradient, count = splat(0, WIDTH), channels - channel
+            for i in window_rows:
+                for j in window_columns:
+                    at = ((image * down.outputs + i) * across.outputs + j) * channels + channel
+                    dy = load(job.dy + at, count, WIDTH)
+                    if pooling.average:
+                        gradient = fma(dy, weight(pooling, i, j), gradient)
+                    else:
+                        won = load(pooling.winners + at, count, WIDTH) == place(pooling, i, j, h, w)
+                        gradient = select(won, gradient + dy, gradient)
+            store(job.dx + (row * channels + channel), count, gradient)

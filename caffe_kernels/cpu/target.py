@@ -1,0 +1,32 @@
+"""The processor that kernels are compiled for. Numba's own variables can name a lesser one."""
+
+import os
+
+import llvmlite.binding as llvm
+
+NAME = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
+FEATURES = os.environ.get(
+    "NUMBA_CPU_FEATURES", "" if NAME == "generic" else llvm.get_host_cpu_features().flatten()
+)
+TRIPLE = llvm.get_process_triple()
+
+IS_X86 = TRIPLE.startswith("x86_64")
+_has = set(FEATURES.split(",")).__contains__
+
+# Floats in a vector register, and vector registers.
+if _has("+avx512f"):
+    VECTORS, LANES, REGISTERS = "AVX-512", 16, 32
+elif _has("+avx"):
+    VECTORS, LANES, REGISTERS = "AVX2" if _has("+avx2") else "AVX", 8, 16
+else:
+    VECTORS, LANES, REGISTERS = ("SSE", 4, 16) if IS_X86 else ("NEON", 4, 32)
+
+
+def machine() -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    target = llvm.Target.from_triple(TRIPLE)
+    relocation = "static" if IS_X86 else "default"
+    return target.create_target_machine(
+        NAME, FEATURES, opt=3, reloc=relocation, codemodel="jitdefault", jit=True
+    )

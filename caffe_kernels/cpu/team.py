@@ -1,0 +1,157 @@
+"""The threads that run kernels, and programs: whole lists of launches that they run without Python.
+
+Every thread walks the same list, takes tasks from a shared counter, and waits at the end of each launch
+until its tasks are done. No thread is needed, so a late one just joins in and a missing one costs only time.
+"""
+
+import ctypes
+import itertools
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from caffe_core import CPU, Array, SyncedMemory, get_threads
+from caffe_core.synced_memory import address
+from caffe_kernels.backend import Launch, Program, Task
+from caffe_kernels.cpu.language import Longs, acquire, call, fetch_add, longs_at, pause
+from caffe_kernels.cpu.native import native_address
+from caffe_kernels.jobs import Floats, Job, encode
+from caffe_prototxt.errors import located
+
+_Entry = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 4)
+_COUNTER_STEP = 8  # a cache line for each launch's two counters
+_PATIENCE = 20_000  # pauses, some hundreds of microseconds, before a waiting thread offers its core
+
+
+class _Listing(NamedTuple):
+    count: int
+    launches: Longs  # the kernel, the job and the number of tasks of each
+
+
+def walk(job: _Listing, start: int, counters_address: int, scratch: Floats) -> int:
+    """Work from launch `start` on. Returns the launch to go on from, which is `count` at the end."""
+    counters = longs_at(counters_address)
+    for index in range(start, job.count):
+        launch, taken = job.launches + 3 * index, counters + _COUNTER_STEP * index
+        done, tasks = taken + 1, launch[2]
+        task = fetch_add(taken, 1)
+        while task < tasks:
+            call(launch[0], launch[1], task, tasks, scratch)
+            fetch_add(done, 1)
+            task = fetch_add(taken, 1)
+        waited = 0
+        while acquire(done) < tasks:
+            pause()
+            waited += 1
+            if waited > _PATIENCE:
+                return index
+    return job.count
+
+
+class NativeLaunch:
+    def __init__(self, body: Callable[..., Any], job: Job, tasks: int, scratch: int) -> None:
+        self.job, self.scratch = job, scratch  # The job keeps its arrays alive.
+        self.encoded = np.frombuffer(encode(job), np.int64)
+        self.entry = (native_address(body, job), address(self.encoded), tasks)
+
+    def __call__(self) -> None:
+        _Stretch([self])()
+
+
+class _Stamp:
+    """A launch that notes the time."""
+
+    scratch = 0
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self._callback = _Entry(self._note)
+        self.entry = (ctypes.cast(self._callback, ctypes.c_void_p).value, 0, 1)
+
+    def _note(self, *unused: int) -> int:
+        self.seconds = time.perf_counter()
+        return 0
+
+
+class _Stretch:
+    """Launches with no Python between them."""
+
+    def __init__(self, launches: Sequence[NativeLaunch | _Stamp]) -> None:
+        self.launches = launches
+        self.scratch_bytes = 4 * max(launch.scratch for launch in launches)
+        self.parallel = any(launch.entry[2] > 1 for launch in launches)
+        listing: Array = np.array([launch.entry for launch in launches], np.int64)
+        self.walker = NativeLaunch(walk, _Listing(len(launches), listing), 1, 0)
+        self.walk = _Entry(self.walker.entry[0])
+
+    def __call__(self) -> None:
+        counters = np.zeros(len(self.launches) * _COUNTER_STEP, np.int64)
+        for inbox in _inboxes(get_threads() - 1) if self.parallel else ():
+            inbox.put((self, counters))
+        try:
+            self.work(counters)
+        except KeyboardInterrupt:
+            self.work(counters)  # Other threads are still writing, and must not meet the next run.
+            raise
+
+    def work(self, counters: Array) -> None:
+        if _local.scratch.size < self.scratch_bytes:
+            _local.scratch = SyncedMemory(self.scratch_bytes)
+        job, scratch, position = self.walker.entry[1], address(_local.scratch.on(CPU)), 0
+        while (position := self.walk(job, position, address(counters), scratch)) < len(self.launches):
+            time.sleep(0)
+
+
+class _Local(threading.local):
+    def __init__(self) -> None:
+        self.scratch = SyncedMemory()
+
+
+_local = _Local()
+_workers: list[queue.SimpleQueue[tuple[_Stretch, Array]]] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_workers.clear)
+
+
+def _inboxes(count: int) -> list[queue.SimpleQueue[tuple[_Stretch, Array]]]:
+    while len(_workers) < count:
+        inbox: queue.SimpleQueue[tuple[_Stretch, Array]] = queue.SimpleQueue()
+        threading.Thread(target=_serve, args=(inbox,), name="caffe-kernels", daemon=True).start()
+        _workers.append(inbox)
+    return _workers[:count]
+
+
+def _serve(inbox: queue.SimpleQueue[tuple[_Stretch, Array]]) -> None:
+    while True:
+        _Stretch.work(*inbox.get())
+
+
+class _Program:
+    def __init__(self, tasks: Sequence[Task], timed: bool) -> None:
+        self.stamps = [_Stamp() for _ in range(len(tasks) + 1)] if timed else []
+        items: list[Any] = self.stamps[:1]
+        for index, task in enumerate(tasks, 1):
+            items += [
+                each if isinstance(each, NativeLaunch) else located(task.label)(each)
+                for each in task.launches
+            ]
+            items += self.stamps[index : index + 1]
+        self.pieces: list[Launch] = []
+        for native, run in itertools.groupby(items, lambda item: isinstance(item, NativeLaunch | _Stamp)):
+            self.pieces += [_Stretch(list(run))] if native else run
+
+    def run(self) -> None:
+        for piece in self.pieces:
+            piece()
+
+    def task_milliseconds(self) -> list[float]:
+        return [(end.seconds - start.seconds) * 1e3 for start, end in itertools.pairwise(self.stamps)]
+
+
+def program(tasks: Sequence[Task], timed: bool, debug: bool) -> Program:
+    return _Program(tasks, timed)

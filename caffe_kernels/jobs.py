@@ -1,0 +1,276 @@
+"""Jobs: the arguments and the meaning of each small kernel that both back ends have.
+
+The CPU's kernels read these tuples, and the CUDA structs are generated from them. Arrays are
+channels-last, seen as `rows` of `channels`. A pointer left as None switches its part of the work off.
+"""
+
+import functools
+import struct
+import typing
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
+
+from caffe_core import Array
+from caffe_core.synced_memory import address
+
+Job: TypeAlias = tuple[Any, ...]
+ABSENT: Array = None
+
+
+class Floats(Protocol):
+    """An array when a job is made; a pointer to float32 inside a kernel, false if null."""
+
+    def __getitem__(self, index: int) -> float: ...
+    def __setitem__(self, index: int, value: float) -> None: ...
+    def __add__(self, offset: int) -> Self: ...
+
+
+class Words(Protocol):
+    """Likewise for uint32."""
+
+    def __getitem__(self, index: int) -> int: ...
+    def __setitem__(self, index: int, value: int) -> None: ...
+
+
+@functools.cache
+def field_types(kind: type) -> dict[str, type]:
+    return typing.get_type_hints(kind)
+
+
+def leaves(job: Job) -> Iterator[tuple[type, Any]]:
+    """The type and the value of each field, with nested tuples spelled out."""
+    for kind, value in zip(field_types(type(job)).values(), job, strict=True):
+        yield from leaves(value) if issubclass(kind, tuple) else [(kind, value)]
+
+
+def encode(job: Job) -> bytes:
+    """Eight bytes for each leaf."""
+    return b"".join(
+        struct.pack("<f4x", value)
+        if kind is float
+        else struct.pack("<q", value if issubclass(kind, int) else 0 if value is None else address(value))
+        for kind, value in leaves(job)
+    )
+
+
+# Moving and adding
+
+
+class Transpose(NamedTuple):
+    """x is (images, rows, columns), and y is (images, columns, rows)."""
+
+    images: int
+    rows: int
+    columns: int
+    x: Floats
+    y: Floats
+
+
+class Copy(NamedTuple):
+    """The steps are the distances between rows."""
+
+    rows: int
+    channels: int
+    x: Floats
+    x_step: int
+    y: Floats
+    y_step: int
+
+
+class Sum(NamedTuple):
+    """y = a + b + c + d"""
+
+    rows: int
+    channels: int
+    y: Floats
+    a: Floats
+    b: Floats
+    c: Floats = ABSENT
+    d: Floats = ABSENT
+
+
+# Everything that works channel by channel
+
+
+class Epilogue(NamedTuple):
+    """v = (x − centre)·scale + shift + addend, then slope·v where v is negative."""
+
+    centre: Floats = ABSENT
+    scale: Floats = ABSENT
+    shift: Floats = ABSENT
+    addend: Floats = ABSENT
+    slope: float = 1
+
+
+class Finish(NamedTuple):
+    """y = epilogue(x), in place if they are the same."""
+
+    rows: int
+    channels: int
+    x: Floats
+    epilogue: Epilogue
+    y: Floats
+
+
+class Sums(NamedTuple):
+    """Two sums for each channel, left in parts: `values` is (parts, 2, channels)."""
+
+    parts: int = 0
+    values: Floats = ABSENT
+
+
+class Moments(NamedTuple):
+    """Sums d and d², where d is x less its first row: small, even if the mean dwarfs the deviation."""
+
+    rows: int
+    channels: int
+    x: Floats
+    sums: Sums
+
+
+class Statistics(NamedTuple):
+    """BatchNorm's blobs. Given `moments`, those decide, and are added to the blobs after `decay`."""
+
+    means: Floats = ABSENT
+    variances: Floats = ABSENT
+    weight: Floats = ABSENT
+    eps: float = 0
+    decay: float = 0
+    moments: Moments = Moments(0, 0, ABSENT, Sums())
+
+
+class Coefficients(NamedTuple):
+    """Fills an epilogue so that it computes normalise(x + bias)·gamma + beta.
+
+    If it has no centre, its shift takes that in. `precision` receives 1 / √(variance + eps).
+    """
+
+    channels: int
+    bias: Floats
+    statistics: Statistics
+    gamma: Floats
+    beta: Floats
+    epilogue: Epilogue
+    precision: Floats
+
+
+class Gate(NamedTuple):
+    """g = dy, times the epilogue's slope where its result was not positive: by y, or else worked out from x."""
+
+    dy: Floats
+    y: Floats
+    x: Floats
+    epilogue: Epilogue
+
+
+class GateGradient(NamedTuple):
+    """Writes g to `gated`, and sums g and g·(x − centre)."""
+
+    rows: int
+    channels: int
+    gate: Gate
+    gated: Floats
+    sums: Sums
+
+
+class ChannelGradients(NamedTuple):
+    """From GateGradient's sums: adds to the diffs, and writes what a batch's statistics pass back."""
+
+    rows: int
+    channels: int
+    sums: Sums
+    precision: Floats
+    gamma_diff: Floats
+    beta_diff: Floats
+    through_mean: Floats
+    through_variance: Floats
+
+
+class InputGradient(NamedTuple):
+    """dx = (g − through_mean − (x − centre)·through_variance)·scale"""
+
+    rows: int
+    channels: int
+    gate: Gate
+    through_mean: Floats
+    through_variance: Floats
+    dx: Floats
+
+
+# Pooling
+
+
+class PoolAxis(NamedTuple):
+    size: int
+    outputs: int
+    kernel: int
+    stride: int
+    pad: int
+
+
+class Pooling(NamedTuple):
+    """Each row is a window. `winners` receives each maximum's place in its window."""
+
+    rows: int
+    channels: int
+    down: PoolAxis
+    across: PoolAxis
+    average: int
+    x: Floats
+    y: Floats
+    winners: Floats
+
+
+class PoolingGradient(NamedTuple):
+    """Each row is an input pixel. It gathers from the windows that hold it, so no two write one place."""
+
+    rows: int
+    channels: int
+    pooling: Pooling
+    dy: Floats
+    dx: Floats
+
+
+# Local response normalisation
+
+
+class Response(NamedTuple):
+    """y = x·(k + share·Σx²)^−¾, summing over the channels within `reach`."""
+
+    rows: int
+    channels: int
+    reach: int
+    share: float
+    k: float
+    x: Floats
+    y: Floats
+
+
+class ResponseGradient(NamedTuple):
+    rows: int
+    channels: int
+    response: Response
+    dy: Floats
+    dx: Floats
+
+
+# Dropout
+
+
+class Draw(NamedTuple):
+    """Counts one more draw."""
+
+    counter: Words
+
+
+class Thin(NamedTuple):
+    """The Drop op, which numbers the elements in NCHW order. `area` is the rows of one image."""
+
+    rows: int
+    channels: int
+    area: int
+    counter: Words
+    threshold: int
+    scale: float
+    x: Floats
+    y: Floats

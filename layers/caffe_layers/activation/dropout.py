@@ -1,0 +1,35 @@
+from collections.abc import Sequence
+
+from caffe_core import Array, Blob, Shape
+from caffe_core.ops import Alias, Drop, Op
+from caffe_layers.activation.neuron import Neuron
+from caffe_layers.drawing import Drawing
+from caffe_layers.layer import Case
+from caffe_layers.registry import register
+from caffe_prototxt.errors import require
+
+
+@register
+class Dropout(Drawing, Neuron):
+    """In TRAIN, zeroes a random share of the elements and scales the rest up to make up for them."""
+
+    cases = (Case("dropout_ratio: 0.3"), Case(bottoms=[(3, 40)]), Case(phase="TEST"))
+
+    def setup(self, bottom: Sequence[Shape]) -> None:
+        ratio = self.spec.dropout_param.dropout_ratio
+        require(0 <= ratio < 1, f"dropout_ratio must be at least 0 and below 1, not {ratio:g}")
+        self.threshold, self.scale = int(ratio * 2**32), 1 / (1 - ratio)
+        if self.training:
+            self.add_counter()
+
+    def recompute(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        Neuron.forward(self, bottom, top)
+
+    def value(self, x: Array) -> Array:
+        return x * self.slope(x, x)
+
+    def slope(self, x: Array, y: Array) -> Array:
+        return (self.bits(x.shape) >= self.threshold) * self.dtype.type(self.scale) if self.training else 1
+
+    def op(self, bottom: Sequence[Shape]) -> Op | None:
+        return Drop(self.state[0], self.threshold, self.scale) if self.training else Alias()

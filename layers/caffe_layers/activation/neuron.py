@@ -1,0 +1,22 @@
+"""The base of layers that apply one function to each element."""
+
+from collections.abc import Sequence
+
+from caffe_core import Array, Blob, caffe_mul
+from caffe_layers.layer import Layer
+
+
+class Neuron(Layer):
+    def value(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def slope(self, x: Array, y: Array) -> Array:
+        """The derivative at x, where the value is y."""
+        raise NotImplementedError
+
+    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        self.set_data(top[0], self.value(self.data(bottom[0])))
+
+    def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
+        slope = self.slope(self.data(bottom[0]), self.data(top[0]))
+        caffe_mul(self.diff(top[0]), slope, self.mutable_diff(bottom[0]))

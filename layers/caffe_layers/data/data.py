@@ -1,0 +1,65 @@
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from caffe_core import Array
+from caffe_layers.data import samples
+from caffe_layers.data.databases import lmdb_records
+from caffe_layers.data.image_source import ImageSource, Record
+from caffe_layers.data.images import decode_image
+from caffe_layers.layer import Case
+from caffe_layers.registry import register
+from caffe_prototxt.errors import CaffeError, located, require, shape_text
+from caffe_prototxt.schema import DataParameter, Datum
+
+
+@register
+class Data(ImageSource):
+    """Images and labels from a database of Datums, in key order."""
+
+    cases = (
+        Case(
+            "data_param { source: 'FOLDER/lmdb' backend: LMDB batch_size: 5 }"
+            "transform_param { crop_size: 6 mirror: true mean_value: 128 scale: 0.01 }",
+            [],
+            tops=2,
+            files=samples.write_lmdb,
+        ),
+    )
+
+    @property
+    def source_param(self) -> DataParameter:
+        return self.spec.data_param
+
+    def records(self) -> Iterator[Record]:
+        require(self.source_param.backend == DataParameter.LMDB, "only 'backend: LMDB' is supported")
+        return itertools.starmap(self.record, lmdb_records(self.source))
+
+    def record(self, key: bytes, value: bytes) -> Record:
+        try:
+            datum = Datum.FromString(value)
+        except DecodeError:
+            raise CaffeError(f"{self.place(key)}: this is not a Datum") from None
+        content, shape = datum.data, (datum.channels, datum.height, datum.width)
+        if datum.encoded:
+            return Record(functools.partial(self.decode, key, content), datum.label)
+        pixels = np.frombuffer(content, np.uint8) if content else np.array(datum.float_data, np.float32)
+        if min(shape) <= 0 or pixels.size != math.prod(shape):
+            raise CaffeError(
+                f"{self.place(key)}: its shape is {shape_text(shape)}, but it has {pixels.size} values"
+            )
+        return Record(pixels.reshape(shape), datum.label)
+
+    def decode(self, key: bytes, content: bytes) -> Array:
+        transform = self.spec.transform_param
+        with located(self.place(key)):
+            return decode_image(
+                content, transform.force_color if transform.force_color or transform.force_gray else None
+            )
+
+    def place(self, key: bytes) -> str:
+        return f"{self.source}: record '{key.decode(errors='replace')}'"

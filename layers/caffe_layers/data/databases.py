@@ -1,0 +1,44 @@
+"""Reading a database's records in key order, over and over, without altering it."""
+
+import threading
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from caffe_prototxt.errors import CaffeError, located, require
+
+# lmdb refuses to open a database twice in one process, as a TRAIN and a TEST net would.
+_open_databases: weakref.WeakValueDictionary[tuple[int, int], Any] = weakref.WeakValueDictionary()
+_opening = threading.Lock()
+
+
+def lmdb_records(folder: Path) -> Iterator[tuple[bytes, bytes]]:
+    import lmdb
+
+    with located(folder):
+        try:
+            database = _open_lmdb(folder)
+            with database.begin() as transaction:
+                require(transaction.cursor().first(), "the database is empty")
+                while True:
+                    yield from transaction.cursor()
+        except lmdb.Error as error:
+            raise CaffeError(f"this is not a readable LMDB database: {error}") from error
+
+
+def _open_lmdb(folder: Path) -> Any:
+    import lmdb
+
+    file = folder / "data.mdb"
+    require(file.exists() or not folder.exists(), "this is not an LMDB folder: it has no data.mdb")
+    status = file.stat()
+    with _opening:
+        database = _open_databases.get((status.st_dev, status.st_ino))
+        if database is None:
+            database = lmdb.open(str(folder), readonly=True, lock=False)
+            _open_databases[status.st_dev, status.st_ino] = database
+    # Reading past the end of the mapped file would kill the process.
+    needed = (database.info()["last_pgno"] + 1) * database.stat()["psize"]
+    require(status.st_size >= needed, f"data.mdb is cut short: it has {status.st_size:,} bytes of {needed:,}")
+    return database

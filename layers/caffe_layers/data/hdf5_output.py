@@ -1,0 +1,59 @@
+from collections.abc import Sequence
+from pathlib import Path
+
+from caffe_core import Blob, Shape
+from caffe_layers.layer import Case, Layer, shapes_text
+from caffe_layers.registry import register
+from caffe_prototxt.errors import located, require
+from caffe_prototxt.files import replacing
+from caffe_prototxt.schema import LayerParameter
+
+_DATASETS = ("data", "label")
+
+
+@register
+class HDF5Output(Layer):
+    """Appends each batch of its bottoms to the datasets `data` and `label` of a file."""
+
+    bottoms, tops = (2, 2), (0, 0)
+    on_host = True
+    graded_bottoms = 0
+    cases = (Case("file_name: 'FOLDER/out.h5'", [(2, 5, 4, 3), (2, 1)]),)
+
+    def setup(self, bottom: Sequence[Shape]) -> None:
+        require(self.spec.hdf5_output_param.file_name, "file_name is missing")
+        self.path = Path(self.spec.hdf5_output_param.file_name).absolute()
+        self.row_shapes: list[Shape] | None = None  # known once a batch is in the file
+
+    def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
+        same_batch = (*bottom[0], 1)[0] == (*bottom[1], 1)[0]
+        require(same_batch, f"the bottoms must have the same batch size, but are {shapes_text(bottom)}")
+        return []
+
+    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        import h5py
+
+        # Caffe stores four axes, whatever the bottom has.
+        shapes = [blob.legacy_shape if blob.num_axes <= 4 else blob.shape for blob in bottom]
+        batches = [blob.cpu_data().reshape(shape) for blob, shape in zip(bottom, shapes, strict=True)]
+        rows = [shape[1:] for shape in shapes]
+        with located(self.path):
+            if self.row_shapes is None:
+                # An earlier run's file stays until this one has a batch to show.
+                with replacing(self.path) as path, h5py.File(path, "w") as file:
+                    for name, batch in zip(_DATASETS, batches, strict=True):
+                        file.create_dataset(name, data=batch, maxshape=(None, *batch.shape[1:]))
+                self.row_shapes = rows
+                return
+            require(
+                rows == self.row_shapes,
+                f"it has rows of {shapes_text(self.row_shapes)}, not {shapes_text(rows)}",
+            )
+            with h5py.File(self.path, "r+") as file:
+                for name, batch in zip(_DATASETS, batches, strict=True):
+                    file[name].resize(len(file[name]) + len(batch), axis=0)
+                    file[name][-len(batch) :] = batch
+
+    @classmethod
+    def redirect_output(cls, spec: LayerParameter, path: Path) -> None:
+        spec.hdf5_output_param.file_name = str(path)

@@ -1,0 +1,81 @@
+import functools
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from caffe_core import Array
+from caffe_core.random import new_generator
+from caffe_layers.data import samples
+from caffe_layers.data.image_source import ImageSource, Record
+from caffe_layers.data.images import decode_image, resize_image
+from caffe_layers.data.source import listed_lines
+from caffe_layers.layer import Case
+from caffe_layers.registry import register
+from caffe_prototxt.errors import CaffeError, located, require
+from caffe_prototxt.schema import ImageDataParameter
+from caffe_prototxt.text import read_text
+
+
+class Entry(NamedTuple):
+    line: int
+    path: str
+    label: int
+
+
+@register
+class ImageData(ImageSource):
+    """Images and labels from a text file with a path and a label on each line."""
+
+    cases = (
+        Case(
+            "source: 'FOLDER/images.txt' root_folder: 'FOLDER/' batch_size: 3 new_height: 5 new_width: 11 shuffle: true",
+            [],
+            tops=2,
+            files=samples.write_images,
+        ),
+    )
+
+    @property
+    def source_param(self) -> ImageDataParameter:
+        return self.spec.image_data_param
+
+    def records(self) -> Iterator[Record]:
+        param, rng = self.source_param, new_generator()
+        require(
+            bool(param.new_height) == bool(param.new_width), "give both new_height and new_width, or neither"
+        )
+        entries = [self.entry(number, line) for number, line in listed_lines(read_text(self.source))]
+        require(entries, f"{self.source}: it lists no images")
+        skipped = int(rng.integers(param.rand_skip or 1))
+        for entry in itertools.islice(self.epochs(entries, rng), skipped % len(entries), None):
+            yield Record(functools.partial(self.load, entry), entry.label)
+
+    def epochs(self, entries: list[Entry], rng: np.random.Generator) -> Iterator[Entry]:
+        while True:
+            if self.source_param.shuffle:
+                rng.shuffle(entries)
+            yield from entries
+
+    def entry(self, number: int, line: str) -> Entry:
+        if not (match := re.fullmatch(r"(.*\S)\s+([-+]?\d{1,10})(\.0*)?", line)):
+            raise CaffeError(
+                f"{self.source}:{number}: expected a path and a whole-number label, not '{line[:200]}'"
+            )
+        return Entry(number, self.source_param.root_folder + match[1], int(match[2]))
+
+    def load(self, entry: Entry) -> Array:
+        param = self.source_param
+        with located(f"{self.source}:{entry.line}: {entry.path}"):
+            image = decode_image(Path(entry.path).read_bytes(), param.is_color)
+        return resize_image(image, param.new_height, param.new_width) if param.new_height else image
+
+    def likely_image(self) -> tuple[int, int, int]:
+        return (
+            (3 if self.source_param.is_color else 1),
+            self.source_param.new_height,
+            self.source_param.new_width,
+        )

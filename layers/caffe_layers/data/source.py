@@ -1,0 +1,102 @@
+"""The base of layers that read batches from files, ahead of the net and on a thread of their own."""
+
+import collections
+import functools
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Protocol
+
+from caffe_core import CPU, Array, Blob, Device, Shape, cuda
+from caffe_layers.layer import Layer
+from caffe_prototxt.errors import require
+
+_BATCHES_AHEAD = 3
+
+
+class SourceParameter(Protocol):
+    source: str
+    batch_size: int
+
+
+class Batch:
+    """Blobs that the reading thread fills and the net copies from, over and over."""
+
+    def __init__(self, blobs: list[Blob]) -> None:
+        self.blobs = blobs
+        self.copied: Any = None  # the CUDA event after which the blobs may be filled again
+
+    def array(self, index: int, shape: Shape) -> Array:
+        """The host array to fill for one top."""
+        self.blobs[index].reshape(*shape)
+        return self.blobs[index].overwritten_view("data", CPU)
+
+
+class Source(Layer):
+    """A subclass defines `open`, which finds the tops' shapes, and `read`, which fills the next batch."""
+
+    bottoms = (0, 0)
+    on_host = True
+
+    @property
+    def source_param(self) -> SourceParameter:
+        raise NotImplementedError
+
+    def open(self) -> list[Shape]:
+        raise NotImplementedError
+
+    def read(self, batch: Batch) -> None:
+        raise NotImplementedError
+
+    def likely_shapes(self) -> list[Shape | None]:
+        """For each top, the shape that the definition implies without the files, if it implies one."""
+        return [None] * len(self.spec.top)
+
+    def setup(self, bottom: Sequence[Shape]) -> None:
+        self.source, self.batch_size = Path(self.source_param.source), self.source_param.batch_size
+        require(self.source_param.source, "source is missing")
+        require(self.batch_size > 0, "batch_size must be given and be at least 1")
+        self.shapes = self.open()
+        self._reader = ThreadPoolExecutor(1, f"caffe-{self.type}")
+        self._ahead: collections.deque[Future[Batch]] = collections.deque()
+
+    def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
+        return self.shapes
+
+    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        while len(self._ahead) < _BATCHES_AHEAD:
+            self._request(Batch([Blob(dtype=self.dtype) for _ in self.shapes]))
+        batch = self._ahead[0].result()  # A failed read stays at the front, so later passes fail alike.
+        self._ahead.popleft()
+        self.shapes = [blob.shape for blob in batch.blobs]
+        for target, blob in zip(top, batch.blobs, strict=False):
+            target.reshape_like(blob)
+            self.set_data(target, self.data(blob))
+        if self.device.is_gpu:
+            batch.copied = cuda.cupy().cuda.get_current_stream().record()
+        self._request(batch)
+
+    def _request(self, batch: Batch) -> None:
+        self._ahead.append(self._reader.submit(self._load, batch, self.device))
+
+    def _load(self, batch: Batch, device: Device) -> Batch:
+        with device.active():
+            if batch.copied:
+                batch.copied.synchronize()
+            self.read(batch)
+            if device.is_gpu:
+                with _upload_stream(device):
+                    for blob in batch.blobs:
+                        blob.view("data", device)
+        return batch
+
+
+@functools.cache
+def _upload_stream(device: Device) -> Any:
+    """A stream beside the net's, so that a batch is copied while the net computes."""
+    return cuda.cupy().cuda.Stream(non_blocking=True)
+
+
+def listed_lines(text: str) -> Iterator[tuple[int, str]]:
+    """The lines of a list file that say anything, trimmed, with their numbers."""
+    return ((number, line.strip()) for number, line in enumerate(text.splitlines(), 1) if line.strip())

@@ -1,0 +1,33 @@
+"""The base of layers that draw random numbers as they run."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from caffe_core import Array, Blob, Shape
+from caffe_core.random import new_generator, random_bits
+from caffe_layers.layer import Layer
+
+
+class Drawing(Layer):
+    """Draws follow from a seed and a count of passes that stay on the device.
+
+    So a replayed CUDA graph draws afresh, and backward finds the same draws without storing them.
+    A subclass does its work in `recompute`.
+    """
+
+    def add_counter(self) -> None:
+        self.state = [Blob((2,), np.uint32)]
+        self.state[0].mutable_cpu_data()[0] = new_generator().integers(2**32)
+
+    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        if self.state:
+            self.mutable_data(self.state[0])[1:] += 1
+        self.recompute(bottom, top)
+
+    def bits(self, shape: Shape) -> Array:
+        """This pass's 32 random bits for each element of a shape."""
+        counter = self.data(self.state[0])
+        index = self.xp.arange(math.prod(shape), dtype=np.uint32)
+        return random_bits(counter[:1], counter[1:], index).reshape(shape)

@@ -1,0 +1,33 @@
+"""The base of layers that read whole numbers, such as labels, from a blob of floats."""
+
+from collections.abc import Sequence
+
+from caffe_core import CPU, Array, Blob, Shape, caffe_set
+from caffe_layers.layer import Layer
+from caffe_prototxt.errors import require
+
+
+class Indexing(Layer):
+    """A GPU cannot raise mid-pass, so a bad index is noted, read as 0, and reported by `verify`."""
+
+    index_name = "label"
+
+    def setup(self, bottom: Sequence[Shape]) -> None:
+        self.state = [Blob((3,), self.dtype)]  # the lowest and the highest bad index or 0, and the limit
+
+    def indices(self, values: Array, limit: int, ignored: int | None = None) -> tuple[Array, Array]:
+        """`values` truncated to integers from 0 to below `limit`, and a mask of those not `ignored`."""
+        xp = self.xp
+        whole = xp.trunc(values)
+        counted = xp.ones(values.shape, bool) if ignored is None else whole != ignored
+        inside = (whole >= 0) & (whole < limit)
+        bad = xp.where(counted & ~inside, values, 0)
+        note = self.mutable_data(self.state[0])
+        note[0:1], note[1:2] = bad.min(), bad.max()
+        caffe_set(limit, note[2:])
+        return xp.where(inside, whole, 0).astype(xp.int64), counted
+
+    def verify(self) -> None:
+        lowest, highest, limit = self.state[0].view("data", CPU)
+        bad = highest or lowest
+        require(bad == 0, f"{self.index_name} {bad:g} is outside the range 0 to {int(limit) - 1}")

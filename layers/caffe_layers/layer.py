@@ -1,0 +1,175 @@
+"""The base of every layer."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from caffe_core import CPU, Array, Blob, Shape, caffe_axpy, caffe_copy
+from caffe_core.fillers import check_filler
+from caffe_core.ops import Op, Param
+from caffe_prototxt.errors import require, shape_text
+from caffe_prototxt.schema import TRAIN, FillerParameter, LayerParameter
+
+MANY = 1 << 30  # as the upper bound on a number of bottoms or tops
+
+
+@dataclass(frozen=True)
+class Case:
+    """A small use of a layer, which `test-layer --all` checks."""
+
+    param: str = ""  # as `--param` takes it; FOLDER stands for the folder that `files` fills
+    bottoms: Sequence[Shape] = ((2, 5, 4, 3),)
+    tops: int | None = None  # the usual number if None
+    phase: str = "TRAIN"
+    files: Callable[[Path], None] | None = None
+
+
+class Layer:
+    """A layer's meaning, in NCHW. It judges every tuned kernel, and runs where none applies.
+
+    It keeps nothing about a pass or a shape: `backward` works from the blobs that it is given, and a top
+    never shares memory with a bottom. Unless `on_host` is set, its work may be captured in a CUDA graph,
+    so it must not move values between the host and the device.
+    """
+
+    bottoms: ClassVar[tuple[int, int]] = (1, 1)  # the fewest and the most
+    tops: ClassVar[tuple[int, int]] = (1, 1)
+    cases: ClassVar[Sequence[Case]] = (Case(),)
+    param_field: ClassVar[str | None] = None  # where it is not the field named after the type
+    is_loss: ClassVar[bool] = False  # The first top has a loss weight of 1 and needs no name.
+    on_host: ClassVar[bool] = False  # It runs between plans, and `forward` may reshape its tops.
+    graded_bottoms: ClassVar[int] = MANY  # Only so many leading bottoms can receive a gradient,
+    graded_tops: ClassVar[int] = MANY  # and only so many leading tops pass one back.
+
+    def __init__(self, spec: LayerParameter, dtype: DTypeLike = np.float32) -> None:
+        self.spec = spec
+        self.name, self.type = spec.name, spec.type
+        self.training = spec.phase == TRAIN
+        self.dtype = np.dtype(dtype)
+        self.device = CPU
+        self.blobs: list[Blob] = []  # the parameters
+        self.fillers: list[FillerParameter] = []
+        self.param_propagate_down: list[bool] = []
+        self.state: list[Blob] = []  # whatever else `forward` writes, such as a random counter
+
+    def __str__(self) -> str:
+        return f"layer '{self.name}' ({self.type})"
+
+    # What a layer defines
+
+    def setup(self, bottom: Sequence[Shape]) -> None:
+        """Check the parameters and declare the blobs, once."""
+
+    def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
+        """The tops' shapes, for as many tops as the layer can have. Refuse bottoms that do not fit."""
+        return [bottom[0]]
+
+    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        raise NotImplementedError
+
+    def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
+        """Overwrite the diffs of the bottoms that are asked for, and add to those of the parameters."""
+        raise NotImplementedError
+
+    # What some layers refine
+
+    def attach(self, top: Sequence[Blob]) -> None:
+        """Give the net's blobs for the tops their first values, if those are not zeros."""
+
+    def recompute(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        """The last `forward` again, without its side effects: no new random draw, no statistics."""
+        self.forward(bottom, top)
+
+    def verify(self) -> None:
+        """After a pass, raise for bad values that `forward` met and could not report from a GPU."""
+
+    def op(self, bottom: Sequence[Shape]) -> Op | None:
+        """The layer as an op that kernels may take over."""
+        return None
+
+    def macs(self, bottom: Sequence[Shape]) -> int:
+        """Multiply-accumulates in the matrix products of one forward pass."""
+        return 0
+
+    def written_blobs(self) -> list[Blob]:
+        """The blobs besides the tops that `forward` changes."""
+        return self.state
+
+    def can_learn(self, index: int) -> bool:
+        """Whether this parameter has a gradient at all."""
+        return True
+
+    def sample_param(self, index: int, rng: np.random.Generator) -> Array:
+        """Random values for a parameter that keep a deep net's activations at a sane scale."""
+        shape = self.blobs[index].shape
+        bound = math.sqrt(4.5 / math.prod(shape[1:])) if len(shape) > 1 else 0.2
+        return (rng.random(shape, np.float32) - 0.5) * (2 * bound)
+
+    def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
+        """Random values for a bottom that cannot take just any, such as labels."""
+        return None
+
+    @classmethod
+    def redirect_output(cls, spec: LayerParameter, path: Path) -> None:
+        """Make a layer that writes a file write `path` instead."""
+
+    # What layers are written with
+
+    @property
+    def xp(self) -> Any:
+        return self.device.xp
+
+    def add_param(self, shape: Shape, filler: FillerParameter) -> None:
+        check_filler(filler)
+        self.blobs.append(Blob(shape, self.dtype))
+        self.fillers.append(filler)
+        self.param_propagate_down.append(False)
+
+    def learns(self, index: int) -> bool:
+        """Whether the parameter exists and backward should add to its diff."""
+        return index < len(self.blobs) and self.param_propagate_down[index]
+
+    def param(self, index: int) -> Param:
+        return Param(self.blobs[index], self.param_propagate_down[index])
+
+    def optional_param(self, index: int) -> Param | None:
+        return self.param(index) if index < len(self.blobs) else None
+
+    def data(self, blob: Blob) -> Array:
+        return blob.view("data", self.device)
+
+    def diff(self, blob: Blob) -> Array:
+        return blob.view("diff", self.device)
+
+    def mutable_data(self, blob: Blob) -> Array:
+        return blob.mutable_view("data", self.device)
+
+    def mutable_diff(self, blob: Blob) -> Array:
+        return blob.mutable_view("diff", self.device)
+
+    def set_data(self, blob: Blob, values: Array) -> None:
+        caffe_copy(values, blob.overwritten_view("data", self.device))
+
+    def set_diff(self, blob: Blob, values: Array) -> None:
+        caffe_copy(values, blob.overwritten_view("diff", self.device))
+
+    def add_diff(self, blob: Blob, values: Array) -> None:
+        caffe_axpy(1, values.reshape(blob.shape), self.mutable_diff(blob))
+
+
+def around_axis(shape: Shape, axis: int) -> tuple[int, int, int]:
+    """The counts before, on and after an axis."""
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+
+def shapes_text(shapes: Sequence[Shape]) -> str:
+    return ", ".join(map(shape_text, shapes))
+
+
+def require_same_shapes(shapes: Sequence[Shape]) -> None:
+    require(len(set(shapes)) == 1, f"the bottoms must have one shape, but have {shapes_text(shapes)}")

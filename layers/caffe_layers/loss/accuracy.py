@@ -1,0 +1,36 @@
+from collections.abc import Sequence
+
+from caffe_core import Blob, Shape
+from caffe_layers.layer import Case
+from caffe_layers.loss.classification import Classification, ignored_label
+from caffe_layers.registry import register
+from caffe_prototxt.errors import require
+
+
+@register
+class Accuracy(Classification):
+    """The share of labels among the `top_k` scores, with ties counted against. A second top has it by class."""
+
+    tops = (1, 2)
+    graded_bottoms = 0
+    cases = (Case("", [(20, 5), (20,)]), Case("top_k: 2 ignore_label: 1", [(4, 5, 3), (4, 3)], tops=2))
+
+    def setup(self, bottom: Sequence[Shape]) -> None:
+        super().setup(bottom)
+        param = self.spec.accuracy_param
+        self.axis, self.ignored, self.top_k = param.axis, ignored_label(param), param.top_k
+
+    def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
+        classes = self.around_classes(bottom[0])[1]
+        require(self.top_k <= classes, f"top_k is {self.top_k}, but there are only {classes} classes")
+        return [*super().reshape(bottom), (classes,)]
+
+    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        xp, scores = self.xp, self.scores(bottom)
+        labels, counted = self.labels(bottom)
+        beaten = (scores < xp.take_along_axis(scores, labels, 1)).sum(axis=1, keepdims=True)
+        hits = counted & (scores.shape[1] - beaten <= self.top_k)
+        self.set_data(top[0], hits.sum() / xp.maximum(counted.sum(), 1))
+        if len(top) > 1:
+            members = self.one_hot(labels, scores) & counted
+            self.set_data(top[1], (members & hits).sum(axis=(0, 2)) / xp.maximum(members.sum(axis=(0, 2)), 1))

@@ -1,0 +1,66 @@
+"""What the layers that compare class scores with labels share."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from caffe_core import Array, Blob, Shape
+from caffe_core.blob import canonical_axis
+from caffe_layers.labels import Indexing
+from caffe_layers.layer import around_axis
+from caffe_prototxt.errors import require, shape_text
+from caffe_prototxt.schema import AccuracyParameter, LossParameter
+
+
+def ignored_label(param: LossParameter | AccuracyParameter) -> int | None:
+    return param.ignore_label if param.HasField("ignore_label") else None
+
+
+def loss_divisor(
+    param: LossParameter, counted: Array, default: "LossParameter.NormalizationMode.ValueType"
+) -> Array:
+    """What a loss divides by, at least 1. `counted` marks the terms that count, with the batch's axis first."""
+    if param.HasField("normalization"):
+        mode = param.normalization
+    elif param.HasField("normalize"):
+        mode = param.VALID if param.normalize else param.BATCH_SIZE
+    else:
+        mode = default
+    if mode == param.VALID:
+        return np.maximum(counted.sum(), 1)
+    return {param.FULL: counted.size, param.BATCH_SIZE: len(counted), param.NONE: 1}[mode]
+
+
+class Classification(Indexing):
+    """Scores are seen as (outer, classes, inner) around `axis`, and labels as (outer, 1, inner)."""
+
+    bottoms = (2, 2)
+    graded_bottoms = graded_tops = 1
+    axis = 1
+    ignored: int | None = None
+
+    def around_classes(self, scores: Shape) -> tuple[int, int, int]:
+        return around_axis(scores, canonical_axis(self.axis, scores))
+
+    def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
+        outer, _, inner = self.around_classes(bottom[0])
+        require(
+            math.prod(bottom[1]) == outer * inner,
+            f"scores of shape {shape_text(bottom[0])} need {outer * inner} labels, not {shape_text(bottom[1])}",
+        )
+        return [()]
+
+    def scores(self, bottom: Sequence[Blob]) -> Array:
+        return self.data(bottom[0]).reshape(self.around_classes(bottom[0].shape))
+
+    def labels(self, bottom: Sequence[Blob]) -> tuple[Array, Array]:
+        """The labels, and a mask of those that count."""
+        outer, classes, inner = self.around_classes(bottom[0].shape)
+        return self.indices(self.data(bottom[1]).reshape(outer, 1, inner), classes, self.ignored)
+
+    def one_hot(self, labels: Array, scores: Array) -> Array:
+        return labels == self.xp.arange(scores.shape[1])[:, None]
+
+    def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
+        return rng.integers(self.around_classes(bottom[0])[1], size=bottom[1]) if index == 1 else None

@@ -1,0 +1,50 @@
+from collections.abc import Sequence
+
+import numpy as np
+
+from caffe_core import Array, Blob, Shape
+from caffe_layers.layer import Case
+from caffe_layers.loss.classification import Classification, ignored_label, loss_divisor
+from caffe_layers.normalization.softmax import softmax
+from caffe_layers.registry import register
+from caffe_prototxt.schema import LossParameter
+
+_SMALLEST_PROBABILITY = float(np.finfo(np.float32).tiny)
+
+
+@register
+class SoftmaxWithLoss(Classification):
+    """The mean of −log softmax(x)[label]. A second top holds the probabilities."""
+
+    tops = (1, 2)
+    is_loss = True
+    param_field = "loss_param"
+    cases = (
+        Case("", [(6, 5), (6,)]),
+        Case("ignore_label: 1", [(2, 4, 3, 5), (2, 3, 5)], tops=2),
+        Case("softmax_param { axis: 2 } loss_param { normalization: BATCH_SIZE }", [(2, 3, 4, 2), (2, 3, 2)]),
+    )
+
+    def setup(self, bottom: Sequence[Shape]) -> None:
+        super().setup(bottom)
+        self.axis, self.ignored = self.spec.softmax_param.axis, ignored_label(self.spec.loss_param)
+
+    def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
+        return [*super().reshape(bottom), bottom[0]]
+
+    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        xp, probabilities = self.xp, softmax(self.scores(bottom), 1)
+        labels, counted = self.labels(bottom)
+        chosen = xp.maximum(xp.take_along_axis(probabilities, labels, 1), _SMALLEST_PROBABILITY)
+        self.set_data(top[0], xp.where(counted, -xp.log(chosen), 0).sum() / self.divisor(counted))
+        if len(top) > 1:
+            self.set_data(top[1], probabilities)
+
+    def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
+        probabilities = softmax(self.scores(bottom), 1)
+        labels, counted = self.labels(bottom)
+        weights = (counted * self.diff(top[0]) / self.divisor(counted)).astype(self.dtype)
+        self.set_diff(bottom[0], (probabilities - self.one_hot(labels, probabilities)) * weights)
+
+    def divisor(self, counted: Array) -> Array:
+        return loss_divisor(self.spec.loss_param, counted, LossParameter.VALID)

@@ -1,0 +1,1 @@
+"""Layers that rescale values by their neighbours or by statistics."""

@@ -1,0 +1,57 @@
+from collections.abc import Sequence
+
+from caffe_core import Array, Blob, Shape
+from caffe_core.ops import Op, ResponseNorm, Window
+from caffe_layers.layer import Case, Layer
+from caffe_layers.registry import register
+from caffe_layers.vision.patches import Patches
+from caffe_prototxt.errors import require, shape_text
+
+
+@register
+class LRN(Layer):
+    """x·(k + alpha·mean(x²))^−beta, with the mean over nearby channels or over a square of one channel."""
+
+    cases = (
+        Case("local_size: 5 alpha: 0.8", [(2, 20, 4, 3)]),
+        Case("local_size: 3 beta: 0.6 k: 2"),
+        Case("local_size: 3 norm_region: WITHIN_CHANNEL"),
+    )
+
+    def setup(self, bottom: Sequence[Shape]) -> None:
+        param = self.spec.lrn_param
+        require(param.local_size % 2, f"local_size must be odd, not {param.local_size}")
+        self.size, self.alpha, self.beta = param.local_size, param.alpha, param.beta
+        self.across = param.norm_region == param.ACROSS_CHANNELS
+        self.k = param.k if self.across else 1  # Caffe ignores k within a channel.
+
+    def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
+        require(len(bottom[0]) == 4, f"the bottom must have four axes, and is {shape_text(bottom[0])}")
+        return [bottom[0]]
+
+    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        x = self.data(bottom[0])
+        self.set_data(top[0], x * self.energy(x) ** -self.beta)
+
+    def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
+        x, y, dy = self.data(bottom[0]), self.data(top[0]), self.diff(top[0])
+        energy = self.energy(x)
+        through_neighbours = 2 * self.alpha * self.beta * x * self.local_mean(dy * y / energy)
+        self.set_diff(bottom[0], dy * energy**-self.beta - through_neighbours)
+
+    def energy(self, x: Array) -> Array:
+        return self.k + self.alpha * self.local_mean(x * x)
+
+    def local_mean(self, x: Array) -> Array:
+        planes = x.reshape(len(x), 1, x.shape[1], -1) if self.across else x
+        kernel = (self.size, 1 if self.across else self.size)
+        window = Window(kernel, (1, 1), (kernel[0] // 2, kernel[1] // 2), (1, 1))
+        patches = Patches(self.xp, window, planes.shape[2:], planes.shape[2:])
+        windows = patches.windows(patches.pad(planes))
+        total = self.xp.zeros_like(planes)
+        for tap in patches.taps:
+            total += windows[tap]
+        return total.reshape(x.shape) / len(patches.taps)
+
+    def op(self, bottom: Sequence[Shape]) -> Op | None:
+        return ResponseNorm(self.size, self.alpha, self.beta, self.k) if self.across else None

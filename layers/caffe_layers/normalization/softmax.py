@@ -1,0 +1,32 @@
+from collections.abc import Sequence
+
+import numpy as np
+
+from caffe_core import Array, Blob, Shape
+from caffe_core.blob import canonical_axis
+from caffe_layers.layer import Case, Layer
+from caffe_layers.registry import register
+
+
+def softmax(x: Array, axis: int) -> Array:
+    powers = np.exp(x - x.max(axis=axis, keepdims=True))
+    powers /= powers.sum(axis=axis, keepdims=True)
+    return powers
+
+
+@register
+class Softmax(Layer):
+    """exp(x) / Σ exp(x) along one axis."""
+
+    cases = (Case(), Case(bottoms=[(3, 70)]), Case("axis: -1"))
+
+    def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
+        canonical_axis(self.spec.softmax_param.axis, bottom[0])
+        return [bottom[0]]
+
+    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        self.set_data(top[0], softmax(self.data(bottom[0]), self.spec.softmax_param.axis))
+
+    def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
+        y, dy = self.data(top[0]), self.diff(top[0])
+        self.set_diff(bottom[0], y * (dy - (dy * y).sum(axis=self.spec.softmax_param.axis, keepdims=True)))

@@ -1,0 +1,1 @@
+"""Layers that move, copy or select elements."""

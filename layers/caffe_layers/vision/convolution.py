@@ -1,0 +1,101 @@
+"""Convolution: y = weights ⋆ x + bias, over every axis after `axis`."""
+
+import math
+from collections.abc import Sequence
+
+from caffe_core import Array, Blob, Shape
+from caffe_core.blob import canonical_axis
+from caffe_core.ops import Conv, Op
+from caffe_layers.layer import MANY, Case, Layer, require_same_shapes
+from caffe_layers.registry import register
+from caffe_layers.vision.filter_bank import FilterBank
+from caffe_layers.vision.geometry import convolution_window, convolved
+from caffe_layers.vision.patches import Patches
+from caffe_prototxt.errors import require, shape_text
+
+
+@register
+class Convolution(Layer):
+    """Correlates each bottom with one bank of filters, in any number of dimensions."""
+
+    bottoms = tops = (1, MANY)
+    cases = (
+        Case("num_output: 20 kernel_size: 3 pad: 1", [(2, 18, 9, 7)]),
+        Case("num_output: 70 kernel_size: 1 stride: 2 bias_term: false", [(3, 33, 6, 7)]),
+        Case("num_output: 8 kernel_size: 7 stride: 2 pad: 3", [(2, 3, 15, 12)]),
+        Case("num_output: 6 kernel_h: 3 kernel_w: 2 dilation: 2 group: 2 pad_w: 1", [(2, 4, 8, 7)]),
+        Case("num_output: 20 kernel_size: 3 stride: 2 pad: 1 group: 20", [(2, 20, 8, 7)]),
+        Case("num_output: 4 kernel_size: 2 stride: 2", [(2, 3, 4, 5, 4)]),
+        Case("num_output: 4 kernel_size: 3 axis: 2", [(2, 2, 3, 6), (2, 2, 3, 6)], tops=2),
+    )
+
+    def setup(self, bottom: Sequence[Shape]) -> None:
+        param = self.spec.convolution_param
+        require(len(self.spec.top) == len(bottom), "it needs one top for each bottom")
+        self.axis = canonical_axis(param.axis, bottom[0])
+        self.window = convolution_window(param, len(bottom[0]) - self.axis - 1)
+        self.inputs, self.outputs, self.groups = bottom[0][self.axis], param.num_output, param.group
+        require(self.outputs > 0, "num_output must be given and be at least 1")
+        require(
+            self.groups > 0 and self.inputs % self.groups == self.outputs % self.groups == 0,
+            f"group {self.groups} must divide both the {self.inputs} input and the {self.outputs} output channels",
+        )
+        self.add_param(self.filters() + self.window.kernel, param.weight_filler)
+        if param.bias_term:
+            self.add_param((self.outputs,), param.bias_filler)
+
+    def filters(self) -> Shape:
+        return self.outputs, self.inputs // self.groups
+
+    def output_size(self, inputs: Shape) -> Shape:
+        return convolved(inputs, self.window)
+
+    def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
+        require_same_shapes(bottom)
+        shape, axes = bottom[0], self.axis + 1 + len(self.window.kernel)
+        require(
+            len(shape) == axes and shape[self.axis] == self.inputs,
+            f"the weights are for {axes} axes and {self.inputs} channels, but the bottom is {shape_text(shape)}",
+        )
+        return [(*shape[: self.axis], self.outputs, *self.output_size(shape[self.axis + 1 :]))] * len(bottom)
+
+    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        for source, target in zip(bottom, top, strict=True):
+            x, y = self.images(self.data(source)), self.images(self.mutable_data(target))
+            self.apply(x, y)
+            if len(self.blobs) > 1:
+                y += self.data(self.blobs[1]).reshape(-1, *[1] * (y.ndim - 2))
+
+    def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
+        for source, target, propagate in zip(bottom, top, propagate_down, strict=True):
+            dy = self.images(self.diff(target))
+            if self.learns(0):
+                self.add_weight_gradient(self.images(self.data(source)), dy)
+            if self.learns(1):
+                self.add_diff(self.blobs[1], dy.reshape(len(dy), self.outputs, -1).sum(axis=2).sum(axis=0))
+            if propagate:
+                self.apply_adjoint(dy, self.images(self.mutable_diff(source)))
+
+    def apply(self, x: Array, y: Array) -> None:
+        self.bank(x, y).correlate(x, y)
+
+    def apply_adjoint(self, dy: Array, dx: Array) -> None:
+        self.bank(dx, dy).transpose(dy, dx)
+
+    def add_weight_gradient(self, x: Array, dy: Array) -> None:
+        self.bank(x, dy).add_gradient(x, dy, self.mutable_diff(self.blobs[0]))
+
+    def bank(self, x: Array, y: Array) -> FilterBank:
+        patches = Patches(self.xp, self.window, x.shape[2:], y.shape[2:])
+        return FilterBank(patches, self.data(self.blobs[0]), self.groups)
+
+    def images(self, array: Array) -> Array:
+        return array.reshape(-1, *array.shape[self.axis :])
+
+    def op(self, bottom: Sequence[Shape]) -> Op | None:
+        if len(bottom) == 1 and len(bottom[0]) == 4 and self.axis == 1:
+            return Conv(self.window, self.groups, self.param(0), self.optional_param(1))
+        return None
+
+    def macs(self, bottom: Sequence[Shape]) -> int:
+        return sum(map(math.prod, self.reshape(bottom))) // self.outputs * self.blobs[0].count

@@ -1,0 +1,109 @@
+"""Pooling: the maximum or the average of each window."""
+
+import math
+from collections.abc import Sequence
+
+from caffe_core import Array, Blob, Shape
+from caffe_core.ops import Op, Pool, Window
+from caffe_layers.layer import Case, Layer
+from caffe_layers.registry import register
+from caffe_layers.vision.geometry import read_sizes, require_output
+from caffe_layers.vision.patches import Patches
+from caffe_prototxt.errors import require, shape_text
+
+
+@register
+class Pooling(Layer):
+    """The maximum or the average of each window. MAX can give the maxima's positions as a second top."""
+
+    tops = (1, 2)
+    graded_tops = 1
+    cases = (
+        Case("kernel_size: 3 stride: 2", [(2, 20, 8, 9)]),
+        Case("kernel_size: 3 pad: 1", [(2, 3, 5, 4)], tops=2),
+        Case("pool: AVE kernel_size: 3 stride: 2 pad: 1", [(2, 20, 6, 7)]),
+        Case("pool: AVE global_pooling: true", [(2, 70, 5, 4)]),
+        Case("kernel_size: 1 stride: 3", [(2, 3, 5, 6)]),
+    )
+
+    def setup(self, bottom: Sequence[Shape]) -> None:
+        self.pooling = param = self.spec.pooling_param
+        require(param.pool != param.STOCHASTIC, "STOCHASTIC pooling is not supported")
+        require(len(self.spec.top) == 1 or param.pool == param.MAX, "only MAX pooling has a second top")
+        self.stride, self.pad = self.sizes("stride", 1), self.sizes("pad", 0)
+        if param.global_pooling:
+            sized = param.kernel_size or param.kernel_h or param.kernel_w
+            plain = not sized and (self.stride, self.pad) == ((1, 1), (0, 0))
+            require(plain, "global_pooling takes no kernel size, stride or pad")
+        else:
+            self.kernel = self.sizes("kernel_size", None)
+            fits = all(pad < size for pad, size in zip(self.pad, self.kernel, strict=True))
+            require(
+                fits, f"pad {shape_text(self.pad)} must be below the kernel size, {shape_text(self.kernel)}"
+            )
+
+    def sizes(self, name: str, default: int | None) -> Shape:
+        listed = [value for field, value in self.pooling.ListFields() if field.name == name]
+        return read_sizes(self.pooling, name, listed, 2, default)
+
+    def window(self, shape: Shape) -> Window:
+        return Window(
+            shape[2:] if self.pooling.global_pooling else self.kernel, self.stride, self.pad, (1, 1)
+        )
+
+    def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
+        shape = bottom[0]
+        require(len(shape) == 4, f"the bottom must have four axes, and is {shape_text(shape)}")
+        window = self.window(shape)
+        rounded = math.ceil if self.pooling.round_mode == self.pooling.CEIL else math.floor
+
+        def pooled(size: int, kernel: int, stride: int, pad: int) -> int:
+            count = rounded((size + 2 * pad - kernel) / stride) + 1
+            # Caffe drops a last window that starts past the input, but only if either axis is padded.
+            return count - 1 if any(self.pad) and (count - 1) * stride >= size + pad else count
+
+        outputs = tuple(map(pooled, shape[2:], window.kernel, window.stride, window.pad))
+        return [shape[:2] + require_output(outputs, shape[2:], window)] * 2
+
+    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        x, patches = self.data(bottom[0]), self.patches(bottom[0], top[0])
+        if self.pooling.pool == self.pooling.AVE:
+            self.set_data(top[0], patches.gather(x).sum(axis=0) / self.areas(patches))
+            return
+        values = patches.gather(x, -math.inf)
+        rows, columns = self.corners(patches)
+        inside = (rows < x.shape[2]) & (columns < x.shape[3])
+        self.set_data(top[0], self.xp.where(inside, values.max(axis=0), 0))
+        if len(top) > 1:
+            down, across = self.xp.divmod(values.argmax(axis=0), patches.window.kernel[1])
+            self.set_data(top[1], self.xp.where(inside, (rows + down) * x.shape[3] + columns + across, -1))
+
+    def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
+        dy, patches = self.diff(top[0]), self.patches(bottom[0], top[0])
+        if self.pooling.pool == self.pooling.AVE:
+            shares = self.xp.broadcast_to(dy / self.areas(patches), (len(patches.taps), *dy.shape))
+        else:
+            winners = patches.gather(self.data(bottom[0]), -math.inf).argmax(axis=0)
+            shares = self.xp.where(
+                self.xp.arange(len(patches.taps)).reshape(-1, 1, 1, 1, 1) == winners, dy, 0
+            )
+        self.set_diff(bottom[0], patches.spread(shares))
+
+    def patches(self, bottom: Blob, top: Blob) -> Patches:
+        return Patches(self.xp, self.window(bottom.shape), bottom.shape[2:], top.shape[2:])
+
+    def corners(self, patches: Patches) -> tuple[Array, Array]:
+        """Where the windows start: a column of rows, and a row of columns."""
+        axes = zip(patches.outputs, self.stride, self.pad, strict=True)
+        rows, columns = (self.xp.arange(count) * stride - pad for count, stride, pad in axes)
+        return rows[:, None], columns
+
+    def areas(self, patches: Patches) -> Array:
+        """What each average divides by: the padding counts, but not what hangs over it."""
+        axes = zip(self.corners(patches), patches.inputs, self.pad, patches.window.kernel, strict=True)
+        heights, widths = (self.xp.clip(size + pad - start, 1, kernel) for start, size, pad, kernel in axes)
+        return (heights * widths).astype(self.dtype)
+
+    def op(self, bottom: Sequence[Shape]) -> Op | None:
+        average = self.pooling.pool == self.pooling.AVE
+        return Pool(self.window(bottom[0]), average) if len(self.spec.top) == 1 else None

@@ -1,0 +1,1 @@
+"""Caffe's file formats: the schema, and reading, upgrading and writing nets and weights."""

@@ -1,0 +1,25 @@
+"""Writing a file so that nobody ever finds half of it."""
+
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from caffe_prototxt.errors import StrPath, require
+
+
+@contextmanager
+def replacing(destination: StrPath) -> Iterator[Path]:
+    """A temporary path that takes the destination's place if the block succeeds."""
+    path = Path(destination).resolve()
+    require(path.parent.is_dir(), f"the folder {path.parent} does not exist")
+    require(path.is_file() or not path.exists(), "this is not a regular file")
+    temporary = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.tmp")
+    try:
+        yield temporary
+        if path.exists():
+            shutil.copymode(path, temporary)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)

@@ -1,0 +1,33 @@
+"""Compile caffe.proto into the descriptor set that ships and the stubs that mypy reads."""
+
+import shutil
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from grpc_tools import protoc
+
+PACKAGE = Path(__file__).parent.parent / "prototxt" / "caffe_prototxt"
+
+
+def main() -> int:
+    plugin = shutil.which("protoc-gen-mypy", path=sysconfig.get_path("scripts"))
+    with tempfile.TemporaryDirectory() as folder:
+        status = protoc.main(
+            [
+                "protoc",
+                f"--proto_path={PACKAGE}",
+                f"--descriptor_set_out={PACKAGE / 'caffe.binpb'}",
+                f"--plugin=protoc-gen-mypy={plugin}",
+                f"--mypy_out=quiet:{folder}",
+                "caffe.proto",
+            ]
+        )
+        if status == 0:
+            shutil.copy(Path(folder) / "caffe_pb2.pyi", PACKAGE / "schema.pyi")
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())
