@@ -38,7 +38,7 @@ class HostStage:
             else:
                 self.layer.backward(self.tops, self.node.propagate_down, self.bottoms)
 
-    def run_timed(self, part: Part) -> list[float]:
+    def run_timed(self, part: Part) -> dict[BoundStep, float]:
         with Timer(self.layer.device) as timer:
             self.run(part)
-        return [timer.milliseconds()]
+        return {self.steps[0]: timer.milliseconds()}

@@ -34,7 +34,7 @@ class Param(NamedTuple):
 
 @dataclass(frozen=True)
 class Conv:
-    """A two-dimensional convolution."""
+    """A two-dimensional convolution whose windows stay within the padding."""
 
     window: Window
     groups: int

@@ -24,7 +24,7 @@ from caffe_kernels.binders.base import Binder, Layout
 from caffe_prototxt.errors import located
 
 
-@dataclass
+@dataclass(eq=False)
 class BoundStep:
     step: Step
     kernel: str

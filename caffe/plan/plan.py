@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 from caffe.graph import Node, Shapes, Value
-from caffe.plan.bind import Binding
+from caffe.plan.bind import Binding, BoundStep
 from caffe.plan.fuse import fuse
 from caffe.plan.layouts import place
 from caffe.plan.settings import Settings
@@ -14,6 +14,7 @@ from caffe_core.blob import Part
 from caffe_kernels.backend import Program, Task
 
 Phase = Literal["prepare", "forward", "backward"]
+_PHASES: dict[Part, Phase] = {"data": "forward", "diff": "backward"}
 
 
 def imports_of(nodes: Sequence[Node]) -> list[Value]:
@@ -103,14 +104,14 @@ class Plan:
     def run(self, part: Part) -> None:
         """A forward pass computes the data, and a backward pass the diffs."""
         self._sync(part)
-        self._program("forward" if part == "data" else "backward", False).run()
+        self._program(_PHASES[part], False).run()
 
-    def run_timed(self, part: Part) -> list[float]:
-        """As `run`, with each step's milliseconds."""
+    def run_timed(self, part: Part) -> dict[BoundStep, float]:
+        """As `run`, with the milliseconds of each step that has work to do."""
         self._sync(part)
-        program = self._program("forward" if part == "data" else "backward", True)
+        program = self._program(_PHASES[part], True)
         program.run()
-        return program.task_milliseconds()[:: 1 if part == "data" else -1]
+        return dict(zip(self._working(_PHASES[part]), program.task_milliseconds(), strict=True))
 
     def _sync(self, part: Part) -> None:
         """Programs hold bare pointers, so tell the net's memory what is about to happen to it."""
@@ -123,10 +124,12 @@ class Plan:
 
     def _program(self, phase: Phase, timed: bool) -> Program:
         if (phase, timed) not in self._programs:
-            order = self.steps[:: -1 if phase == "backward" else 1]
-            tasks = [Task(bound.step.label, getattr(bound, phase)) for bound in order]
+            tasks = [Task(bound.step.label, getattr(bound, phase)) for bound in self._working(phase)]
             self._programs[phase, timed] = self._backend.program(tasks, timed, self.settings.debug)
         return self._programs[phase, timed]
+
+    def _working(self, phase: Phase) -> list[BoundStep]:
+        return [bound for bound in self.steps[:: -1 if phase == "backward" else 1] if getattr(bound, phase)]
 
 
 def _named(values: Sequence[Value], blobs: Mapping[str, Blob]) -> list[Blob]:

@@ -10,8 +10,8 @@ from typing import Any
 import llvmlite.binding as llvm
 import numba
 from numba import types
-from numba.extending import intrinsic, register_jitable
 from numba.core.imputils import lower_constant
+from numba.extending import intrinsic, register_jitable
 
 from caffe_kernels.cpu import language, target
 from caffe_kernels.cpu.lowering import FLOATS, I64, LONGS, WidthType

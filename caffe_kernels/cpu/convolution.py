@@ -11,11 +11,11 @@ from caffe_kernels.cpu.depthwise import Depthwise, DepthwiseCorrelate
 from caffe_kernels.cpu.direct import CHUNK, Convolve, Correlate, blocks_of
 from caffe_kernels.cpu.filters import AddGradient, FilterView, Pack
 from caffe_kernels.cpu.kernel import busy_tasks, launch, parts
-from caffe_kernels.cpu.language import ceil_div
 from caffe_kernels.cpu.sweep import Phase, backward_phases, forward_phase, point_count, tap_count
 from caffe_kernels.cpu.target import LANES
 from caffe_kernels.cpu.tile import ROWS, best_width
 from caffe_kernels.jobs import ABSENT, Copy, Epilogue
+from caffe_kernels.sizes import ceil_div
 
 _BLOCK_POINTS = 32 * ROWS
 _GRADIENT_BLOCK = (32 * ROWS, 576)  # rows and columns of the filters' gradient that stay in the second cache
@@ -74,16 +74,14 @@ class DirectConvolver(_Sweeping):
     def __init__(self, context: Context, op: Conv, x: Array, y: Array) -> None:
         super().__init__(context, op, x, y)
         if op.groups == op.window.dilation[1] == 1 and self.depth < LANES:
-            self.merge_row_taps(x, y)
+            self.merge_row_taps(x)
 
-    def merge_row_taps(self, x: Array, y: Array) -> None:
+    def merge_row_taps(self, x: Array) -> None:
         """With few channels, read each row of a window as one long tap. That takes real padding on both sides."""
-        window, (images, height, width, channels) = self.op.window, x.shape
-        left, right = window.pad[1], window.end_pad(x.shape[1:3], y.shape[1:3])[1]
-        if left or right:
-            padded = self.memory.keep(images, height, left + width + right, channels)
-            row = width * channels
-            self.before = [launch(Copy(images * height, row, x, row, padded[:, :, left:], padded[0, 0].size))]
+        if pad := self.op.window.pad[1]:
+            images, height, width, channels = x.shape
+            padded, row = self.memory.keep(images, height, width + 2 * pad, channels), width * channels
+            self.before = [launch(Copy(images * height, row, x, row, padded[:, :, pad:], padded[0, 0].size))]
             x = padded
         across = self.phase.sweep.across._replace(taps=1, origin=0, extent=x.shape[2])
         self.phase = self.phase._replace(sweep=self.phase.sweep._replace(x=x, across=across))

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from caffe_kernels.cpu.kernel import busy_tasks, kernel
-from caffe_kernels.cpu.language import Longs, ceil_div, share
+from caffe_kernels.cpu.language import Longs, share
 from caffe_kernels.jobs import Floats
+from caffe_kernels.sizes import ceil_div
 
 _DEPTH_BLOCK = 16  # one cache line of a 1×1 filter
 

@@ -5,9 +5,10 @@ from typing import NamedTuple
 from caffe_core import Array
 from caffe_kernels.backend import Context, Launch
 from caffe_kernels.cpu.kernel import busy_tasks, kernel, launch
-from caffe_kernels.cpu.language import TWO_REGISTERS, Width, ceil_div, fma, lanes, load, share, splat, total
+from caffe_kernels.cpu.language import TWO_REGISTERS, Width, fma, lanes, load, share, splat, total
 from caffe_kernels.cpu.tile import ROWS, best_width, multiply_panel
 from caffe_kernels.jobs import Floats, Transpose
+from caffe_kernels.sizes import ceil_div
 
 _FEW_ROWS = 4  # Up to here, dot products keep up with memory.
 

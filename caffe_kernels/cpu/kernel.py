@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, TypeVar, get_type_hints
 
 from caffe_core import get_threads
 from caffe_kernels.backend import Launch
-from caffe_kernels.cpu.language import ceil_div
 from caffe_kernels.cpu.team import NativeLaunch
 from caffe_kernels.jobs import Floats, Job
+from caffe_kernels.sizes import ceil_div
 
 J = TypeVar("J")
 Body = Callable[[J, int, int, Floats], None]

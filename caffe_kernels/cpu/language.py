@@ -9,6 +9,7 @@ from typing import Any, Protocol, Self, TypeVar
 
 from caffe_kernels.cpu.target import LANES
 from caffe_kernels.jobs import Floats
+from caffe_kernels.sizes import ceil_div
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -89,6 +90,4 @@ def share(count: int, task: int, tasks: int) -> range:
     return range(count * task // tasks, count * (task + 1) // tasks)
 
 
-@inline
-def ceil_div(count: int, size: int) -> int:
-    return (count + size - 1) // size
+inline(ceil_div)

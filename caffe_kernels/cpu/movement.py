@@ -1,9 +1,10 @@
 """Kernels that copy, transpose and add."""
 
 from caffe_kernels.cpu.kernel import busy_tasks, kernel
-from caffe_kernels.cpu.language import ONE_REGISTER, ceil_div, inline, load, share, store
+from caffe_kernels.cpu.language import ONE_REGISTER, inline, load, share, store
 from caffe_kernels.cpu.target import LANES
 from caffe_kernels.jobs import Copy, Floats, Sum, Transpose
+from caffe_kernels.sizes import ceil_div
 
 _SIDE = 32  # Transposing works on squares that fit in the first cache.
 

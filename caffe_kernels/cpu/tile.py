@@ -1,8 +1,9 @@
 """The micro-kernel under every matrix product: six rows by a few registers of columns, held in registers."""
 
-from caffe_kernels.cpu.language import Vector, Width, ceil_div, fma, inline, lanes, load, splat, store
+from caffe_kernels.cpu.language import Vector, Width, fma, inline, lanes, load, splat, store
 from caffe_kernels.cpu.target import LANES, REGISTERS
 from caffe_kernels.jobs import Floats
+from caffe_kernels.sizes import ceil_div
 
 ROWS = 6
 MAX_REGISTERS = (REGISTERS - 1) // (ROWS + 1)  # Each column also needs one for the right-hand factor.

@@ -93,9 +93,10 @@ class Convolution(Layer):
         return array.reshape(-1, *array.shape[self.axis :])
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
-        if len(bottom) == 1 and len(bottom[0]) == 4 and self.axis == 1:
-            return Conv(self.window, self.groups, self.param(0), self.optional_param(1))
-        return None
+        if len(bottom) > 1 or len(bottom[0]) != 4 or self.axis != 1:
+            return None
+        overhangs = self.window.end_pad(bottom[0][2:], self.output_size(bottom[0][2:])) != self.window.pad
+        return None if overhangs else Conv(self.window, self.groups, self.param(0), self.optional_param(1))
 
     def macs(self, bottom: Sequence[Shape]) -> int:
         return sum(map(math.prod, self.reshape(bottom))) // self.outputs * self.blobs[0].count

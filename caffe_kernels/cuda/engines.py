@@ -1,0 +1,130 @@
+"""cuDNN's engines for one convolution: those that keep the precision, in its own order of promise."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from caffe_core import Array, Shape
+from caffe_core.ops import Window
+from caffe_core.synced_memory import address
+from caffe_kernels.backend import Launch
+from caffe_kernels.cuda import cudnn
+from caffe_kernels.cuda.cudnn import CudnnError, Descriptor, Kind
+
+MAX_WORKSPACE_BYTES = 1 << 30
+_MOST_CONFIGS = 48
+
+
+class Problem(NamedTuple):
+    """A product on channels-last float32 tensors. A forward one may go on to add z, add a bias b, and rectify."""
+
+    gpu: int
+    kind: Kind
+    x: Shape
+    w: Shape
+    y: Shape
+    window: Window
+    tf32: bool
+    addend: bool = False
+    bias: bool = False
+    relu: bool = False
+
+
+class Engine:
+    def __init__(self, problem: Problem, config: Descriptor) -> None:
+        self.handle = cudnn.handle(problem.gpu)
+        self.plan = Descriptor(Kind.PLAN, handle=self.handle, config=config)
+        (self.workspace_bytes,) = self.plan.numbers("workspace_size")
+
+    def bind(self, arrays: Mapping[str, Array], workspace: Array) -> Launch:
+        """`arrays` go by the letters in Problem."""
+        pointers = list(map(address, arrays.values()))
+        pack = Descriptor(
+            Kind.VARIANT_PACK, ids=list(map(ord, arrays)), pointers=pointers, workspace=address(workspace)
+        )
+
+        def run(arrays_in_use: object = (arrays, workspace)) -> None:
+            cudnn.execute(self.handle, self.plan, pack)
+
+        return run
+
+
+@functools.lru_cache(maxsize=4096)
+def engine(problem: Problem, rank: int) -> Engine:
+    """The engine of this rank in `configs`. Raises CudnnError if it cannot be built after all."""
+    return Engine(problem, configs(problem)[rank])
+
+
+def usable_engines(problem: Problem) -> Iterator[tuple[int, Engine]]:
+    for rank, config in enumerate(configs(problem)):
+        with contextlib.suppress(CudnnError):
+            if (built := Engine(problem, config)).workspace_bytes <= MAX_WORKSPACE_BYTES:
+                yield rank, built
+
+
+@functools.lru_cache(maxsize=8)
+def configs(problem: Problem) -> list[Descriptor]:
+    inexact = {cudnn.DOWN_CONVERT_INPUTS, cudnn.REDUCED_PRECISION_REDUCTION, cudnn.WINOGRAD_13X13}
+    inexact |= set() if problem.tf32 else {cudnn.TENSOR_CORE}
+
+    def suits(config: Descriptor) -> bool:
+        (candidate,) = config.descriptors("engine", Kind.ENGINE, 1)
+        compiles = cudnn.RUNTIME_COMPILATION in candidate.numbers(
+            "behavior_notes"
+        )  # Each takes most of a second.
+        return not compiles and inexact.isdisjoint(candidate.numbers("numerical_notes"))
+
+    graph = Descriptor(Kind.GRAPH, handle=cudnn.handle(problem.gpu), operations=_operations(problem))
+    found: list[Descriptor] = []
+    for mode in (cudnn.HEURISTIC_A, cudnn.HEURISTIC_FALLBACK):
+        with contextlib.suppress(
+            CudnnError
+        ):  # A heuristic that knows no engine for the graph says so by failing.
+            heuristic = Descriptor(Kind.HEURISTIC, graph=graph, mode=mode)
+            found += filter(suits, heuristic.descriptors("results", Kind.ENGINE_CONFIG, _MOST_CONFIGS))
+    return found
+
+
+def _operations(problem: Problem) -> list[Descriptor]:
+    window = problem.window
+    convolution = Descriptor(
+        Kind.CONVOLUTION,
+        precision=cudnn.FLOAT32,
+        mode=cudnn.CROSS_CORRELATION,
+        axes=2,
+        pad_before=window.pad,
+        pad_after=window.pad,
+        dilation=window.dilation,
+        stride=window.stride,
+    )
+    stages: list[tuple[int, dict[str, Descriptor]]] = []
+    if problem.addend:
+        stages.append((cudnn.ADD, {"b": _tensor("z", problem.y)}))
+    if problem.bias:
+        stages.append((cudnn.ADD, {"b": _tensor("b", (1, 1, 1, problem.y[3]))}))
+    if problem.relu:
+        stages.append((cudnn.RELU, {}))
+    results = [_tensor(str(index), problem.y, virtual=True) for index in range(len(stages))] + [
+        _tensor("y", problem.y)
+    ]
+    tensors = {"x": _tensor("x", problem.x), "w": _tensor("w", problem.w), "y": results[0]}
+    operations = [Descriptor(problem.kind, alpha=1.0, beta=0.0, convolution=convolution, **tensors)]
+    for (mode, operand), x, y in zip(stages, results, results[1:], strict=False):
+        pointwise = Descriptor(Kind.POINTWISE, mode=mode, precision=cudnn.FLOAT32)
+        operations.append(Descriptor(Kind.POINTWISE_OPERATION, op=pointwise, x=x, y=y, **operand))
+    return operations
+
+
+def _tensor(letter: str, shape: Shape, virtual: bool = False) -> Descriptor:
+    """cuDNN lists the axes as NCHW whatever their order in memory."""
+    count, height, width, channels = shape
+    return Descriptor(
+        Kind.TENSOR,
+        id=ord(letter),
+        type=cudnn.FLOAT32,
+        shape=(count, channels, height, width),
+        strides=(height * width * channels, 1, width * channels, channels),
+        alignment=16,
+        virtual=virtual,
+    )

@@ -1,0 +1,56 @@
+"""The CUDA source of each job's kernel, with its struct generated from the job's Python definition."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from caffe_kernels import jobs
+
+# Every field takes eight bytes, as `jobs.encode` lays them out.
+_C_TYPES = {int: "alignas(8) int", float: "alignas(8) float", jobs.Floats: "float*", jobs.Words: "unsigned*"}
+
+
+class Source(NamedTuple):
+    file: str
+    function: str
+
+
+SOURCES: dict[type, Source] = {
+    jobs.Transpose: Source("movement.cu", "transpose"),
+    jobs.Copy: Source("movement.cu", "copy"),
+    jobs.Sum: Source("movement.cu", "add"),
+    jobs.Finish: Source("channels.cu", "finish"),
+    jobs.Moments: Source("channels.cu", "moments"),
+    jobs.Coefficients: Source("channels.cu", "coefficients"),
+    jobs.GateGradient: Source("channels.cu", "gate_gradient"),
+    jobs.ChannelGradients: Source("channels.cu", "channel_gradients"),
+    jobs.InputGradient: Source("channels.cu", "input_gradient"),
+    jobs.Pooling: Source("pooling.cu", "pool"),
+    jobs.PoolingGradient: Source("pooling.cu", "unpool"),
+    jobs.Response: Source("response.cu", "respond"),
+    jobs.ResponseGradient: Source("response.cu", "respond_backward"),
+    jobs.Draw: Source("dropout.cu", "draw"),
+    jobs.Thin: Source("dropout.cu", "thin"),
+}
+
+
+def translation_unit(file: str, width: int, reach: int) -> str:
+    """`width` is the floats that a thread moves at once, and `reach` a Response's."""
+    structs: dict[type, str] = {}
+    for job, source in SOURCES.items():
+        if source.file == file:
+            _declare(job, structs)
+    constants = f"constexpr int WIDTH = {width}, REACH = {reach};"
+    texts = (Path(__file__).with_name(name).read_text("utf-8") for name in ("vector.cuh", file))
+    return "\n".join([constants, *structs.values(), *texts])
+
+
+def _declare(kind: type, structs: dict[type, str]) -> str:
+    """The C name of a field's type. Structs are added to `structs`, after those that they contain."""
+    if kind in _C_TYPES:
+        return _C_TYPES[kind]
+    if kind not in structs:
+        fields = " ".join(
+            f"{_declare(field, structs)} {name};" for name, field in jobs.field_types(kind).items()
+        )
+        structs[kind] = f"struct {kind.__name__} {{ {fields} }};"
+    return kind.__name__

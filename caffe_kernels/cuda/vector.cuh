@@ -1,0 +1,53 @@
+// What every kernel is written with. WIDTH, REACH and the jobs' structs come before this file.
+
+#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
+#define EACH_LANE _Pragma("unroll") for (int lane = 0; lane < WIDTH; ++lane)
+// The rows of this thread, if its first channel exists.
+#define EACH_ROW(job) \
+  for (unsigned row = blockIdx.y * blockDim.y + threadIdx.y; channel < job.channels && row < job.rows; row += gridDim.y * blockDim.y)
+
+constexpr int THREADS = 256;
+
+// WIDTH neighbouring channels, moved with one instruction. A number converts to the same in every lane.
+struct alignas(4 * WIDTH) Vector {
+  float lanes[WIDTH];
+
+  Vector() = default;
+  __device__ Vector(float value) { EACH_LANE lanes[lane] = value; }
+  __device__ float& operator[](int lane) { return lanes[lane]; }
+};
+
+#define LANEWISE(symbol) \
+  __device__ inline Vector operator symbol(Vector a, Vector b) { EACH_LANE a[lane] = a[lane] symbol b[lane]; return a; }
+LANEWISE(+)
+LANEWISE(-)
+LANEWISE(*)
+
+__device__ inline Vector multiply_add(Vector a, Vector b, Vector c) {
+  EACH_LANE c[lane] = fmaf(a[lane], b[lane], c[lane]);
+  return c;
+}
+
+__device__ inline Vector load(const float* source) { return *reinterpret_cast<const Vector*>(source); }
+__device__ inline void store(float* target, Vector value) { *reinterpret_cast<Vector*>(target) = value; }
+
+// For a pointer that may be null.
+__device__ inline Vector load_or(const float* source, unsigned at, float absent) {
+  return source ? load(source + at) : Vector(absent);
+}
+
+__device__ inline int first_channel() { return (blockIdx.x * blockDim.x + threadIdx.x) * WIDTH; }
+
+// The sum over threadIdx.y, valid where that is 0. Every thread of the block must call it.
+template <class T>
+__device__ T sum_down(T value) {
+  __shared__ T cells[THREADS];
+  T* own = cells + threadIdx.y * blockDim.x + threadIdx.x;
+  for (int count = blockDim.y; count > 1; count = (count + 1) / 2) {
+    *own = value;
+    __syncthreads();
+    if (threadIdx.y < count / 2) value = value + own[(count + 1) / 2 * blockDim.x];
+    __syncthreads();
+  }
+  return value;
+}
