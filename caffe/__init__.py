@@ -1,5 +1,6 @@
 """Caffe's Python interface, under pycaffe's names."""
 
+from caffe.graph import Gradients
 from caffe.net import Net
 from caffe_core import (
     Blob,
@@ -20,6 +21,7 @@ __all__ = [
     "TRAIN",
     "Blob",
     "CaffeError",
+    "Gradients",
     "Net",
     "SyncedMemory",
     "Timer",

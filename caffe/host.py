@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from caffe.graph import Node
+from caffe.graph import Node, Shapes
 from caffe.plan.bind import BoundStep
 from caffe.plan.steps import Step
 from caffe_core import Blob, Timer
@@ -15,6 +15,7 @@ class HostStage:
 
     def __init__(self, node: Node, blobs: Mapping[str, Blob]) -> None:
         self.node, self.layer, self.has_backward = node, node.layer, node.backward
+        self.dtype = node.layer.dtype
         self.bottoms, self.tops = (
             [blobs[value.name] for value in values] for values in (node.bottoms, node.tops)
         )
@@ -24,6 +25,11 @@ class HostStage:
         self.steps = [
             BoundStep(Step((node,), tuple(node.bottoms), tuple(node.tops), None, node.backward), "host")
         ]
+
+    @property
+    def shapes(self) -> Shapes:
+        pairs = zip(self.node.bottoms + self.node.tops, self.bottoms + self.tops, strict=True)
+        return {value: blob.shape for value, blob in pairs}
 
     def reshape(self) -> None:
         with located(str(self.layer)):

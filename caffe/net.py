@@ -25,7 +25,7 @@ class Net:
     forms. `model` may also be a NetParameter, which `source` then names in errors. Beyond pycaffe:
 
     - `precision`: "fp32", "tf32" or "fp64".
-    - `gradients`: "losses" as in Caffe, "outputs" to start from them where there is no loss, or "none".
+    - `gradients`: which ones backward computes, where Caffe's rule is not what is wanted.
     - `tuned=False` runs only the plain layers, and `fuse=False` one kernel for each layer.
     - `debug=True` waits for the GPU after every launch, so that a fault names its layer.
     """
@@ -39,7 +39,7 @@ class Net:
         stages: Sequence[str] | None = None,
         *,
         precision: str = "fp32",
-        gradients: Gradients = "losses",
+        gradients: Gradients | None = None,
         tuned: bool = True,
         fuse: bool = True,
         debug: bool = False,
@@ -65,7 +65,7 @@ class Net:
         self._settings = functools.partial(Settings, precision=precision, tuned=tuned, fuse=fuse, debug=debug)
 
         with located(self.source):
-            self.graph = build_graph(definition, PRECISIONS[precision], gradients)
+            self.graph = build_graph(definition, PRECISIONS[precision], gradients or Gradients())
         nodes = self.graph.nodes
         self.layers = [node.layer for node in nodes]
         self.inputs, self.outputs = self.graph.inputs, self.graph.outputs

@@ -1,6 +1,5 @@
 """Forward and backward over a range of layers."""
 
-import weakref
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -25,25 +24,20 @@ class Passes:
         self.planner = Planner(graph, blobs, ledger)
         self._device = CPU
         self._last_forward: dict[Node, ForwardRecall] = {}
-        self._prepared: weakref.WeakKeyDictionary[Plan, int] = weakref.WeakKeyDictionary()
         self._verifying = [node for node in graph.nodes if type(node.layer).verify is not Layer.verify]
         versions = Counter(value.name for value in graph.shapes)
         self._in_place_losses = [
             value for value in graph.shapes if value.loss_weight and versions[value.name] > 1
         ]
 
-    def forward(self, first: int, last: int, settings: Settings) -> list[Plan | HostStage]:
-        """Returns the stages that ran."""
-        stages = []
+    def forward(self, first: int, last: int, settings: Settings) -> None:
         with self._pass(settings.device):
             for stage in self.planner.stages(first, last, settings):
                 self._run(stage, "data", ForwardRecall(stage) if isinstance(stage, Plan) else None)
-                stages.append(stage)
             for node in self._verifying:
                 if first <= node.index <= last:
                     with located(str(node.layer)):
                         node.layer.verify()
-        return stages
 
     def backward(self, first: int, last: int, settings: Settings) -> None:
         with self._pass(settings.device):
@@ -55,6 +49,7 @@ class Passes:
                 recall = self._last_forward.get(node)
                 if recall and self._can_replay(recall, first, last):
                     if recall.plan.has_backward:
+                        recall.plan.prepare(self.ledger.weights_version)
                         self._run(recall.plan, "diff", BackwardRecall(recall))
                     index = recall.plan.nodes[0].index
                 elif node.backward and node.layer.on_host:
@@ -85,9 +80,6 @@ class Passes:
         if isinstance(recall, ForwardRecall):
             self._last_forward.update(dict.fromkeys(recall.plan.nodes, recall))
             self.ledger.outdate(recall.plan, recall)
-        if isinstance(stage, Plan) and self._prepared.get(stage) != self.ledger.weights_version:
-            stage.prepare()
-            self._prepared[stage] = self.ledger.weights_version
         stage.run(part)
 
     def _can_replay(self, recall: ForwardRecall, first: int, last: int) -> bool:

@@ -43,7 +43,9 @@ class Planner:
                 piece.reshape()
                 yield piece
             else:
-                yield self._plan(piece, settings)
+                plan = self._plan(piece, settings)
+                plan.prepare(self.ledger.weights_version)
+                yield plan
 
     def reshape(self) -> None:
         """Give every blob the shape that follows from the inputs', without planning."""

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Iterable, Sequence
 
 from caffe.graph import Node, Value
-from caffe.plan import PRECISIONS, Plan
+from caffe.plan import Plan
 from caffe_core import Blob, caffe_copy
 from caffe_core.blob import Part
 from caffe_layers import Layer
@@ -62,7 +62,7 @@ class Recall:
         return blob
 
     def new_blob(self, value: Value) -> Blob:
-        return Blob(self.plan.shapes[value], PRECISIONS[self.plan.settings.precision])
+        return Blob(self.plan.shapes[value], self.plan.dtype)
 
     def layer_as_it_was(self, node: Node) -> Layer:
         layer = copy.copy(node.layer)
@@ -82,9 +82,8 @@ class ForwardRecall(Recall):
         if self.is_latest:
             self.is_latest = False
             self.originals |= {blob: blob.snapshot() for node in self.plan.nodes for blob in node.layer.state}
-        if plan is self.plan and self.stored:
-            self.known |= {value: self._from_plan(value) for value in plan.imports}
-            self.stored = {}
+        if plan is self.plan and self.stored is plan.stored["data"]:
+            self.stored = {value: self.stored[value].copy(plan.device) for value in plan.imports}
 
     def plain_backward(self, node: Node, layer: Layer, top_diffs: Sequence[Blob]) -> list[Blob]:
         """Run one plain layer backward on this pass's data. Returns blobs with the bottoms' diffs."""

@@ -15,7 +15,7 @@ from caffe_prototxt.schema import LayerParameter, NetParameter, ParamSpec
 AUTOMATIC = "(automatic)"  # the name of a loss that was given none
 
 
-def build_graph(net: NetParameter, dtype: DTypeLike, gradients: Gradients = "losses") -> Graph:
+def build_graph(net: NetParameter, dtype: DTypeLike, gradients: Gradients) -> Graph:
     specs = filter_layers(net)
     require(specs, "no layer is left in this phase, level and stage")
     _complete_tops(specs)

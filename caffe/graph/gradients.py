@@ -1,6 +1,6 @@
 """Which layers run backward, and which gradients they write."""
 
-from caffe.graph.model import Gradients, Graph, Node, Value
+from caffe.graph.model import Gradients, Graph, Node
 
 
 def mark_gradients(graph: Graph, gradients: Gradients, forced: bool) -> None:
@@ -8,15 +8,16 @@ def mark_gradients(graph: Graph, gradients: Gradients, forced: bool) -> None:
 
     `force_backward` asks for every gradient that exists.
     """
-    if gradients == "none":
+    if not gradients.wanted:
         return
-    after_learning: set[Value] = set()
+    inputs = (value for node in graph.nodes if node.is_input for value in node.tops)
+    after_learning = {value for value in inputs if value.name in gradients.of_inputs}
     for node in graph.nodes:
         if any(_learning(node, forced)) or after_learning.intersection(node.bottoms):
             after_learning.update(node.tops)
 
     has_loss = any(value.loss_weight for value in graph.shapes)
-    from_outputs = forced or (gradients == "outputs" and not has_loss)
+    from_outputs = forced or (gradients.from_outputs and not has_loss)
     for node in reversed(graph.nodes):
         layer = node.layer
         graded = node.tops[: layer.graded_tops]

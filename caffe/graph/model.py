@@ -2,15 +2,21 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 from caffe_core import Shape
 from caffe_core.blob import checked_shape
 from caffe_layers import Layer
 from caffe_prototxt.errors import located, require, shape_text
 
-# What backward starts from: the losses, as in Caffe; the outputs if there is no loss; or nothing at all.
-Gradients: TypeAlias = Literal["losses", "outputs", "none"]
+
+@dataclass(frozen=True)
+class Gradients:
+    """Which gradients backward computes. The default is Caffe's: those between the losses and what learns."""
+
+    wanted: bool = True  # If not, the net is planned for inference whatever it declares.
+    from_outputs: bool = False  # Where there is no loss, start from the outputs' diffs.
+    of_inputs: frozenset[str] = frozenset()  # These inputs count as learning.
 
 
 @dataclass(eq=False)

@@ -1,13 +1,14 @@
 """A plan's memory. Steps are bound in the order in which they run, so a buffer is free after its last reader."""
 
 import bisect
+import dataclasses
 import math
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 
-from caffe_core import Array, Device, Shape, SyncedMemory
+from caffe_core import Array, Device, Shape, SyncedMemory, caffe_copy
 from caffe_kernels.binders.base import Layout
 
 
@@ -28,6 +29,11 @@ class Tensor:
         return (
             self.memory.on(device)[: math.prod(shape) * self.dtype.itemsize].view(self.dtype).reshape(shape)
         )
+
+    def copy(self, device: Device) -> "Tensor":
+        copy = dataclasses.replace(self, memory=SyncedMemory(self.array(device).nbytes))
+        caffe_copy(self.array(device), copy.array(device))
+        return copy
 
     def nchw(self, device: Device) -> Array:
         array = self.array(device)

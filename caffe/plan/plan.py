@@ -55,7 +55,7 @@ class Plan:
         port_blobs = {port: blobs[port.name] for port in ports.values()}
         binding = Binding(steps, shapes, port_blobs, {*kept, *ports}, settings)
         self.steps, self.stored, self.nbytes = binding.steps, binding.tensors, binding.buffers.total_bytes
-        self._backend = binding.backend
+        self.dtype, self._backend = binding.dtype, binding.backend
         if weights_change:
             for bound in self.steps:
                 bound.prepare, bound.forward = [], bound.prepare + bound.forward
@@ -89,17 +89,20 @@ class Plan:
         }
         touched = (*port_blobs.values(), *self._params, *self.hidden["diff"])
         self._bound_to = [(blob, blob.memory, blob.shape) for blob in touched]
+        self._weights_version = -1
         self._programs: dict[tuple[Phase, bool], Program] = {}
 
     def is_still_bound(self) -> bool:
         """Whether the net's blobs that backward touches have the shapes and the memory that they had."""
         return all(blob.memory is memory and blob.shape == shape for blob, memory, shape in self._bound_to)
 
-    def prepare(self) -> None:
-        """Take in the weights. It is due before the first pass and after they change."""
-        for blob in self._params:
-            blob.memory["data"].on(self.device)
-        self._program("prepare", False).run()
+    def prepare(self, weights_version: int) -> None:
+        """Take in the weights, unless it already has this version of them."""
+        if weights_version != self._weights_version:
+            for blob in self._params:
+                blob.memory["data"].on(self.device)
+            self._program("prepare", False).run()
+            self._weights_version = weights_version
 
     def run(self, part: Part) -> None:
         """A forward pass computes the data, and a backward pass the diffs."""

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 from llvmlite import ir
@@ -10,9 +11,12 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model, typeof_impl
 
-from caffe_kernels.cpu import language, target
+from caffe_kernels.cpu import language
+from caffe_kernels.cpu.target import IS_X86, LANES
 
 F32, I1, I32, I64 = ir.FloatType(), ir.IntType(1), ir.IntType(32), ir.IntType(64)
+REGISTER = ir.VectorType(F32, LANES)
+_SUFFIX = f"v{LANES}f32"
 FLOATS, LONGS = types.CPointer(types.float32), types.CPointer(types.int64)
 
 
@@ -35,8 +39,9 @@ def _represent(kind: type[_Laned], as_llvm: Callable[[int], Any]) -> None:
     register_model(kind)(lambda manager, own: models.PrimitiveModel(manager, own, as_llvm(own.lanes)))
 
 
-_represent(VectorType, lambda lanes: ir.VectorType(F32, lanes))
-_represent(MaskType, lambda lanes: ir.VectorType(I1, lanes))
+# An array of registers, since LLVM makes poor code of one long vector whose length is no power of two.
+_represent(VectorType, lambda lanes: ir.ArrayType(REGISTER, lanes // LANES))
+_represent(MaskType, lambda lanes: ir.ArrayType(ir.VectorType(I1, LANES), lanes // LANES))
 _represent(WidthType, lambda lanes: I64)
 typeof_impl.register(language.Width)(lambda width, context: WidthType(int(width)))
 
@@ -47,37 +52,43 @@ class Emitter:
     def __init__(self, context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> None:
         self.context, self.b, self.types, self.values = context, builder, signature.args, values
         self.lanes = _lanes_of(self.types)
-        self.vector_type = ir.VectorType(F32, self.lanes)
 
     def integer(self, index: int) -> Any:
         return self.context.cast(self.b, self.values[index], self.types[index], types.int64)
 
-    def vector(self, index: int) -> Any:
+    def registers(self, index: int) -> list[Any]:
         if isinstance(self.types[index], _Laned):
-            return self.values[index]
-        return self.broadcast(self.context.cast(self.b, self.values[index], self.types[index], types.float32))
+            return cgutils.unpack_tuple(self.b, self.values[index])
+        scalar = self.context.cast(self.b, self.values[index], self.types[index], types.float32)
+        return [self.broadcast(scalar)] * (self.lanes // LANES)
+
+    def each(self, emit: Callable[..., Any]) -> Any:
+        """Apply `emit` to the arguments, register by register."""
+        return cgutils.pack_array(self.b, list(map(emit, *map(self.registers, range(len(self.values))))))
 
     def broadcast(self, scalar: Any) -> Any:
-        zeros = ir.Constant(ir.VectorType(scalar.type, self.lanes), None)
+        zeros = ir.Constant(ir.VectorType(scalar.type, LANES), None)
         first = self.b.insert_element(zeros, scalar, I32(0))
-        return self.b.shuffle_vector(first, zeros, ir.Constant(ir.VectorType(I32, self.lanes), None))
+        return self.b.shuffle_vector(first, zeros, ir.Constant(ir.VectorType(I32, LANES), None))
 
     def intrinsic(self, name: str, result: Any, *arguments: Any, **flags: Any) -> Any:
         kind = ir.FunctionType(result, [argument.type for argument in arguments])
-        function = cgutils.get_or_insert_function(
-            self.b.module, kind, f"llvm.{name}".replace("V", f"v{self.lanes}f32")
-        )
+        function = cgutils.get_or_insert_function(self.b.module, kind, f"llvm.{name}")
         return self.b.call(function, arguments, **flags)
 
-    def access(self, whole: Callable[[Any], Any], masked: Callable[[Any, Any], Any]) -> None:
-        """Touch memory at argument 0, for as many lanes as argument 1 says."""
-        pointer, count = self.b.bitcast(self.values[0], self.vector_type.as_pointer()), self.integer(1)
-        indices = ir.Constant(ir.VectorType(I32, self.lanes), list(range(self.lanes)))
-        with self.b.if_else(self.b.icmp_signed(">=", count, I64(self.lanes)), likely=True) as (full, partial):
+    def access(self, whole: Callable[[int, Any], Any], masked: Callable[[int, Any, Any], Any]) -> None:
+        """Touch each register's memory from argument 0 on, for as many lanes as argument 1 says."""
+        starts, count = range(0, self.lanes, LANES), self.integer(1)
+        pointers = [self.b.bitcast(self.b.gep(self.values[0], [I64(start)]), REGISTER.as_pointer()) for start in starts]
+        with self.b.if_else(self.b.icmp_signed(">=", count, I64(self.lanes)), likely=True) as (full, short):
             with full:
-                whole(pointer)
-            with partial:
-                masked(pointer, self.b.icmp_signed("<", indices, self.broadcast(self.b.trunc(count, I32))))
+                for index, pointer in enumerate(pointers):
+                    whole(index, pointer)
+            with short:
+                limit = self.broadcast(self.b.trunc(count, I32))
+                for index, (start, pointer) in enumerate(zip(starts, pointers, strict=True)):
+                    numbers = ir.Constant(ir.VectorType(I32, LANES), list(range(start, start + LANES)))
+                    masked(index, pointer, self.b.icmp_signed("<", numbers, limit))
 
 
 def _lanes_of(arguments: Sequence[Any]) -> int:
@@ -115,14 +126,16 @@ Pointer, Integer, Anything = types.CPointer, types.Integer, types.Type
 
 
 def _arithmetic(instruction: str) -> Callable[[Emitter], Any]:
-    return lambda e: getattr(e.b, instruction)(e.vector(0), e.vector(1))
+    return lambda e: e.each(getattr(e.b, instruction))
+
+
+def _intrinsic(name: str) -> Callable[[Emitter], Any]:
+    return lambda e: e.each(partial(e.intrinsic, f"{name}.{_SUFFIX}", REGISTER))
 
 
 def _comparison(symbol: str) -> Callable[[Emitter], Any]:
     # As in IEEE and Python, only != is true of a NaN.
-    return lambda e: (e.b.fcmp_unordered if symbol == "!=" else e.b.fcmp_ordered)(
-        symbol, e.vector(0), e.vector(1)
-    )
+    return lambda e: e.each(partial(e.b.fcmp_unordered if symbol == "!=" else e.b.fcmp_ordered, symbol))
 
 
 for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
@@ -137,42 +150,38 @@ word(bool, types.boolean, Pointer)(lambda e: cgutils.is_not_null(e.b, e.values[0
 word(language.as_longs, LONGS, Pointer)(lambda e: e.b.bitcast(e.values[0], I64.as_pointer()))
 word(language.longs_at, LONGS, Integer)(lambda e: e.b.inttoptr(e.integer(0), I64.as_pointer()))
 word(language.lanes, types.int64, WidthType)(lambda e: I64(e.lanes))
-word(language.splat, VectorType, Anything, WidthType)(lambda e: e.vector(0))
-word(language.sqrt, VectorType, VectorType)(lambda e: e.intrinsic("sqrt.V", e.vector_type, e.vector(0)))
-word(language.select, VectorType, MaskType, Anything, VectorType)(
-    lambda e: e.b.select(*map(e.vector, range(3)))
-)
-
-
-@word(language.fma, VectorType, VectorType, Anything, Anything)
-def _fma(e: Emitter) -> Any:
-    return e.intrinsic("fmuladd.V", e.vector_type, *map(e.vector, range(3)))
+word(language.splat, VectorType, Anything, WidthType)(lambda e: cgutils.pack_array(e.b, e.registers(0)))
+word(language.select, VectorType, MaskType, Anything, VectorType)(lambda e: e.each(e.b.select))
+word(language.sqrt, VectorType, VectorType)(_intrinsic("sqrt"))
+word(language.fma, VectorType, VectorType, Anything, Anything)(_intrinsic("fmuladd"))
 
 
 @word(language.total, types.float32, VectorType)
 def _total(e: Emitter) -> Any:
-    return e.intrinsic("vector.reduce.fadd.V", F32, F32(0), e.vector(0), fastmath=("reassoc",))
+    lanes = reduce(e.b.fadd, e.registers(0))
+    return e.intrinsic(f"vector.reduce.fadd.{_SUFFIX}", F32, F32(0), lanes, fastmath=("reassoc",))
 
 
 @word(language.load, VectorType, Pointer, Integer, WidthType)
 def _load(e: Emitter) -> Any:
-    result, zeros = cgutils.alloca_once(e.b, e.vector_type), ir.Constant(e.vector_type, None)
+    cells = [cgutils.alloca_once(e.b, REGISTER) for _ in range(e.lanes // LANES)]
 
-    def masked(pointer: Any, mask: Any) -> None:
-        e.b.store(e.intrinsic("masked.load.V.p0", e.vector_type, pointer, I32(4), mask, zeros), result)
+    def masked(index: int, pointer: Any, mask: Any) -> None:
+        value = e.intrinsic(f"masked.load.{_SUFFIX}.p0", REGISTER, pointer, I32(4), mask, REGISTER(None))
+        e.b.store(value, cells[index])
 
-    e.access(lambda pointer: e.b.store(e.b.load(pointer, align=4), result), masked)
-    return e.b.load(result)
+    e.access(lambda index, pointer: e.b.store(e.b.load(pointer, align=4), cells[index]), masked)
+    return cgutils.pack_array(e.b, [e.b.load(cell) for cell in cells])
 
 
 @word(language.store, types.void, Pointer, Integer, VectorType)
 def _store(e: Emitter) -> None:
-    e.access(
-        lambda pointer: e.b.store(e.values[2], pointer, align=4),
-        lambda pointer, mask: e.intrinsic(
-            "masked.store.V.p0", ir.VoidType(), e.values[2], pointer, I32(4), mask
-        ),
-    )
+    values = e.registers(2)
+
+    def masked(index: int, pointer: Any, mask: Any) -> None:
+        e.intrinsic(f"masked.store.{_SUFFIX}.p0", ir.VoidType(), values[index], pointer, I32(4), mask)
+
+    e.access(lambda index, pointer: e.b.store(values[index], pointer, align=4), masked)
 
 
 @word(language.prefetch, types.void, Pointer)
@@ -193,7 +202,7 @@ def _acquire(e: Emitter) -> Any:
 
 @word(language.pause, types.void)
 def _pause(e: Emitter) -> None:
-    if target.IS_X86:
+    if IS_X86:
         e.intrinsic("x86.sse2.pause", ir.VoidType())
 
 

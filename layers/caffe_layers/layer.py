@@ -114,6 +114,14 @@ class Layer:
         """Random values for a bottom that cannot take just any, such as labels."""
         return None
 
+    def likely_shapes(self) -> list[Shape | None]:
+        """For a layer that starts a net: each top's shape if the definition alone implies one."""
+        return [None] * len(self.spec.top)
+
+    @classmethod
+    def set_batch_size(cls, spec: LayerParameter, size: int) -> None:
+        """Make a layer that starts a net give batches of this size."""
+
     @classmethod
     def redirect_output(cls, spec: LayerParameter, path: Path) -> None:
         """Make a layer that writes a file write `path` instead."""

@@ -6,7 +6,7 @@ from caffe_layers.data.input import for_each_top
 from caffe_layers.layer import MANY, Case, Layer
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require
-from caffe_prototxt.schema import FillerParameter
+from caffe_prototxt.schema import FillerParameter, LayerParameter
 
 
 @register
@@ -47,3 +47,15 @@ class DummyData(Layer):
         for blob, filler in zip(top, self.top_fillers, strict=True):
             if (filler.type == "constant") == constants:
                 fill(blob, filler)
+
+    def likely_shapes(self) -> list[Shape | None]:
+        self.setup([])
+        return [*self.shapes]
+
+    @classmethod
+    def set_batch_size(cls, spec: LayerParameter, size: int) -> None:
+        param = spec.dummy_data_param
+        param.num[:] = [size] * len(param.num)
+        for shape in param.shape:
+            if shape.dim:
+                shape.dim[0] = size

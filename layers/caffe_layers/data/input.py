@@ -5,6 +5,7 @@ from caffe_core import Blob, Shape
 from caffe_layers.layer import MANY, Case, Layer
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require
+from caffe_prototxt.schema import LayerParameter
 
 T = TypeVar("T")
 
@@ -28,3 +29,12 @@ class Input(Layer):
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         """The tops already hold what the user wrote."""
+
+    def likely_shapes(self) -> list[Shape | None]:
+        return [*self.reshape([])] if self.spec.input_param.shape else super().likely_shapes()
+
+    @classmethod
+    def set_batch_size(cls, spec: LayerParameter, size: int) -> None:
+        for shape in spec.input_param.shape:
+            if shape.dim:
+                shape.dim[0] = size

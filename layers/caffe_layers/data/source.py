@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from caffe_core import CPU, Array, Blob, Device, Shape, cuda
 from caffe_layers.layer import Layer
 from caffe_prototxt.errors import require
+from caffe_prototxt.schema import LayerParameter
 
 _BATCHES_AHEAD = 3
 
@@ -48,9 +49,9 @@ class Source(Layer):
     def read(self, batch: Batch) -> None:
         raise NotImplementedError
 
-    def likely_shapes(self) -> list[Shape | None]:
-        """For each top, the shape that the definition implies without the files, if it implies one."""
-        return [None] * len(self.spec.top)
+    @classmethod
+    def set_batch_size(cls, spec: LayerParameter, size: int) -> None:
+        cls(spec).source_param.batch_size = size
 
     def setup(self, bottom: Sequence[Shape]) -> None:
         self.source, self.batch_size = Path(self.source_param.source), self.source_param.batch_size

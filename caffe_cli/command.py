@@ -1,0 +1,31 @@
+"""What every command has in common: Caffe's spellings of flags, and the exit statuses."""
+
+import traceback
+from typing import Any
+
+import click
+
+from caffe_cli.terminal import printable
+from caffe_prototxt.errors import CaffeError
+
+CHECK_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+class Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Caffe's flags take one dash as well as two."""
+        names = {name for param in self.get_params(ctx) for name in param.opts}
+        is_flag = lambda word: f"-{word.partition('=')[0].replace('_', '-')}" in names  # noqa: E731
+        return super().parse_args(ctx, [f"-{word}" if is_flag(word) else word for word in args])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (CaffeError, MemoryError) as error:
+            if ctx.params.get("debug"):
+                traceback.print_exc()
+            message = str(error) if isinstance(error, CaffeError) else f"out of memory. {error}"
+            click.echo("\n".join(map(printable, f"error: {message}".split("\n"))), err=True)
+            ctx.exit(BAD_INPUT)
+        except KeyboardInterrupt:
+            ctx.exit(INTERRUPTED)

@@ -1,0 +1,39 @@
+import click
+
+from caffe_cli.command import Command
+from caffe_cli.options import json_option
+from caffe_cli.reports.output import SCHEMA, check_destination, publish
+from caffe_prototxt.errors import CaffeError
+
+
+def parse_gpus(text: str) -> list[int]:
+    """An empty list stands for all."""
+    return [] if text == "all" else [int(gpu) for gpu in text.split(",")]
+
+
+@click.command("device-query", cls=Command, epilog="\b\nExample:\n  caffe-py device-query --gpu 0")
+@click.option("--gpu", "chosen", type=parse_gpus, metavar="ID", help="Only this GPU; also 0,1 or all.")
+@json_option
+def device_query(chosen: list[int] | None, json_path: str | None) -> None:
+    """Describe the CPU, the GPUs and the libraries in use."""
+    check_destination(json_path)
+    from caffe_cli import hardware
+    from caffe_cli.reports.tables import draw_devices
+    from caffe_core import cuda
+
+    gpus, problem, versions = [], None, hardware.library_versions()
+    try:
+        gpus = [hardware.gpu_facts(gpu) for gpu in chosen or range(cuda.gpu_count())]
+        versions |= hardware.cuda_versions()
+    except CaffeError as error:
+        if chosen is not None:
+            raise
+        problem = str(error)
+    report = {
+        "schema": SCHEMA,
+        "cpu": hardware.cpu_facts(),
+        "gpus": gpus,
+        "gpu_problem": problem,
+        "versions": versions,
+    }
+    publish(report, draw_devices, json_path)

@@ -1,0 +1,101 @@
+"""Facts about the CPU, the GPUs and the libraries, under the names that reports use."""
+
+import importlib.metadata
+import platform
+import re
+from pathlib import Path
+from typing import Any
+
+from caffe_core import Device, cuda, get_threads
+from caffe_core.device import usable_cores
+
+Facts = dict[str, Any]
+
+_LIBRARIES = ("caffe-py", "numpy", "numba", "llvmlite", "protobuf")
+
+
+def device_facts(device: Device) -> Facts:
+    if device.gpu is None:
+        return {"kind": "cpu", "name": _cpu_name(), "threads": get_threads()}
+    return {"kind": "gpu", "name": gpu_facts(device.gpu)["name"], "id": device.gpu}
+
+
+def cpu_facts() -> Facts:
+    from caffe_kernels.cpu import target
+
+    return {
+        "name": _cpu_name(),
+        "architecture": f"{platform.machine()} ({target.NAME})",
+        "usable_cores": usable_cores(),
+        "vector_instructions": target.VECTORS,
+        "vector_bits": 32 * target.LANES,
+    } | _caches()
+
+
+def gpu_facts(gpu: int) -> Facts:
+    cuda.require_gpu(gpu)
+    with cuda.checked():
+        properties = cuda.cupy().cuda.runtime.getDeviceProperties(gpu)
+        attributes = cuda.cupy().cuda.Device(gpu).attributes  # CUDA 13 has some facts only here.
+    return {
+        "device_id": gpu,
+        "name": properties["name"].decode(),
+        "major_revision_number": properties["major"],
+        "minor_revision_number": properties["minor"],
+        "total_global_memory_bytes": properties["totalGlobalMem"],
+        "total_shared_memory_per_block_bytes": properties["sharedMemPerBlock"],
+        "total_registers_per_block": properties["regsPerBlock"],
+        "warp_size": properties["warpSize"],
+        "maximum_memory_pitch_bytes": properties["memPitch"],
+        "maximum_threads_per_block": properties["maxThreadsPerBlock"],
+        "maximum_dimension_of_block": list(properties["maxThreadsDim"]),
+        "maximum_dimension_of_grid": list(properties["maxGridSize"]),
+        "clock_rate_khz": attributes["ClockRate"],
+        "total_constant_memory_bytes": properties["totalConstMem"],
+        "texture_alignment_bytes": properties["textureAlignment"],
+        "concurrent_copy_and_execution": properties["asyncEngineCount"] > 0,
+        "number_of_multiprocessors": properties["multiProcessorCount"],
+        "kernel_execution_timeout": bool(attributes["KernelExecTimeout"]),
+        "l2_cache_bytes": properties["l2CacheSize"],
+    }
+
+
+def library_versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {
+        name: importlib.metadata.version(name) for name in _LIBRARIES
+    }
+
+
+def cuda_versions() -> dict[str, str]:
+    from caffe_kernels.cuda import cudnn
+
+    cupy = cuda.cupy()
+    driver, runtime, neural = (
+        cupy.cuda.runtime.driverGetVersion(),
+        cupy.cuda.runtime.runtimeGetVersion(),
+        cudnn.version(),
+    )
+    return {
+        "cuda_driver": f"{driver // 1000}.{driver % 1000 // 10}",
+        "cuda_runtime": f"{runtime // 1000}.{runtime % 1000 // 10}",
+        "cupy": cupy.__version__,
+        "cudnn": f"{neural // 10000}.{neural % 10000 // 100}.{neural % 100}",
+    }
+
+
+def _cpu_name() -> str:
+    info = Path("/proc/cpuinfo")
+    named = info.exists() and re.search(r"model name\s*: (.*)", info.read_text())
+    return named[1] if named else platform.processor() or platform.machine()
+
+
+def _caches() -> Facts:
+    """One core's data caches, as Linux lists them."""
+    return {
+        f"l{(folder / 'level').read_text().strip()}_cache_bytes": int(
+            (folder / "size").read_text().strip("K\n")
+        )
+        << 10
+        for folder in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"))
+        if (folder / "size").exists() and (folder / "type").read_text().strip() != "Instruction"
+    }
