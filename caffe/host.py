@@ -16,15 +16,11 @@ class HostStage:
     def __init__(self, node: Node, blobs: Mapping[str, Blob]) -> None:
         self.node, self.layer, self.has_backward = node, node.layer, node.backward
         self.dtype = node.layer.dtype
-        self.bottoms, self.tops = (
-            [blobs[value.name] for value in values] for values in (node.bottoms, node.tops)
-        )
+        self.bottoms, self.tops = ([blobs[value.name] for value in values] for values in (node.bottoms, node.tops))
         self.reads: dict[Part, list[Blob]] = {"data": self.bottoms, "diff": self.tops}
         graded = [blobs[value.name] for value in node.bottoms if value.needs_diff]
         self.writes: dict[Part, list[Blob]] = {"data": self.tops, "diff": graded}
-        self.steps = [
-            BoundStep(Step((node,), tuple(node.bottoms), tuple(node.tops), None, node.backward), "host")
-        ]
+        self.steps = [BoundStep(Step((node,), tuple(node.bottoms), tuple(node.tops), None, node.backward), "host")]
 
     @property
     def shapes(self) -> Shapes:

@@ -171,9 +171,7 @@ def _broadcasts(shape: Shape, target: Shape) -> bool:
     )
 
 
-def in_state(
-    definition: NetParameter, phase: int, level: int | None, stages: Sequence[str] | None
-) -> NetParameter:
+def in_state(definition: NetParameter, phase: int, level: int | None, stages: Sequence[str] | None) -> NetParameter:
     """A copy of the definition, with this state over its own."""
     result = NetParameter()
     result.CopyFrom(definition)

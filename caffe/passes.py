@@ -26,9 +26,7 @@ class Passes:
         self._last_forward: dict[Node, ForwardRecall] = {}
         self._verifying = [node for node in graph.nodes if type(node.layer).verify is not Layer.verify]
         versions = Counter(value.name for value in graph.shapes)
-        self._in_place_losses = [
-            value for value in graph.shapes if value.loss_weight and versions[value.name] > 1
-        ]
+        self._in_place_losses = [value for value in graph.shapes if value.loss_weight and versions[value.name] > 1]
 
     def forward(self, first: int, last: int, settings: Settings) -> None:
         with self._pass(settings.device):
@@ -98,9 +96,7 @@ class Passes:
             tops = [self.blobs[value.name] for value in node.tops]
             for blob in tops:
                 self.ledger.show(blob, "diff")
-            for value, result in zip(
-                node.bottoms, recall.plain_backward(node, node.layer, tops), strict=True
-            ):
+            for value, result in zip(node.bottoms, recall.plain_backward(node, node.layer, tops), strict=True):
                 if value.needs_diff:
                     self.ledger.begin("diff", [self.blobs[value.name]])
                     target = self.blobs[value.name].overwritten_view("diff", self._device)

@@ -27,9 +27,7 @@ class Planner:
         self._pieces: dict[tuple[int, int], list[Run | HostStage]] = {}
         self._valid_for: tuple[Settings, int] | None = None
         self._plans: dict[tuple[Run, tuple[Shape, ...]], Plan] = {}  # least recently used first
-        self._current: dict[
-            Run, tuple[Plan, int]
-        ] = {}  # with the version of the shapes that it was found for
+        self._current: dict[Run, tuple[Plan, int]] = {}  # with the version of the shapes that it was found for
 
     def cut_before(self, *indices: int) -> None:
         """End plans there from now on, so that the layers on each side can run backward on their own."""
@@ -64,9 +62,7 @@ class Planner:
                 elif not node.is_input:
                     groups += [[]] * (node.index in self._cuts)
                     groups[-1].append(node)
-            self._pieces[first, last] = [
-                self.host_stages.get(group[0]) or tuple(group) for group in groups if group
-            ]
+            self._pieces[first, last] = [self.host_stages.get(group[0]) or tuple(group) for group in groups if group]
         return self._pieces[first, last]
 
     def _plan(self, run: Run, settings: Settings) -> Plan:
@@ -101,7 +97,5 @@ class Planner:
     def _drop_spares(self) -> None:
         in_use = {plan for plan, _ in self._current.values()}
         spares = [key for key, plan in self._plans.items() if plan not in in_use]
-        while (
-            len(spares) > MAX_SPARE_PLANS or sum(self._plans[key].nbytes for key in spares) > MAX_SPARE_BYTES
-        ):
+        while len(spares) > MAX_SPARE_PLANS or sum(self._plans[key].nbytes for key in spares) > MAX_SPARE_BYTES:
             del self._plans[spares.pop(0)]

@@ -17,9 +17,7 @@ from caffe_core.blob import PARTS, Part
 
 
 class Ledger:
-    def __init__(
-        self, activations: Iterable[Blob], params: Iterable[Blob], loss_weights: dict[Blob, float]
-    ) -> None:
+    def __init__(self, activations: Iterable[Blob], params: Iterable[Blob], loss_weights: dict[Blob, float]) -> None:
         self.params, self.loss_weights = set(params), loss_weights
         self.kept: set[Value] = set()  # values that the user has asked for, which later plans will keep
         # Each count rises when what it names has changed.

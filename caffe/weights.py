@@ -39,12 +39,8 @@ def load_weights(layers: Sequence[Layer], path: StrPath) -> list[Blob]:
             with located(str(layer)):
                 _require_fit(layer, stored[layer.name])
     loaded = [blob for layer in matched for blob in layer.blobs]
-    if missing := [
-        layer.name for layer in owners if layer.name not in stored and not set(layer.blobs) <= set(loaded)
-    ]:
-        logging.getLogger("caffe").warning(
-            "%s has no weights for %s", path, _some(missing, most=len(missing))
-        )
+    if missing := [layer.name for layer in owners if layer.name not in stored and not set(layer.blobs) <= set(loaded)]:
+        logging.getLogger("caffe").warning("%s has no weights for %s", path, _some(missing, most=len(missing)))
     for layer in matched:
         for blob, values in zip(layer.blobs, stored.pop(layer.name), strict=True):
             blob.load(values._replace(diff=None))
@@ -60,9 +56,7 @@ def parameter_owners(layers: Sequence[Layer]) -> list[Layer]:
 
 
 def _require_fit(layer: Layer, stored: Sequence[StoredBlob]) -> None:
-    require(
-        len(stored) == len(layer.blobs), f"it has {len(layer.blobs)} parameters, but {len(stored)} are stored"
-    )
+    require(len(stored) == len(layer.blobs), f"it has {len(layer.blobs)} parameters, but {len(stored)} are stored")
     for blob, values in zip(layer.blobs, stored, strict=True):
         blob.require_fit(values)
 

@@ -15,7 +15,10 @@ class Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Caffe's flags take one dash as well as two."""
         names = {name for param in self.get_params(ctx) for name in param.opts}
-        is_flag = lambda word: f"-{word.partition('=')[0].replace('_', '-')}" in names  # noqa: E731
+
+        def is_flag(word: str) -> bool:
+            return f"-{word.partition('=')[0].replace('_', '-')}" in names
+
         return super().parse_args(ctx, [f"-{word}" if is_flag(word) else word for word in args])
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -66,9 +66,7 @@ def gradient_errors(
     for name, blob in targets.items():
         gradient = layer.diff(blob) - (_PRIOR_DIFF if blob in layer.blobs else 0)
         claimed, measured = gradient * directions[name], weights * slopes[name]
-        errors[name] = abs(float(claimed.sum() - measured.sum())) / (
-            max(_norm(claimed), _norm(measured)) or 1
-        )
+        errors[name] = abs(float(claimed.sum() - measured.sum())) / (max(_norm(claimed), _norm(measured)) or 1)
     return errors
 
 

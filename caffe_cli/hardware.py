@@ -36,34 +36,32 @@ def gpu_facts(gpu: int) -> Facts:
     cuda.require_gpu(gpu)
     with cuda.checked():
         properties = cuda.cupy().cuda.runtime.getDeviceProperties(gpu)
-        attributes = cuda.cupy().cuda.Device(gpu).attributes  # CUDA 13 has some facts only here.
+        attributes = cuda.cupy().cuda.Device(gpu).attributes
     return {
         "device_id": gpu,
         "name": properties["name"].decode(),
         "major_revision_number": properties["major"],
         "minor_revision_number": properties["minor"],
         "total_global_memory_bytes": properties["totalGlobalMem"],
-        "total_shared_memory_per_block_bytes": properties["sharedMemPerBlock"],
-        "total_registers_per_block": properties["regsPerBlock"],
-        "warp_size": properties["warpSize"],
-        "maximum_memory_pitch_bytes": properties["memPitch"],
-        "maximum_threads_per_block": properties["maxThreadsPerBlock"],
-        "maximum_dimension_of_block": list(properties["maxThreadsDim"]),
-        "maximum_dimension_of_grid": list(properties["maxGridSize"]),
+        "total_shared_memory_per_block_bytes": attributes["MaxSharedMemoryPerBlock"],
+        "total_registers_per_block": attributes["MaxRegistersPerBlock"],
+        "warp_size": attributes["WarpSize"],
+        "maximum_memory_pitch_bytes": attributes["MaxPitch"],
+        "maximum_threads_per_block": attributes["MaxThreadsPerBlock"],
+        "maximum_dimension_of_block": [attributes[f"MaxBlockDim{axis}"] for axis in "XYZ"],
+        "maximum_dimension_of_grid": [attributes[f"MaxGridDim{axis}"] for axis in "XYZ"],
         "clock_rate_khz": attributes["ClockRate"],
-        "total_constant_memory_bytes": properties["totalConstMem"],
-        "texture_alignment_bytes": properties["textureAlignment"],
-        "concurrent_copy_and_execution": properties["asyncEngineCount"] > 0,
-        "number_of_multiprocessors": properties["multiProcessorCount"],
+        "total_constant_memory_bytes": attributes["TotalConstantMemory"],
+        "texture_alignment_bytes": attributes["TextureAlignment"],
+        "concurrent_copy_and_execution": attributes["AsyncEngineCount"] > 0,
+        "number_of_multiprocessors": attributes["MultiProcessorCount"],
         "kernel_execution_timeout": bool(attributes["KernelExecTimeout"]),
-        "l2_cache_bytes": properties["l2CacheSize"],
+        "l2_cache_bytes": attributes["L2CacheSize"],
     }
 
 
 def library_versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {
-        name: importlib.metadata.version(name) for name in _LIBRARIES
-    }
+    return {"python": platform.python_version()} | {name: importlib.metadata.version(name) for name in _LIBRARIES}
 
 
 def cuda_versions() -> dict[str, str]:
@@ -92,10 +90,7 @@ def _cpu_name() -> str:
 def _caches() -> Facts:
     """One core's data caches, as Linux lists them."""
     return {
-        f"l{(folder / 'level').read_text().strip()}_cache_bytes": int(
-            (folder / "size").read_text().strip("K\n")
-        )
-        << 10
+        f"l{(folder / 'level').read_text().strip()}_cache_bytes": int((folder / "size").read_text().strip("K\n")) << 10
         for folder in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"))
         if (folder / "size").exists() and (folder / "type").read_text().strip() != "Instruction"
     }

@@ -103,14 +103,10 @@ class _Trial:
     def gradient_errors(self) -> dict[str, float]:
         layer = self.node.layer
         with located(f"{self.net.source}: {layer}"), layer.device.active(), np.errstate(all="ignore"):
-            return gradient_check.gradient_errors(
-                layer, self.bottom, self.top, self.node.propagate_down, self.rng
-            )
+            return gradient_check.gradient_errors(layer, self.bottom, self.top, self.node.propagate_down, self.rng)
 
     def errors_against(self, judge: "_Trial") -> dict[str, float]:
-        return {
-            part: relative_error(self.results[part], expected) for part, expected in judge.results.items()
-        }
+        return {part: relative_error(self.results[part], expected) for part, expected in judge.results.items()}
 
 
 def relative_error(found: Array, expected: Array) -> float:
@@ -120,9 +116,7 @@ def relative_error(found: Array, expected: Array) -> float:
 
 
 def _worst(errors: Mapping[str, float], tolerance: float) -> Check | None:
-    checks = [
-        Check(part, math.inf if math.isnan(error) else error, tolerance) for part, error in errors.items()
-    ]
+    checks = [Check(part, math.inf if math.isnan(error) else error, tolerance) for part, error in errors.items()]
     return max(checks, key=lambda check: check.error, default=None)
 
 

@@ -38,9 +38,7 @@ def describe_layer(type_name: str, param: str, bottoms: int, tops: int | None = 
     if not spec.top:
         count = kind.tops[0] if tops is None else tops
         spec.top.extend(
-            [*("data", "label")[:count]]
-            if kind.on_host and not bottoms
-            else [f"top{index}" for index in range(count)]
+            [*("data", "label")[:count]] if kind.on_host and not bottoms else [f"top{index}" for index in range(count)]
         )
     return spec
 
@@ -63,9 +61,7 @@ def select_nodes(graph: Graph, patterns: Sequence[str]) -> list[Node]:
     for pattern in patterns:
         exact = [node for node in nodes if node.layer.name == pattern]
         if not (found := exact or [node for node in nodes if fnmatch.fnmatchcase(node.layer.name, pattern)]):
-            raise CaffeError(
-                f"no layer matches '{pattern}'{suggestion(pattern, (node.layer.name for node in nodes))}"
-            )
+            raise CaffeError(f"no layer matches '{pattern}'{suggestion(pattern, (node.layer.name for node in nodes))}")
         chosen.update(found)
     return [node for node in nodes if node in chosen or not patterns]
 

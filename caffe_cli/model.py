@@ -35,9 +35,7 @@ class Model:
 @contextmanager
 def configured(request: Request) -> Iterator[Path]:
     """Choose the device, the threads and the seed. Gives a temporary folder."""
-    require(
-        request.precision in PRECISIONS, f"{request.precision} is not supported; use {', '.join(PRECISIONS)}"
-    )
+    require(request.precision in PRECISIONS, f"{request.precision} is not supported; use {', '.join(PRECISIONS)}")
     if request.gpu is None:
         caffe.set_mode_cpu()
     else:
@@ -62,9 +60,7 @@ def load_model(request: Request, default_phase: str, outputs: Path) -> Model:
         source, definition = "--type", lone_net(spec, shapes)
     else:
         source, definition = str(request.model), read_net(str(request.model))
-    definition = in_state(
-        definition, Phase.Value(request.phase or default_phase), request.level, request.stages
-    )
+    definition = in_state(definition, Phase.Value(request.phase or default_phase), request.level, request.stages)
     model = Model(source, definition)
     with located(source):
         layers = filter_layers(definition)
@@ -87,9 +83,7 @@ def _shapes_by_name(request: Request, layers: list[LayerParameter]) -> dict[str,
     starts = [top for layer in layers if not layer.bottom for top in layer.top]
     unnamed = [shape for name, shape in request.shapes if name is None]
     require(len(unnamed) <= len(starts), f"there are more --shape options than inputs, which are {starts}")
-    shapes = dict(zip(starts, unnamed, strict=False)) | {
-        name: shape for name, shape in request.shapes if name
-    }
+    shapes = dict(zip(starts, unnamed, strict=False)) | {name: shape for name, shape in request.shapes if name}
     for name in shapes:
         require(
             name in starts,
@@ -98,9 +92,7 @@ def _shapes_by_name(request: Request, layers: list[LayerParameter]) -> dict[str,
     return shapes
 
 
-def _with_shapes(
-    layer: Layer, overrides: dict[str, Shape], batch_size: int | None, notes: list[str]
-) -> LayerParameter:
+def _with_shapes(layer: Layer, overrides: dict[str, Shape], batch_size: int | None, notes: list[str]) -> LayerParameter:
     """The definition of a layer that starts the net, or an Input in its place."""
     spec, given = layer.spec, [overrides.get(top) for top in layer.spec.top]
     source = layer.source_param.source if isinstance(layer, Source) else ""
@@ -109,17 +101,9 @@ def _with_shapes(
     if absent or any(given):
         if isinstance(layer, Source) and given[0]:
             layer.set_batch_size(spec, given[0][0])  # The labels follow.
-        shapes = (
-            given
-            if all(given)
-            else [new or old for new, old in zip(given, layer.likely_shapes(), strict=True)]
-        )
-        if unknown := [
-            f"--shape {top}=..." for top, shape in zip(spec.top, shapes, strict=True) if shape is None
-        ]:
-            raise CaffeError(
-                f"{reason}; to run on synthetic data, give {' '.join(unknown)} (such as 64x3x224x224)"
-            )
+        shapes = given if all(given) else [new or old for new, old in zip(given, layer.likely_shapes(), strict=True)]
+        if unknown := [f"--shape {top}=..." for top, shape in zip(spec.top, shapes, strict=True) if shape is None]:
+            raise CaffeError(f"{reason}; to run on synthetic data, give {' '.join(unknown)} (such as 64x3x224x224)")
         spec = input_layer(spec.name, spec.top, [shape or () for shape in shapes])
     if batch_size:
         LAYER_TYPES[spec.type].set_batch_size(spec, batch_size)

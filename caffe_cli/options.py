@@ -42,16 +42,12 @@ def parse_shape(text: str) -> NamedShape:
     return name or None, tuple(map(int, re.findall(r"\d+", dims)))
 
 
-json_option = click.option(
-    "--json", "json_path", metavar="FILE", help="Write a JSON report; - is standard output."
-)
+json_option = click.option("--json", "json_path", metavar="FILE", help="Write a JSON report; - is standard output.")
 
 _REQUEST_OPTIONS = [
     click.argument("model", required=False),
     click.option("--model", "model_flag", hidden=True),
-    click.option(
-        "--gpu", type=click.IntRange(min=0), metavar="ID", help="Run on this GPU instead of the CPU."
-    ),
+    click.option("--gpu", type=click.IntRange(min=0), metavar="ID", help="Run on this GPU instead of the CPU."),
     click.option(
         "--precision",
         type=click.Choice(["fp32", "tf32", "bf16", "fp16", "fp64"], case_sensitive=False),
@@ -59,12 +55,8 @@ _REQUEST_OPTIONS = [
         show_default=True,
     ),
     click.option("--phase", type=click.Choice(["TRAIN", "TEST"], case_sensitive=False), metavar="TRAIN|TEST"),
-    click.option(
-        "--level", type=click.IntRange(-(2**31), 2**31 - 1), default=0, metavar="N", help="The net's level."
-    ),
-    click.option(
-        "--stage", "stages", multiple=True, metavar="NAME", help="The net's stages; repeat, or use commas."
-    ),
+    click.option("--level", type=click.IntRange(-(2**31), 2**31 - 1), default=0, metavar="N", help="The net's level."),
+    click.option("--stage", "stages", multiple=True, metavar="NAME", help="The net's stages; repeat, or use commas."),
     click.option("--batch-size", type=_COUNT, metavar="N", help="Override the first axis of the inputs."),
     click.option(
         "--shape",
@@ -74,16 +66,10 @@ _REQUEST_OPTIONS = [
         metavar="[NAME=]1x3x224x224",
         help="The shape of an input, or of a data layer's top in place of its data. Repeatable.",
     ),
-    click.option(
-        "--layer", "layers", multiple=True, metavar="NAME", help="Only these layers. Repeatable; globs work."
-    ),
-    click.option(
-        "--type", "layer_type", metavar="TYPE", help="One layer with no file; give --shape for each bottom."
-    ),
+    click.option("--layer", "layers", multiple=True, metavar="NAME", help="Only these layers. Repeatable; globs work."),
+    click.option("--type", "layer_type", metavar="TYPE", help="One layer with no file; give --shape for each bottom."),
     click.option("--param", default="", metavar="TEXT", help="That layer's parameters, as in a prototxt."),
-    click.option(
-        "--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Seed of all random values."
-    ),
+    click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Seed of all random values."),
     click.option("--threads", type=_COUNT, metavar="N", help="CPU threads.  [default: the usable cores]"),
     click.option("--debug", is_flag=True, help="Wait for the GPU after every launch, and show tracebacks."),
 ]

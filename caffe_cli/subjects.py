@@ -22,10 +22,7 @@ def of_model(model: Model, patterns: tuple[str, ...]) -> list[Subject]:
     with located(model.source):
         nodes = select_nodes(graph, patterns)
         require(nodes, "it has no layers besides its inputs")
-    return [
-        Subject(model.source, node.layer.spec, [graph.shapes[value] for value in node.bottoms])
-        for node in nodes
-    ]
+    return [Subject(model.source, node.layer.spec, [graph.shapes[value] for value in node.bottoms]) for node in nodes]
 
 
 def built_in(folder: Path) -> Iterator[Subject]:

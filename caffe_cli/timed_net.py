@@ -11,9 +11,7 @@ from caffe_core.progress import report_progress
 from caffe_prototxt.errors import located
 
 
-def timed_net(
-    model: Model, request: Request, backward: bool, weights: str | None = None, fuse: bool = True
-) -> Net:
+def timed_net(model: Model, request: Request, backward: bool, weights: str | None = None, fuse: bool = True) -> Net:
     definition, gradients = model.definition, Gradients(wanted=backward, from_outputs=True)
     if request.layers:
         graph = model.graph(gradients)

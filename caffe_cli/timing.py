@@ -50,20 +50,15 @@ class Timing:
 
     @property
     def total(self) -> Samples:
-        return (
-            [sum(pair) for pair in zip(self.forward, self.backward, strict=True)]
-            if self.backward
-            else self.forward
-        )
+        return [sum(pair) for pair in zip(self.forward, self.backward, strict=True)] if self.backward else self.forward
 
 
 def measure(net: Net, iterations: int | None = None, seconds: float = SECONDS) -> Timing:
     """Backward is timed too if any layer needs it."""
-    runner, timing = _Runner(net), Timing()
+    runner, timing = Runner(net), Timing()
     report_progress("Running the net for the first time")
     with Timer(CPU) as first_run:
-        net.passes.forward(0, runner.last, runner.settings)
-        net.passes.backward(0, runner.last, runner.settings)
+        runner.first_run()
     timing.first_run_ms = first_run.milliseconds()
 
     with runner.device.active(), np.errstate(all="ignore"):
@@ -82,19 +77,22 @@ def measure(net: Net, iterations: int | None = None, seconds: float = SECONDS) -
         timing.rows = list(runner.rows.values())
         if runner.device.is_gpu:
             timing.inputs_to_gpu = _copy_times([net.blobs[name] for name in net.inputs], CPU, runner.device)
-            timing.outputs_to_host = _copy_times(
-                [net.blobs[name] for name in net.outputs], runner.device, CPU
-            )
+            timing.outputs_to_host = _copy_times([net.blobs[name] for name in net.outputs], runner.device, CPU)
     return timing
 
 
-class _Runner:
+class Runner:
     """Runs the stages that `net.forward` and `net.backward` run, and leaves the results on the device."""
 
     def __init__(self, net: Net) -> None:
-        self.planner, self.settings, self.last = net.passes.planner, net.settings, len(net.layers) - 1
+        self.passes, self.settings, self.last = net.passes, net.settings, len(net.layers) - 1
         self.device, self.has_backward = self.settings.device, any(node.backward for node in net.graph.nodes)
         self.rows: dict[Hashable, Row] = {}
+
+    def first_run(self) -> None:
+        """A whole pass, which brings the blobs to the device and checks their values."""
+        self.passes.forward(0, self.last, self.settings)
+        self.passes.backward(0, self.last, self.settings)
 
     def warm_up(self, seconds: float) -> float:
         """Returns the seconds of one iteration."""
@@ -112,7 +110,7 @@ class _Runner:
     def iterate(self) -> tuple[Timer, Timer]:
         forward, backward, stages = Timer(self.device), Timer(self.device), []
         with forward:
-            for stage in self.planner.stages(0, self.last, self.settings):
+            for stage in self.passes.planner.stages(0, self.last, self.settings):
                 stage.run("data")
                 stages.append(stage)
         if self.has_backward:
@@ -124,7 +122,7 @@ class _Runner:
 
     def profile(self) -> None:
         stages = []
-        for stage in self.planner.stages(0, self.last, self.settings):
+        for stage in self.passes.planner.stages(0, self.last, self.settings):
             self._profile(stage, "data")
             stages.append(stage)
         for stage in reversed(stages):

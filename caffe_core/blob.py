@@ -103,9 +103,7 @@ class Blob:
     @property
     def legacy_shape(self) -> Shape:
         """(num, channels, height, width), padded with ones on the right."""
-        require(
-            self.num_axes <= 4, f"the shape {shape_text(self.shape)} has no num, channels, height and width"
-        )
+        require(self.num_axes <= 4, f"the shape {shape_text(self.shape)} has no num, channels, height and width")
         return (*self.shape, 1, 1, 1, 1)[:4]
 
     num = property(lambda self: self.legacy_shape[0])

@@ -20,9 +20,7 @@ _WORKSPACE_BYTES = 32 << 20  # what cuBLAS recommends for the largest cards
 _lock = threading.Lock()  # A handle has one stream at a time.
 
 
-def gemm(
-    trans_a: bool, trans_b: bool, alpha: float, a: Array, b: Array, beta: float, c: Array, tf32: bool
-) -> None:
+def gemm(trans_a: bool, trans_b: bool, alpha: float, a: Array, b: Array, beta: float, c: Array, tf32: bool) -> None:
     """`caffe_gemm` on contiguous GPU arrays. A matrix beside a stack serves the whole stack."""
     if c.dtype == np.float64:
         kind, compute, scalar = _R_64F, _COMPUTE_64F, c_double

@@ -22,9 +22,7 @@ class Window(NamedTuple):
     def end_pad(self, inputs: Shape, outputs: Shape) -> Shape:
         """The padding after the input that lets the last window fit. It can exceed `pad`."""
         axes = zip(inputs, outputs, self.span, self.stride, self.pad, strict=True)
-        return tuple(
-            max(pad, (out - 1) * stride + span - size - pad) for size, out, span, stride, pad in axes
-        )
+        return tuple(max(pad, (out - 1) * stride + span - size - pad) for size, out, span, stride, pad in axes)
 
 
 class Param(NamedTuple):

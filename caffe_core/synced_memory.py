@@ -32,9 +32,7 @@ def caffe_gpu_memcpy(source: Array, target: Array) -> None:
     with gpu.active():
         runtime = cuda.cupy().cuda.runtime
         stream = cuda.cupy().cuda.get_current_stream()
-        runtime.memcpyAsync(
-            address(target), address(source), source.nbytes, runtime.memcpyDefault, stream.ptr
-        )
+        runtime.memcpyAsync(address(target), address(source), source.nbytes, runtime.memcpyDefault, stream.ptr)
         if CPU in (sender, receiver):
             stream.synchronize()
 
@@ -70,9 +68,7 @@ class SyncedMemory:
     def set_cpu_data(self, array: Array) -> None:
         """Use the caller's array as the host copy, without copying it."""
         require(array.nbytes == self.size, f"the array holds {array.nbytes} bytes, not {self.size}")
-        require(
-            array.flags.c_contiguous and array.flags.writeable, "the array must be contiguous and writable"
-        )
+        require(array.flags.c_contiguous and array.flags.writeable, "the array must be contiguous and writable")
         self._host = array.reshape(-1).view(np.uint8)
         self.head = Head.HEAD_AT_CPU
 
@@ -105,9 +101,7 @@ class SyncedMemory:
     def _storage(self, device: Device) -> Array:
         if not device.is_gpu:
             if self._host is None:
-                self._host = (
-                    _pinned_zeros(self.size) if current_device().is_gpu else _aligned_zeros(self.size)
-                )
+                self._host = _pinned_zeros(self.size) if current_device().is_gpu else _aligned_zeros(self.size)
             return self._host
         if self._gpu is None or self._gpu.device.id != device.gpu:
             with device.active():

@@ -26,9 +26,7 @@ def cached(kind: str, key: str, make: Callable[[], bytes]) -> bytes:
         if hashlib.sha256(stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
             return stored[_DIGEST_BYTES:]
     content = make()
-    with contextlib.suppress(
-        OSError, CaffeError
-    ):  # Without a writable cache, the next run only takes longer.
+    with contextlib.suppress(OSError, CaffeError):  # Without a writable cache, the next run only takes longer.
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as temporary:
             temporary.write_bytes(hashlib.sha256(content).digest() + content)

@@ -27,9 +27,7 @@ def build_graph(net: NetParameter, dtype: DTypeLike, gradients: Gradients) -> Gr
         node = Node(index, layer_class(spec.type)(spec, dtype), [latest[name] for name in spec.bottom], [])
         for value in node.bottoms:
             value.consumer = node
-        node.tops += [
-            Value(name, node, None, weight) for name, weight in zip(spec.top, spec.loss_weight, strict=True)
-        ]
+        node.tops += [Value(name, node, None, weight) for name, weight in zip(spec.top, spec.loss_weight, strict=True)]
         latest.update((value.name, value) for value in node.tops)
         with located(str(node.layer)):
             node.layer.setup([shapes[value] for value in node.bottoms])
@@ -42,9 +40,7 @@ def build_graph(net: NetParameter, dtype: DTypeLike, gradients: Gradients) -> Gr
             )
         nodes.append(node)
     inputs = [value.name for node in nodes if node.is_input for value in node.tops]
-    outputs = sorted(
-        name for name, value in latest.items() if not value.consumer and not name.startswith(AUTOMATIC)
-    )
+    outputs = sorted(name for name, value in latest.items() if not value.consumer and not name.startswith(AUTOMATIC))
     graph = Graph(nodes, shapes, inputs, outputs)
     mark_gradients(graph, gradients, net.force_backward)
     return graph
@@ -72,9 +68,7 @@ def _complete_tops(specs: list[LayerParameter]) -> None:
 
 
 def _require_count(what: str, count: int, fewest: int, most: int) -> None:
-    wanted = (
-        f"{fewest}" if fewest == most else f"at least {fewest}" if most == MANY else f"{fewest} to {most}"
-    )
+    wanted = f"{fewest}" if fewest == most else f"at least {fewest}" if most == MANY else f"{fewest} to {most}"
     plural = "" if (fewest if most == MANY else most) == 1 else "s"
     require(fewest <= count <= most, f"it takes {wanted} {what}{plural}, not {count}")
 
@@ -82,9 +76,7 @@ def _require_count(what: str, count: int, fewest: int, most: int) -> None:
 def _share_params(layer: Layer, shared: dict[str, tuple[Blob, ParamSpec]]) -> None:
     """Give the layer the blobs of earlier parameters with the same names."""
     specs = layer.spec.param
-    require(
-        len(specs) <= len(layer.blobs), f"it has {len(specs)} param blocks for {len(layer.blobs)} parameters"
-    )
+    require(len(specs) <= len(layer.blobs), f"it has {len(specs)} param blocks for {len(layer.blobs)} parameters")
     for index, spec in enumerate(specs):
         if not spec.name:
             continue
@@ -96,8 +88,6 @@ def _share_params(layer: Layer, shared: dict[str, tuple[Blob, ParamSpec]]) -> No
         )
         for multiplier in ("lr_mult", "decay_mult"):
             if spec.HasField(multiplier):
-                agrees = not first.HasField(multiplier) or getattr(first, multiplier) == getattr(
-                    spec, multiplier
-                )
+                agrees = not first.HasField(multiplier) or getattr(first, multiplier) == getattr(spec, multiplier)
                 require(agrees, f"its parameter '{spec.name}' had another {multiplier} before")
         layer.blobs[index] = blob if own.shape == blob.shape else blob.alias(own.shape)

@@ -21,13 +21,9 @@ def insert_splits(layers: Sequence[LayerParameter]) -> list[LayerParameter]:
                 stem = f"{name}_{layer.name}_{top}_split"
                 branches = [f"{stem}_{branch}" for branch in range(count)]
                 weights = [weight] + [0] * (count - 1)
-                result.append(
-                    LayerParameter(name=stem, type="Split", bottom=[name], top=branches, loss_weight=weights)
-                )
+                result.append(LayerParameter(name=stem, type="Split", bottom=[name], top=branches, loss_weight=weights))
                 layer.loss_weight[top] = 0
-                for (reader, bottom), branch in zip(
-                    readers[index, top], branches[bool(weight) :], strict=True
-                ):
+                for (reader, bottom), branch in zip(readers[index, top], branches[bool(weight) :], strict=True):
                     layers[reader].bottom[bottom] = branch
     return result
 
@@ -40,24 +36,14 @@ def _find_readers(layers: Sequence[LayerParameter]) -> dict[Place, list[Place]]:
         for bottom, name in enumerate(layer.bottom):
             if name not in writers:
                 later = next(
-                    (
-                        other
-                        for other in layers[index + 1 :]
-                        if name in other.top and name not in other.bottom
-                    ),
+                    (other for other in layers[index + 1 :] if name in other.top and name not in other.bottom),
                     None,
                 )
-                hint = (
-                    f"; layer '{later.name}' makes it, but comes later"
-                    if later
-                    else suggestion(name, writers)
-                )
+                hint = f"; layer '{later.name}' makes it, but comes later" if later else suggestion(name, writers)
                 raise CaffeError(f"{who}: unknown bottom '{name}'{hint}")
             readers[writers[name]].append((index, bottom))
         for top, name in enumerate(layer.top):
             if name in writers and (list(layer.bottom[top : top + 1]) != [name] or writers[name][0] == index):
-                raise CaffeError(
-                    f"{who}: its top '{name}' is already made by layer '{layers[writers[name][0]].name}'"
-                )
+                raise CaffeError(f"{who}: its top '{name}' is already made by layer '{layers[writers[name][0]].name}'")
             writers[name] = index, top
     return readers

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Container, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -48,27 +49,20 @@ class Binding:
         self.shapes, self.ports, self.lasting, self.settings = shapes, ports, lasting, settings
         self.device, self.dtype = settings.device, np.dtype(PRECISIONS[settings.precision])
         self.buffers, self.backend = Buffers(self.device), backend_for(self.device)
-        self.context = Context(
-            self.device, self.backend, self.buffers, settings.precision == "tf32", backward=False
-        )
+        self.context = Context(self.device, self.backend, self.buffers, settings.precision == "tf32", backward=False)
         self.tensors: dict[Part, dict[Value, Tensor]] = {
-            part: {
-                port: Tensor(blob.memory[part], blob.shape, self.dtype, Layout.NCHW)
-                for port, blob in ports.items()
-            }
+            part: {port: Tensor(blob.memory[part], blob.shape, self.dtype, Layout.NCHW) for port, blob in ports.items()}
             for part in PARTS
         }
         self._read_backward = {value for step in steps if step.backward for value in step.bottoms + step.tops}
         self.steps: list[BoundStep] = []
         for step in steps:
-            with located(step.label):
-                report_progress(f"Planning {step.label}")
+            with _planning(step):
                 self.steps.append(self._forward(step))
             self._release("data", [value for value in step.bottoms if value not in self._read_backward])
         for bound in reversed(self.steps):
             if bound.step.backward:
-                with located(bound.step.label):
-                    report_progress(f"Planning the gradients of {bound.step.label}")
+                with _planning(bound.step):
                     bound.backward = self._backward(bound)
                 self._release("diff", bound.step.tops)
 
@@ -81,9 +75,7 @@ class Binding:
         for top in step.tops:
             self._allocate("data", top, step.layout)
         if op is None:
-            run = functools.partial(
-                step.nodes[0].layer.forward, self._blobs(step.bottoms), self._blobs(step.tops)
-            )
+            run = functools.partial(step.nodes[0].layer.forward, self._blobs(step.bottoms), self._blobs(step.tops))
             return BoundStep(step, "plain", forward=[run])
         if isinstance(op, Move):
             source, target = data[step.bottoms[0]], data[step.tops[0]]
@@ -92,9 +84,7 @@ class Binding:
         kind = binder_for(op)
         assert kind
         context = dataclasses.replace(self.context, backward=step.backward)
-        binder = kind(
-            context, op, self._arrays("data", step.bottoms, step), *self._arrays("data", step.tops, step)
-        )
+        binder = kind(context, op, self._arrays("data", step.bottoms, step), *self._arrays("data", step.tops, step))
         forward = binder.forward()
         return BoundStep(step, binder.name, binder.prepare, forward, binder=binder)
 
@@ -169,6 +159,12 @@ class Binding:
                 (part, tensors[value].memory) for part, tensors in self.tensors.items() if value in tensors
             )
         return blobs
+
+
+def _planning(step: Step) -> AbstractContextManager[None]:
+    if step.nodes:
+        report_progress(f"Planning {step.nodes[0].layer}")
+    return located(step.label)
 
 
 def _transposes(source: Tensor, target: Tensor) -> bool:

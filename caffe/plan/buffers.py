@@ -26,9 +26,7 @@ class Tensor:
         shape = self.shape
         if (layout or self.layout) is Layout.CHANNELS_LAST:
             shape = (*shape[:1], *shape[2:], *shape[1:2])
-        return (
-            self.memory.on(device)[: math.prod(shape) * self.dtype.itemsize].view(self.dtype).reshape(shape)
-        )
+        return self.memory.on(device)[: math.prod(shape) * self.dtype.itemsize].view(self.dtype).reshape(shape)
 
     def copy(self, device: Device) -> "Tensor":
         copy = dataclasses.replace(self, memory=SyncedMemory(self.array(device).nbytes))
@@ -37,11 +35,7 @@ class Tensor:
 
     def nchw(self, device: Device) -> Array:
         array = self.array(device)
-        return (
-            device.xp.moveaxis(array, -1, 1)
-            if self.layout is Layout.CHANNELS_LAST and array.ndim > 2
-            else array
-        )
+        return device.xp.moveaxis(array, -1, 1) if self.layout is Layout.CHANNELS_LAST and array.ndim > 2 else array
 
 
 class Buffers:

@@ -83,9 +83,7 @@ class Plan:
         self._params = [blob for layer in layers for blob in layer.blobs]
         self._updated = {
             "data": [blob for layer in layers for blob in layer.written_blobs()],
-            "diff": [
-                blob for layer in layers for index, blob in enumerate(layer.blobs) if layer.learns(index)
-            ],
+            "diff": [blob for layer in layers for index, blob in enumerate(layer.blobs) if layer.learns(index)],
         }
         touched = (*port_blobs.values(), *self._params, *self.hidden["diff"])
         self._bound_to = [(blob, blob.memory, blob.shape) for blob in touched]
@@ -139,9 +137,7 @@ def _named(values: Sequence[Value], blobs: Mapping[str, Blob]) -> list[Blob]:
     return [blobs[value.name] for value in values]
 
 
-def _by_blob(
-    values: Sequence[Value], blobs: Mapping[str, Blob], written: Sequence[Blob]
-) -> dict[Blob, Value]:
+def _by_blob(values: Sequence[Value], blobs: Mapping[str, Blob], written: Sequence[Blob]) -> dict[Blob, Value]:
     """The last of each name's values, for the blobs that are not `written` anyway."""
     hidden = {blobs[value.name]: value for value in values}
     for blob in written:

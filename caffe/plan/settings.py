@@ -23,9 +23,7 @@ class Settings:
         if self.precision == "tf32":
             require(self.device.is_gpu, "tf32 needs a GPU; the CPU has fp32 and fp64")
             capability = self.device.xp.cuda.Device(self.device.gpu).compute_capability
-            require(
-                int(capability) >= 80, f"tf32 needs compute capability 8.0, which GPU {self.device.gpu} lacks"
-            )
+            require(int(capability) >= 80, f"tf32 needs compute capability 8.0, which GPU {self.device.gpu} lacks")
 
     @property
     def uses_kernels(self) -> bool:

@@ -15,13 +15,9 @@ Examples:
 
 @click.command(cls=Command, epilog=_EXAMPLES)
 @request_options
-@click.option(
-    "--forward-only", is_flag=True, help="Time inference, in the TEST phase unless --phase says otherwise."
-)
+@click.option("--forward-only", is_flag=True, help="Time inference, in the TEST phase unless --phase says otherwise.")
 @click.option("--weights", metavar="FILE", help="A .caffemodel. Without one, weights are random.")
-@click.option(
-    "--iterations", type=click.IntRange(min=1), metavar="N", help="[default: about 3 seconds' worth]"
-)
+@click.option("--iterations", type=click.IntRange(min=1), metavar="N", help="[default: about 3 seconds' worth]")
 @click.option("--no-fuse", is_flag=True, help="One step, and one row, for each layer.")
 @json_option
 def time(

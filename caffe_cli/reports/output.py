@@ -26,9 +26,7 @@ def check_destination(json_path: str | None, *inputs: str | None) -> None:
         path = Path(json_path).resolve()
         with located(json_path):
             require(path.parent.is_dir(), "its folder does not exist")
-            require(
-                path.is_file() or not path.exists(), "this is not a regular file; --json - is standard output"
-            )
+            require(path.is_file() or not path.exists(), "this is not a regular file; --json - is standard output")
             require(
                 path not in {Path(each).resolve() for each in inputs if each},
                 "the report would replace an input",
@@ -39,9 +37,7 @@ def check_destination(json_path: str | None, *inputs: str | None) -> None:
             )
 
 
-def publish(
-    document: Document, draw: Callable[[Document], Iterable["RenderableType"]], json_path: str | None
-) -> None:
+def publish(document: Document, draw: Callable[[Document], Iterable["RenderableType"]], json_path: str | None) -> None:
     if json_path == STANDARD_OUTPUT:
         click.echo(json.dumps(document, indent=1))
         return

@@ -17,7 +17,16 @@ _CHECK_NAMES = {
     "kernel": "the kernel against the plain layer",
     "gpu": "the GPU against the CPU",
 }
-_WORDS = {"cpu": "CPU", "cuda": "CUDA", "cupy": "CuPy", "cudnn": "cuDNN", "khz": "(kHz)", "numpy": "NumPy", "numba": "Numba", "python": "Python"}
+_WORDS = {
+    "cpu": "CPU",
+    "cuda": "CUDA",
+    "cupy": "CuPy",
+    "cudnn": "cuDNN",
+    "khz": "(kHz)",
+    "numpy": "NumPy",
+    "numba": "Numba",
+    "python": "Python",
+}
 
 
 def draw_time(report: Document) -> Iterator[RenderableType]:
@@ -49,9 +58,7 @@ def draw_time(report: Document) -> Iterator[RenderableType]:
     )
     if report["inputs_to_gpu_ms"]:
         up, down = _milliseconds(report["inputs_to_gpu_ms"]), _milliseconds(report["outputs_to_host_ms"])
-        yield Text(
-            f"Not included: {up} ms to copy the inputs to the GPU, {down} ms to copy the outputs back."
-        )
+        yield Text(f"Not included: {up} ms to copy the inputs to the GPU, {down} ms to copy the outputs back.")
 
 
 def draw_checks(report: Document) -> Iterator[RenderableType]:
@@ -75,9 +82,7 @@ def draw_checks(report: Document) -> Iterator[RenderableType]:
     for layer in report["layers"]:
         for name, check in layer["checks"].items():
             if check and not check["passed"]:
-                verdict = (
-                    f"{check['part']} is off by {_error(check)}, and the limit is {check['tolerance']:.0e}"
-                )
+                verdict = f"{check['part']} is off by {_error(check)}, and the limit is {check['tolerance']:.0e}"
                 yield _text(f"{layer['name']} ({layer['type']}), {_CHECK_NAMES[name]}: {verdict}", "red")
     failed = sum(not layer["passed"] for layer in report["layers"])
     yield Text(f"{len(report['layers']) - failed} passed, {failed} failed", "bold")
@@ -88,14 +93,10 @@ def draw_devices(report: Document) -> Iterator[RenderableType]:
     sections += [("GPU", {"status": report["gpu_problem"]})] if report["gpu_problem"] else []
     for title, facts in [*sections, ("Libraries", report["versions"])]:
         yield Text(title, "bold")
-        grid = Table(
-            Column(width=33), Column(overflow="fold"), box=None, show_header=False, padding=(0, 0, 0, 2)
-        )
+        grid = Table(Column(width=33), Column(overflow="fold"), box=None, show_header=False, padding=(0, 0, 0, 2))
         for key, value in facts.items():
             label = " ".join(_WORDS.get(word, word) for word in key.removesuffix("_bytes").split("_"))
-            grid.add_row(
-                label[0].upper() + label[1:] if title != "Libraries" else label, _text(_fact(key, value))
-            )
+            grid.add_row(label[0].upper() + label[1:] if title != "Libraries" else label, _text(_fact(key, value)))
         yield grid
 
 
@@ -136,9 +137,7 @@ def _figure(milliseconds: float) -> str:
 def _error(check: Document | None) -> Text:
     if not check:
         return Text("-")
-    return Text(
-        "inf" if check["error"] is None else f"{check['error']:.0e}", "" if check["passed"] else "bold red"
-    )
+    return Text("inf" if check["error"] is None else f"{check['error']:.0e}", "" if check["passed"] else "bold red")
 
 
 def _fact(key: str, value: Any) -> str:

@@ -31,9 +31,7 @@ class InnerProduct:
         ]
 
     def data_gradient(self, dy: Array, dx: Array) -> list[Launch]:
-        return self.context.backend.gemm(
-            self.context, False, False, dy, self.weights, dx.reshape(len(dx), -1), False
-        )
+        return self.context.backend.gemm(self.context, False, False, dy, self.weights, dx.reshape(len(dx), -1), False)
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
         return self.context.backend.gemm(self.context, True, False, dy, self.x, gradient, True)
@@ -63,9 +61,9 @@ class ChainBinder(Binder):
         return Layout.CHANNELS_LAST if op.product or op.normalize or op.affine else None
 
     def forward(self) -> list[Launch]:
-        op, launches = self.op, []
+        op, launches = self.op, list[Launch]()
         self.epilogue = Epilogue(
-            shift=self.context.data(op.product and op.product.bias),
+            shift=self.context.data(self.bias),
             addend=self.x[-1] if op.add else ABSENT,
             slope=op.activation.slope if op.activation else 1,
         )
@@ -89,19 +87,15 @@ class ChainBinder(Binder):
             self.epilogue.shift,
         )
         centre, scale, shift, self.precision = (context.memory.keep(self.channels) for _ in range(4))
-        self.epilogue = self.epilogue._replace(
-            centre=ABSENT if self.product else centre, scale=scale, shift=shift
-        )
+        self.epilogue = self.epilogue._replace(centre=ABSENT if self.product else centre, scale=scale, shift=shift)
         statistics, launches = jobs.Statistics(), []
         if normalize:
             means, variances, weight = (blob.view("data", context.device) for blob in normalize.sums)
             statistics = jobs.Statistics(means, variances, weight, normalize.eps, normalize.decay)
         if self.measures:
-            statistics = statistics._replace(
-                moments=jobs.Moments(self.rows, self.channels, self.x[0], self.sums())
-            )
+            statistics = statistics._replace(moments=jobs.Moments(self.rows, self.channels, self.x[0], self.sums()))
             launches.append(self.launch(statistics.moments))
-        gamma, beta = context.data(affine and affine.scale), context.data(affine and affine.shift)
+        gamma, beta = context.data(self.gamma), context.data(self.beta)
         job = jobs.Coefficients(self.channels, bias, statistics, gamma, beta, self.epilogue, self.precision)
         return [*launches, self.launch(job)]
 
@@ -132,9 +126,7 @@ class ChainBinder(Binder):
         op, memory = self.op, self.context.memory
         gamma_diff = self.context.diff(op.affine and op.affine.scale)
         beta_diff = self.context.diff(op.affine.shift if op.affine else op.product and op.product.bias)
-        through = (
-            (memory.scratch(self.channels), memory.scratch(self.channels)) if self.measures else (None, None)
-        )
+        through = (memory.scratch(self.channels), memory.scratch(self.channels)) if self.measures else (None, None)
         needs_sums = self.measures or gamma_diff is not None or beta_diff is not None
         sums, launches = self.sums() if needs_sums else jobs.Sums(), []
         if needs_sums or gated is not None:

@@ -18,9 +18,7 @@ class PoolBinder(Binder):
 
     def forward(self) -> list[Launch]:
         x, window = self.x[0], self.op.window
-        down, across = map(
-            jobs.PoolAxis, x.shape[1:3], self.y.shape[1:3], window.kernel, window.stride, window.pad
-        )
+        down, across = map(jobs.PoolAxis, x.shape[1:3], self.y.shape[1:3], window.kernel, window.stride, window.pad)
         remembers = self.context.backward and not self.op.average
         winners = self.context.memory.keep(*self.y.shape) if remembers else jobs.ABSENT
         self.job = jobs.Pooling(*as_rows(self.y), down, across, self.op.average, x, self.y, winners)
@@ -58,9 +56,7 @@ class DropBinder(Binder):
     def forward(self) -> list[Launch]:
         rows, channels = as_rows(self.y)
         counter, area = self.op.counter.view("data", self.context.device), max(rows // len(self.y), 1)
-        self.job = jobs.Thin(
-            rows, channels, area, counter, self.op.threshold, self.op.scale, self.x[0], self.y
-        )
+        self.job = jobs.Thin(rows, channels, area, counter, self.op.threshold, self.op.scale, self.x[0], self.y)
         return [self.launch(jobs.Draw(counter)), self.launch(self.job)]
 
     def backward(self, dy: Array, dx: Sequence[Array]) -> list[Launch]:

@@ -31,9 +31,7 @@ def rescaled(x: Vector, epilogue: Epilogue, channel: int, count: int, width: Wid
     if epilogue.centre:
         x -= load(epilogue.centre + channel, count, width)
     if epilogue.scale:
-        return fma(
-            x, load(epilogue.scale + channel, count, width), load(epilogue.shift + channel, count, width)
-        )
+        return fma(x, load(epilogue.scale + channel, count, width), load(epilogue.shift + channel, count, width))
     return x + load(epilogue.shift + channel, count, width) if epilogue.shift else x
 
 
@@ -134,11 +132,7 @@ def gated(gate: jobs.Gate, channel: int, at: int, count: int) -> Vector:
 
 @inline
 def centred(gate: jobs.Gate, channel: int, at: int, count: int) -> Vector:
-    return (
-        get(gate.x + at, count) - get(gate.epilogue.centre + channel, count)
-        if gate.x
-        else splat(0, ONE_REGISTER)
-    )
+    return get(gate.x + at, count) - get(gate.epilogue.centre + channel, count) if gate.x else splat(0, ONE_REGISTER)
 
 
 @kernel()
@@ -153,9 +147,7 @@ def gate_gradient(job: jobs.GateGradient, task: int, tasks: int, scratch: Floats
             if job.gated:
                 store(job.gated + at, count, gradient)
             if job.sums.parts:
-                add_to_sums(
-                    sums + channel, job.channels, count, gradient, centred(job.gate, channel, at, count)
-                )
+                add_to_sums(sums + channel, job.channels, count, gradient, centred(job.gate, channel, at, count))
 
 
 @kernel(tasks=lambda job: 1)
@@ -168,9 +160,7 @@ def channel_gradients(job: jobs.ChannelGradients, task: int, tasks: int, scratch
             job.gamma_diff[channel] += weighted * job.precision[channel]
         if job.through_mean:
             job.through_mean[channel] = plain / job.rows
-            job.through_variance[channel] = (
-                weighted / job.rows * job.precision[channel] * job.precision[channel]
-            )
+            job.through_variance[channel] = weighted / job.rows * job.precision[channel] * job.precision[channel]
 
 
 @kernel()

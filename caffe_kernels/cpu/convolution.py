@@ -43,11 +43,7 @@ class _Sweeping:
 
     def data_gradient(self, dy: Array, dx: Array) -> list[Launch]:
         phases = backward_phases(self.op.window, dy, dx, self.zeros)
-        return [
-            each
-            for phase in phases
-            for each in self.bind(phase, self.filters(turned=True), Epilogue(), False)
-        ]
+        return [each for phase in phases for each in self.bind(phase, self.filters(turned=True), Epilogue(), False)]
 
     def filters(self, turned: bool) -> FilterView:
         """With `turned`, the filters' inputs count as their outputs."""
@@ -62,9 +58,7 @@ class _Sweeping:
         taps: Array = np.array(phase.taps, np.int64)
         return launch(Pack(filters, len(taps), taps, panel, packed)), packed
 
-    def bind(
-        self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool
-    ) -> tuple[Launch, Launch]:
+    def bind(self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool) -> tuple[Launch, Launch]:
         raise NotImplementedError
 
 
@@ -86,9 +80,7 @@ class DirectConvolver(_Sweeping):
         across = self.phase.sweep.across._replace(taps=1, origin=0, extent=x.shape[2])
         self.phase = self.phase._replace(sweep=self.phase.sweep._replace(x=x, across=across))
 
-    def bind(
-        self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool
-    ) -> tuple[Launch, Launch]:
+    def bind(self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool) -> tuple[Launch, Launch]:
         width = best_width(filters.outputs)
         pack, packed = self.pack(phase, filters, width, lasting)
         points, panels = point_count(phase.sweep), filters.groups * ceil_div(filters.outputs, width)
@@ -98,9 +90,7 @@ class DirectConvolver(_Sweeping):
         block = ceil_div(points, blocks * ROWS) * ROWS
         depth = filters.depth * len(phase.taps) // max(tap_count(phase.sweep), 1)
         sizes = (filters.groups, depth, filters.outputs)
-        return pack, launch(
-            Convolve(phase.sweep, *sizes, packed, epilogue, phase.target, block, shares, width)
-        )
+        return pack, launch(Convolve(phase.sweep, *sizes, packed, epilogue, phase.target, block, shares, width))
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
         sweep, columns = self.phase.sweep, self.taps * self.depth
@@ -109,9 +99,7 @@ class DirectConvolver(_Sweeping):
             _even_block(self.outputs, _GRADIENT_BLOCK[0], ROWS),
             _even_block(columns, _GRADIENT_BLOCK[1], width),
         )
-        job = Correlate(
-            sweep, self.op.groups, columns // tap_count(sweep), self.outputs, dy, ABSENT, 1, *block, width
-        )
+        job = Correlate(sweep, self.op.groups, columns // tap_count(sweep), self.outputs, dy, ABSENT, 1, *block, width)
         count = min(ceil_div(busy_tasks(), blocks_of(job)), ceil_div(point_count(sweep), 4 * CHUNK))
         partials = self.memory.scratch(count, gradient.size)
         sizes = (len(gradient), self.depth, self.taps, columns, self.depth)
@@ -124,9 +112,7 @@ class DirectConvolver(_Sweeping):
 class DepthwiseConvolver(_Sweeping):
     name = "depthwise"
 
-    def bind(
-        self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool
-    ) -> tuple[Launch, Launch]:
+    def bind(self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool) -> tuple[Launch, Launch]:
         channels = self.op.groups
         one_panel = FilterView(self.weights, 1, channels, 1, 0, self.taps, 0)
         pack, packed = self.pack(phase, one_panel, channels, lasting)
@@ -138,9 +124,7 @@ class DepthwiseConvolver(_Sweeping):
         partials = self.memory.scratch(count, gradient.size)
         return [
             launch(DepthwiseCorrelate(self.phase.sweep, dy, partials, count)),
-            launch(
-                AddGradient(count, gradient.size, partials, channels, 1, self.taps, 1, channels, gradient)
-            ),
+            launch(AddGradient(count, gradient.size, partials, channels, 1, self.taps, 1, channels, gradient)),
         ]
 
 

@@ -100,9 +100,7 @@ def correlate(job: Correlate, task: int, tasks: int, scratch: Floats) -> None:
     part, group = divmod(rest, job.groups)
     top, left = group * job.outputs + down * job.block_rows, across * job.block_columns
     rows, all_rows = min(job.block_rows, job.outputs - down * job.block_rows), job.groups * job.outputs
-    step = (
-        ceil_div(rows, LANES) | 1
-    ) * LANES  # An odd number of lines, so that rows do not share a cache set.
+    step = (ceil_div(rows, LANES) | 1) * LANES  # An odd number of lines, so that rows do not share a cache set.
     panel, gradients = scratch, scratch + CHUNK * lanes(width)
     table, partial = as_longs(gradients + CHUNK * step), job.partials + (part * all_rows + top) * columns
     points = share(point_count(sweep), part, job.parts)
@@ -121,6 +119,4 @@ def correlate(job: Correlate, task: int, tasks: int, scratch: Floats) -> None:
                     store(panel + (point * lanes(width) + filled), run, values)
                 filled += run
             size, add = (rows, wanted, count), first > points.start
-            multiply_panel(
-                gradients, 1, step, panel, lanes(width), partial + column, columns, size, add, width
-            )
+            multiply_panel(gradients, 1, step, panel, lanes(width), partial + column, columns, size, add, width)

@@ -47,9 +47,7 @@ class AddGradient(NamedTuple):
 
 
 @kernel(
-    tasks=lambda job: min(
-        ceil_div(job.filters.outputs * job.filters.depth * job.filters.groups, 2048), busy_tasks()
-    )
+    tasks=lambda job: min(ceil_div(job.filters.outputs * job.filters.depth * job.filters.groups, 2048), busy_tasks())
 )
 def pack(job: Pack, task: int, tasks: int, scratch: Floats) -> None:
     filters, depth = job.filters, job.filters.depth

@@ -69,9 +69,7 @@ def _multiply(a: Array, b: Array, c: Array, block: Size, add: bool) -> Launch:
     return launch(Multiply(Size(len(c), c.shape[1], len(b)), block, a, a_row, a_step, b, c, add, width))
 
 
-@kernel(
-    tasks=lambda job: ceil_div(job.size.rows, job.block.rows) * ceil_div(job.size.columns, job.block.columns)
-)
+@kernel(tasks=lambda job: ceil_div(job.size.rows, job.block.rows) * ceil_div(job.size.columns, job.block.columns))
 def multiply(job: Multiply, task: int, tasks: int, scratch: Floats) -> None:
     (rows, columns, depth), block = job.size, job.block
     down, across = divmod(task, ceil_div(columns, block.columns))
@@ -81,9 +79,7 @@ def multiply(job: Multiply, task: int, tasks: int, scratch: Floats) -> None:
         for column in range(left, min(left + block.columns, columns), lanes(job.width)):
             b, c = job.b + (k * columns + column), job.c + (top * columns + column)
             size = min(block.rows, rows - top), columns - column, min(block.depth, depth - k)
-            multiply_panel(
-                a, job.a_row, job.a_step, b, columns, c, columns, size, job.add > 0 or k > 0, job.width
-            )
+            multiply_panel(a, job.a_row, job.a_step, b, columns, c, columns, size, job.add > 0 or k > 0, job.width)
 
 
 @kernel(tasks=lambda job: min(ceil_div(job.size.columns * job.size.depth, 1 << 15), 4 * busy_tasks()))

@@ -102,13 +102,7 @@ def word(function: Any, result: Any, *arguments: Any) -> Callable[[Callable[[Emi
         def generic(self, given: Sequence[Any], keywords: Any) -> Any:
             if len(given) != len(arguments) or not all(map(isinstance, given, arguments)):
                 return None
-            returned = (
-                given[0]
-                if result is None
-                else result(_lanes_of(given))
-                if isinstance(result, type)
-                else result
-            )
+            returned = given[0] if result is None else result(_lanes_of(given)) if isinstance(result, type) else result
             return returned(*map(types.unliteral, given))
 
     def decorate(emit: Callable[[Emitter], Any]) -> None:

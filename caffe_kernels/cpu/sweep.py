@@ -83,9 +83,7 @@ def forward_phase(window: Window, x: Array, y: Array, zeros: Array) -> Phase:
     origins, steps = [-pad for pad in window.pad], _steps(y)
     sizes = (y.shape[1:3], window.kernel, origins, window.stride, window.dilation, x.shape[1:3], steps[1:3])
     down, across = map(Axis, *sizes)
-    return Phase(
-        Sweep(len(x), down, across, x, x.shape[3], zeros, steps[0]), y, list(range(math.prod(window.kernel)))
-    )
+    return Phase(Sweep(len(x), down, across, x, x.shape[3], zeros, steps[0]), y, list(range(math.prod(window.kernel))))
 
 
 def backward_phases(window: Window, dy: Array, dx: Array, zeros: Array) -> Iterator[Phase]:

@@ -5,9 +5,7 @@ import os
 import llvmlite.binding as llvm
 
 NAME = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
-FEATURES = os.environ.get(
-    "NUMBA_CPU_FEATURES", "" if NAME == "generic" else llvm.get_host_cpu_features().flatten()
-)
+FEATURES = os.environ.get("NUMBA_CPU_FEATURES", "" if NAME == "generic" else llvm.get_host_cpu_features().flatten())
 TRIPLE = llvm.get_process_triple()
 
 IS_X86 = TRIPLE.startswith("x86_64")
@@ -27,6 +25,4 @@ def machine() -> llvm.TargetMachine:
     llvm.initialize_native_asmprinter()
     target = llvm.Target.from_triple(TRIPLE)
     relocation = "static" if IS_X86 else "default"
-    return target.create_target_machine(
-        NAME, FEATURES, opt=3, reloc=relocation, codemodel="jitdefault", jit=True
-    )
+    return target.create_target_machine(NAME, FEATURES, opt=3, reloc=relocation, codemodel="jitdefault", jit=True)

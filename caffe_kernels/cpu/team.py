@@ -136,10 +136,7 @@ class _Program:
         self.stamps = [_Stamp() for _ in range(len(tasks) + 1)] if timed else []
         items: list[Any] = self.stamps[:1]
         for index, task in enumerate(tasks, 1):
-            items += [
-                each if isinstance(each, NativeLaunch) else located(task.label)(each)
-                for each in task.launches
-            ]
+            items += [each if isinstance(each, NativeLaunch) else located(task.label)(each) for each in task.launches]
             items += self.stamps[index : index + 1]
         self.pieces: list[Launch] = []
         for native, run in itertools.groupby(items, lambda item: isinstance(item, NativeLaunch | _Stamp)):

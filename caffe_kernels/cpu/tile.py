@@ -57,9 +57,7 @@ def multiply_panel(
         first = a + top * a_row
         near = first, first + min(1, last) * a_row, first + min(2, last) * a_row
         far = first + min(3, last) * a_row, first + min(4, last) * a_row, first + last * a_row
-        tile = accumulate(
-            empty_tile(width), near + far, a_step, b, b_step, depth, min(columns, lanes(width)), width
-        )
+        tile = accumulate(empty_tile(width), near + far, a_step, b, b_step, depth, min(columns, lanes(width)), width)
         for i in range(ROWS):
             if i <= last:
                 target = c + (top + i) * c_row

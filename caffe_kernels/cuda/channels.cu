@@ -1,27 +1,11 @@
 // Kernels that work channel by channel: bias, BatchNorm, Scale, sums and activations, in both directions.
 
-// An epilogue's numbers for this thread's channels, read once.
-struct Rescaler {
-  Vector centre = 0, scale = 1, shift = 0;
-
-  __device__ Rescaler(const Epilogue& epilogue, int channel, int channels) {
-    if (channel >= channels) return;
-    centre = load_or(epilogue.centre, channel, 0);
-    scale = load_or(epilogue.scale, channel, 1);
-    shift = load_or(epilogue.shift, channel, 0);
-  }
-  __device__ Vector operator()(Vector x) const { return multiply_add(x - centre, scale, shift); }
-};
-
 KERNEL finish(const Finish job) {
   const int channel = first_channel();
   const Rescaler rescale(job.epilogue, channel, job.channels);
   EACH_ROW(job) {
     const unsigned at = row * job.channels + channel;
-    Vector y = rescale(load(job.x + at)) + load_or(job.epilogue.addend, at, 0);
-    // Adding zero turns -0 into the 0 that Caffe gives.
-    EACH_LANE y[lane] = y[lane] < 0 ? fmaf(y[lane], job.epilogue.slope, 0.f) : y[lane];
-    store(job.y + at, y);
+    store(job.y + at, finished(job.epilogue, rescale(load(job.x + at)), at));
   }
 }
 

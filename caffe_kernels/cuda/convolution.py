@@ -11,7 +11,9 @@ from caffe_kernels.backend import Context, Convolver, Launch
 from caffe_kernels.binders import movement
 from caffe_kernels.binders.base import as_rows
 from caffe_kernels.cuda.cudnn import Kind
+from caffe_kernels.cuda.depthwise import DepthwiseConvolver
 from caffe_kernels.cuda.engines import Problem
+from caffe_kernels.cuda.jobs import MAX_DEPTHWISE_TAPS
 from caffe_kernels.cuda.kernel import launch
 from caffe_kernels.cuda.tuning import Way, fastest
 from caffe_kernels.jobs import ABSENT, Epilogue
@@ -34,9 +36,7 @@ class CudnnConvolver:
         packing, packed = self.pack(self.memory.keep, epilogue.scale)
         rest = epilogue._replace(scale=ABSENT)
         arrays = {"x": self.x, "w": packed, "y": self.y}
-        extras = {
-            letter: array for letter, array in (("z", rest.addend), ("b", rest.shift)) if array is not None
-        }
+        extras = {letter: array for letter, array in (("z", rest.addend), ("b", rest.shift)) if array is not None}
         if not extras and rest.slope == 1:
             return packing, fastest([Way(self.problem, arrays)], self.memory)
         ways = [Way(self.problem, arrays, [launch(jobs.Finish(*as_rows(self.y), self.y, rest, self.y))])]
@@ -46,9 +46,7 @@ class CudnnConvolver:
         return packing, fastest(ways, self.memory)
 
     def data_gradient(self, dy: Array, dx: Array) -> list[Launch]:
-        packing, packed = self.pack(
-            self.memory.scratch, ABSENT
-        )  # The weights may have changed since forward.
+        packing, packed = self.pack(self.memory.scratch, ABSENT)  # The weights may have changed since forward.
         way = Way(self.problem._replace(kind=Kind.BACKWARD_DATA), {"x": dx, "w": packed, "y": dy})
         return packing + fastest([way], self.memory)
 
@@ -69,11 +67,10 @@ class CudnnConvolver:
         if self.reorders:
             packing.append(launch(jobs.Transpose(self.outputs, self.depth, self.taps, filters, packed)))
         if scale is not None:
-            packing.append(
-                functools.partial(caffe_mul, packed if self.reorders else filters, scale[:, None], packed)
-            )
+            packing.append(functools.partial(caffe_mul, packed if self.reorders else filters, scale[:, None], packed))
         return packing, packed
 
 
 def convolver(context: Context, op: Conv, x: Array, y: Array) -> Convolver:
-    return CudnnConvolver(context, op, x, y)
+    depthwise = 1 < op.groups == x.shape[3] == y.shape[3] and math.prod(op.window.kernel) <= MAX_DEPTHWISE_TAPS
+    return (DepthwiseConvolver if depthwise else CudnnConvolver)(context, op, x, y)

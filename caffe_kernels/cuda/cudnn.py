@@ -86,9 +86,7 @@ _PRODUCT = {
     "y": DESCRIPTOR,
 }
 for _kind, _first in {Kind.FORWARD: 700, Kind.BACKWARD_DATA: 706, Kind.BACKWARD_FILTER: 712}.items():
-    _ATTRIBUTES[_kind] = {
-        name: (number, kind) for number, (name, kind) in enumerate(_PRODUCT.items(), _first)
-    }
+    _ATTRIBUTES[_kind] = {name: (number, kind) for number, (name, kind) in enumerate(_PRODUCT.items(), _first)}
 
 FLOAT32, CROSS_CORRELATION = 0, 1
 ADD, RELU = 0, 100
@@ -164,9 +162,7 @@ def version() -> int:
 
 
 def _array(element_type: Type, values: Sequence[Any]) -> Any:
-    return (element_type.element * len(values))(
-        *(getattr(value, "_as_parameter_", value) for value in values)
-    )
+    return (element_type.element * len(values))(*(getattr(value, "_as_parameter_", value) for value in values))
 
 
 def _library() -> ctypes.CDLL:
@@ -179,6 +175,4 @@ def _call(name: str, *arguments: object) -> None:
         library.cudnnGetErrorString.restype = ctypes.c_char_p
         detail = (c_char * 500)()
         library.cudnnGetLastErrorString(detail, ctypes.c_size_t(len(detail)))
-        raise CudnnError(
-            f"{name} failed: {library.cudnnGetErrorString(status).decode()}. {detail.value.decode()}"
-        )
+        raise CudnnError(f"{name} failed: {library.cudnnGetErrorString(status).decode()}. {detail.value.decode()}")

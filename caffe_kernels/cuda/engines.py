@@ -31,6 +31,13 @@ class Problem(NamedTuple):
     relu: bool = False
 
 
+class Choice(NamedTuple):
+    """An engine by its place among those that one of cuDNN's heuristics offers."""
+
+    heuristic: int
+    rank: int
+
+
 class Engine:
     def __init__(self, problem: Problem, config: Descriptor) -> None:
         self.handle = cudnn.handle(problem.gpu)
@@ -51,39 +58,39 @@ class Engine:
 
 
 @functools.lru_cache(maxsize=4096)
-def engine(problem: Problem, rank: int) -> Engine:
-    """The engine of this rank in `configs`. Raises CudnnError if it cannot be built after all."""
-    return Engine(problem, configs(problem)[rank])
+def engine(problem: Problem, choice: Choice) -> Engine:
+    return Engine(problem, _configs(problem, choice.heuristic)[choice.rank])
 
 
-def usable_engines(problem: Problem) -> Iterator[tuple[int, Engine]]:
-    for rank, config in enumerate(configs(problem)):
-        with contextlib.suppress(CudnnError):
-            if (built := Engine(problem, config)).workspace_bytes <= MAX_WORKSPACE_BYTES:
-                yield rank, built
+def usable_engines(problem: Problem) -> Iterator[tuple[Choice, Engine]]:
+    """The fallback heuristic's engines are slow, so they count only where the usual one has none."""
+    for mode in (cudnn.HEURISTIC_A, cudnn.HEURISTIC_FALLBACK):
+        found = False
+        for rank, config in enumerate(_configs(problem, mode)):
+            with contextlib.suppress(CudnnError):
+                if (built := Engine(problem, config)).workspace_bytes <= MAX_WORKSPACE_BYTES:
+                    found = True
+                    yield Choice(mode, rank), built
+        if found:
+            return
 
 
 @functools.lru_cache(maxsize=8)
-def configs(problem: Problem) -> list[Descriptor]:
+def _configs(problem: Problem, mode: int) -> list[Descriptor]:
     inexact = {cudnn.DOWN_CONVERT_INPUTS, cudnn.REDUCED_PRECISION_REDUCTION, cudnn.WINOGRAD_13X13}
     inexact |= set() if problem.tf32 else {cudnn.TENSOR_CORE}
 
     def suits(config: Descriptor) -> bool:
         (candidate,) = config.descriptors("engine", Kind.ENGINE, 1)
-        compiles = cudnn.RUNTIME_COMPILATION in candidate.numbers(
-            "behavior_notes"
-        )  # Each takes most of a second.
+        compiles = cudnn.RUNTIME_COMPILATION in candidate.numbers("behavior_notes")  # Each takes most of a second.
         return not compiles and inexact.isdisjoint(candidate.numbers("numerical_notes"))
 
     graph = Descriptor(Kind.GRAPH, handle=cudnn.handle(problem.gpu), operations=_operations(problem))
-    found: list[Descriptor] = []
-    for mode in (cudnn.HEURISTIC_A, cudnn.HEURISTIC_FALLBACK):
-        with contextlib.suppress(
-            CudnnError
-        ):  # A heuristic that knows no engine for the graph says so by failing.
-            heuristic = Descriptor(Kind.HEURISTIC, graph=graph, mode=mode)
-            found += filter(suits, heuristic.descriptors("results", Kind.ENGINE_CONFIG, _MOST_CONFIGS))
-    return found
+    try:
+        heuristic = Descriptor(Kind.HEURISTIC, graph=graph, mode=mode)
+        return list(filter(suits, heuristic.descriptors("results", Kind.ENGINE_CONFIG, _MOST_CONFIGS)))
+    except CudnnError:  # That is how a heuristic says that it knows no engine for the graph.
+        return []
 
 
 def _operations(problem: Problem) -> list[Descriptor]:
@@ -105,9 +112,7 @@ def _operations(problem: Problem) -> list[Descriptor]:
         stages.append((cudnn.ADD, {"b": _tensor("b", (1, 1, 1, problem.y[3]))}))
     if problem.relu:
         stages.append((cudnn.RELU, {}))
-    results = [_tensor(str(index), problem.y, virtual=True) for index in range(len(stages))] + [
-        _tensor("y", problem.y)
-    ]
+    results = [_tensor(str(index), problem.y, virtual=True) for index in range(len(stages))] + [_tensor("y", problem.y)]
     tensors = {"x": _tensor("x", problem.x), "w": _tensor("w", problem.w), "y": results[0]}
     operations = [Descriptor(problem.kind, alpha=1.0, beta=0.0, convolution=convolution, **tensors)]
     for (mode, operand), x, y in zip(stages, results, results[1:], strict=False):

@@ -69,9 +69,7 @@ class _Program:
 
 
 def _record(event: Any, flags: int) -> None:
-    status = cuda.library("cudart").cudaEventRecordWithFlags(
-        ctypes.c_void_p(event.ptr), cuda.current_stream(), flags
-    )
+    status = cuda.library("cudart").cudaEventRecordWithFlags(ctypes.c_void_p(event.ptr), cuda.current_stream(), flags)
     require(status == 0, f"cudaEventRecordWithFlags failed with status {status}")
 
 

@@ -10,12 +10,13 @@ from caffe_core.progress import report_progress
 from caffe_core.synced_memory import address
 from caffe_kernels import jobs
 from caffe_kernels.backend import Launch
-from caffe_kernels.cuda.sources import SOURCES, translation_unit
+from caffe_kernels.cuda.jobs import AddPartials
+from caffe_kernels.cuda.sources import SOURCES, constants_of, translation_unit
 from caffe_kernels.sizes import ceil_div
 
 Dimensions = tuple[int, int]
 
-_THREADS = 256  # in a block; THREADS in vector.cuh
+_THREADS = 256  # in a block; THREADS in common.cuh
 _BLOCKS_FOR_EACH_PROCESSOR = 8  # as many as can be resident
 _TOTALS_BLOCK = (4, _THREADS // 4)  # channels, and the threads that share each one's partial sums
 _TRANSPOSED_TILE = 1024  # elements; TILE in movement.cu
@@ -23,8 +24,7 @@ _TRANSPOSED_TILE = 1024  # elements; TILE in movement.cu
 
 def launch(job: Any) -> Launch:
     source, width = SOURCES[type(job)], _width(job)
-    reach = getattr(getattr(job, "response", job), "reach", 0)
-    kernel = _module(source.file, width, reach).get_function(source.function)
+    kernel = _module(source.file, WIDTH=width, **constants_of(job)).get_function(source.function)
     encoded = jobs.encode(job)
     by_value = np.frombuffer(bytearray(encoded), [("bytes", np.uint8, len(encoded))])
     grid, block = _geometry(job, width)
@@ -43,9 +43,7 @@ def parts(rows: int, channels: int) -> int:
 def _width(job: Any) -> int:
     steps = (job.x_step, job.y_step) if isinstance(job, jobs.Copy) else ()
     counts = (getattr(job, "channels", 4), *steps)
-    pointers = [
-        address(value) for kind, value in jobs.leaves(job) if kind is jobs.Floats and value is not None
-    ]
+    pointers = [address(value) for kind, value in jobs.leaves(job) if kind is jobs.Floats and value is not None]
     return 1 if any(count % 4 for count in counts) or any(pointer % 16 for pointer in pointers) else 4
 
 
@@ -56,11 +54,11 @@ def _geometry(job: Any, width: int) -> tuple[Dimensions, Dimensions]:
     if isinstance(job, jobs.Transpose):
         tiles = ceil_div(job.rows * job.columns, _TRANSPOSED_TILE) * job.images
         return (min(tiles, 4 * _resident_blocks()), 1), (_THREADS, 1)
-    if isinstance(job, jobs.Coefficients | jobs.ChannelGradients):
+    if isinstance(job, jobs.Coefficients | jobs.ChannelGradients | AddPartials):
         return (ceil_div(job.channels, _TOTALS_BLOCK[0]), 1), _TOTALS_BLOCK
     (across, down), block = _over_rows(job.rows, job.channels, width)
-    summing = isinstance(job, jobs.Moments | jobs.GateGradient) and job.sums.parts
-    return (across, job.sums.parts if summing else down), block
+    summed_parts = getattr(getattr(job, "sums", job), "parts", 0)  # Each row of blocks leaves one.
+    return (across, summed_parts or down), block
 
 
 def _over_rows(rows: int, channels: int, width: int) -> tuple[Dimensions, Dimensions]:
@@ -85,7 +83,7 @@ def _processors(gpu: int) -> int:
 
 
 @functools.cache
-def _module(file: str, width: int, reach: int) -> Any:
+def _module(file: str, **constants: int) -> Any:
     """CuPy keeps the compiled code on disk."""
     report_progress(f"Compiling {file}")
-    return cuda.cupy().RawModule(code=translation_unit(file, width, reach), options=("--std=c++17",))
+    return cuda.cupy().RawModule(code=translation_unit(file, **constants), options=("--std=c++17",))

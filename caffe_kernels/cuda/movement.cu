@@ -33,3 +33,12 @@ KERNEL transpose(const Transpose job) {
     __syncthreads();
   }
 }
+
+KERNEL add_partials(const AddPartials job) {
+  const int at = blockIdx.x * blockDim.x + threadIdx.x;
+  float sum = 0;
+#pragma unroll 4
+  for (int part = threadIdx.y; at < job.channels && part < job.parts; part += blockDim.y) sum += job.partials[part * job.channels + at];
+  sum = sum_down(sum);
+  if (threadIdx.y == 0 && at < job.channels) job.gradient[at % job.filters * (job.channels / job.filters) + at / job.filters] += sum;
+}

@@ -1,4 +1,5 @@
-// Kernels for local response normalisation across channels. Each thread holds its neighbours in registers.
+// Kernels for local response normalisation across channels. REACH is a constant.
+// Each thread holds its neighbours in registers.
 
 // This thread's channels of one row, indexed from its first, and at least MARGIN on each side: zeros past the ends.
 template <int MARGIN>

@@ -1,9 +1,10 @@
 """The CUDA source of each job's kernel, with its struct generated from the job's Python definition."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from caffe_kernels import jobs
+from caffe_kernels.cuda import jobs as own_jobs
 
 # Every field takes eight bytes, as `jobs.encode` lays them out.
 _C_TYPES = {int: "alignas(8) int", float: "alignas(8) float", jobs.Floats: "float*", jobs.Words: "unsigned*"}
@@ -30,18 +31,36 @@ SOURCES: dict[type, Source] = {
     jobs.ResponseGradient: Source("response.cu", "respond_backward"),
     jobs.Draw: Source("dropout.cu", "draw"),
     jobs.Thin: Source("dropout.cu", "thin"),
+    own_jobs.Depthwise: Source("depthwise.cu", "depthwise"),
+    own_jobs.DepthwiseDataGradient: Source("depthwise.cu", "depthwise_data_gradient"),
+    own_jobs.DepthwiseFilterGradient: Source("depthwise.cu", "depthwise_filter_gradient"),
+    own_jobs.AddPartials: Source("movement.cu", "add_partials"),
 }
 
 
-def translation_unit(file: str, width: int, reach: int) -> str:
-    """`width` is the floats that a thread moves at once, and `reach` a Response's."""
+def constants_of(job: Any) -> dict[str, int]:
+    """The sizes that a job's loops are unrolled for."""
+    if isinstance(job, jobs.Response | jobs.ResponseGradient):
+        return {"REACH": (job if isinstance(job, jobs.Response) else job.response).reach}
+    if SOURCES[type(job)].file == "depthwise.cu":
+        down, across = job.down, job.across
+        return {
+            "KERNEL_H": down.kernel,
+            "KERNEL_W": across.kernel,
+            "STRIDE_H": down.stride,
+            "STRIDE_W": across.stride,
+        }
+    return {}
+
+
+def translation_unit(file: str, **constants: int) -> str:
+    """Every file needs the constant WIDTH: the floats that a thread moves at once."""
     structs: dict[type, str] = {}
-    for job, source in SOURCES.items():
-        if source.file == file:
-            _declare(job, structs)
-    constants = f"constexpr int WIDTH = {width}, REACH = {reach};"
-    texts = (Path(__file__).with_name(name).read_text("utf-8") for name in ("vector.cuh", file))
-    return "\n".join([constants, *structs.values(), *texts])
+    for job in SOURCES:
+        _declare(job, structs)
+    definitions = [f"constexpr int {name} = {value};" for name, value in constants.items()]
+    texts = (Path(__file__).with_name(name).read_text("utf-8") for name in ("common.cuh", file))
+    return "\n".join([*definitions, *structs.values(), *texts])
 
 
 def _declare(kind: type, structs: dict[type, str]) -> str:
@@ -49,8 +68,6 @@ def _declare(kind: type, structs: dict[type, str]) -> str:
     if kind in _C_TYPES:
         return _C_TYPES[kind]
     if kind not in structs:
-        fields = " ".join(
-            f"{_declare(field, structs)} {name};" for name, field in jobs.field_types(kind).items()
-        )
+        fields = " ".join(f"{_declare(field, structs)} {name};" for name, field in jobs.field_types(kind).items())
         structs[kind] = f"struct {kind.__name__} {{ {fields} }};"
     return kind.__name__

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -12,14 +13,15 @@ from caffe_core import Array, Device, Timer, cuda
 from caffe_kernels.backend import Launch, Memory
 from caffe_kernels.cache import cached
 from caffe_kernels.cuda import cudnn
-from caffe_kernels.cuda.engines import Problem, engine, usable_engines
+from caffe_kernels.cuda.engines import Choice, Problem, engine, usable_engines
 from caffe_kernels.cuda.graphs import Graph
 from caffe_kernels.sizes import ceil_div
 from caffe_prototxt.errors import require
 
 _ENGINES_TRIED = 8  # for each way
 _REPEATS = 4
-_REVISION = 1  # Raise it when `engines.configs` would rank engines differently.
+_LOADING_MS, _LAUNCHING_MS = 300, 0.3  # the most that a first run, and any run from Python, adds
+_REVISION = 1  # Raise it when `engines` would rank them differently.
 
 
 class Way(NamedTuple):
@@ -34,36 +36,44 @@ def fastest(ways: Sequence[Way], memory: Memory) -> list[Launch]:
     """Trying them overwrites their outputs. The first way must be the plainest."""
     card = cuda.cupy().cuda.runtime.getDeviceProperties(ways[0].problem.gpu)["name"]
     key = repr((_REVISION, card, cudnn.version(), [way.problem._replace(gpu=0) for way in ways]))
-    index, rank = json.loads(cached("cudnn", key, lambda: json.dumps(_race(ways)).encode()))
+    index, choice = json.loads(cached("cudnn", key, lambda: json.dumps(_race(ways)).encode()))
     way = ways[index]
-    winner = engine(way.problem, rank)
+    winner = engine(way.problem, Choice(*choice))
     workspace = memory.scratch(ceil_div(winner.workspace_bytes, 4) + 1)
     return [winner.bind(way.arrays, workspace), *way.after]
 
 
-def _race(ways: Sequence[Way]) -> tuple[int, int]:
-    times = {}
+def _race(ways: Sequence[Way]) -> tuple[int, Choice]:
+    times: dict[tuple[int, Choice], float] = {}
     for index, way in enumerate(ways):
         with contextlib.suppress(cudnn.CudnnError) if index else contextlib.nullcontext():
-            for rank, candidate in itertools.islice(usable_engines(way.problem), _ENGINES_TRIED):
+            for choice, candidate in itertools.islice(usable_engines(way.problem), _ENGINES_TRIED):
                 workspace = cuda.cupy().empty(candidate.workspace_bytes + 1, np.uint8)
                 with contextlib.suppress(cudnn.CudnnError):
                     launches = [candidate.bind(way.arrays, workspace), *way.after]
-                    times[index, rank] = _milliseconds(launches, Device(way.problem.gpu))
+                    best = min(times.values(), default=math.inf)
+                    times[index, choice] = _milliseconds(launches, Device(way.problem.gpu), best)
     require(times, f"cuDNN has no engine for {ways[0].problem}")
     return min(times, key=times.__getitem__)
 
 
-def _milliseconds(launches: Sequence[Launch], device: Device) -> float:
-    """As a graph, since launching from Python takes longer than a small convolution."""
+def _milliseconds(launches: Sequence[Launch], device: Device, best: float) -> float:
+    """Only an engine that may beat the `best` so far is timed with care: some are a thousand times slower."""
 
-    def run(repeats: int) -> None:
+    def run(repeats: int = 1) -> None:
         for launch in [*launches] * repeats:
             launch()
 
-    run(1)
+    def timed(work: Launch) -> float:
+        with Timer(device) as timer:
+            work()
+        return timer.milliseconds()
+
+    for overhead in (_LOADING_MS, _LAUNCHING_MS):
+        if (rough := timed(run)) > 2 * best + overhead:
+            return rough
+    if rough > _REPEATS * _LAUNCHING_MS:
+        return timed(lambda: run(2)) / 2
     graph = Graph(lambda: run(_REPEATS))
     graph.launch()
-    with Timer(device) as timer:
-        graph.launch()
-    return timer.milliseconds()
+    return timed(graph.launch) / _REPEATS

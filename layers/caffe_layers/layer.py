@@ -50,7 +50,7 @@ class Layer:
         self.spec = spec
         self.name, self.type = spec.name, spec.type
         self.training = spec.phase == TRAIN
-        self.dtype = np.dtype(dtype)
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
         self.device = CPU
         self.blobs: list[Blob] = []  # the parameters
         self.fillers: list[FillerParameter] = []

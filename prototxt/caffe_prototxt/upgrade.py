@@ -42,9 +42,7 @@ def upgrade_net(net: NetParameter) -> None:
 
 
 def _from_v1(old: V1LayerParameter) -> LayerParameter:
-    require(
-        not old.HasField("layer"), f"layer '{old.layer.name}' is in the V0 syntax, which is not supported"
-    )
+    require(not old.HasField("layer"), f"layer '{old.layer.name}' is in the V0 syntax, which is not supported")
     enum_name = V1LayerParameter.LayerType.Name(old.type)
     layer = LayerParameter(type=_IRREGULAR_TYPES.get(enum_name, enum_name.title().replace("_", "")))
     for field, value in old.ListFields():

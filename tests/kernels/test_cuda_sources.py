@@ -11,10 +11,14 @@ from caffe_kernels.binders.simple import MAX_RESPONSE_REACH
 from caffe_kernels.cuda.sources import SOURCES, translation_unit
 
 FILES = sorted({source.file for source in SOURCES.values()})
+CONSTANTS = {
+    "response.cu": [{"REACH": reach} for reach in range(MAX_RESPONSE_REACH + 1)],
+    "depthwise.cu": [{"KERNEL_H": size, "KERNEL_W": size, "STRIDE_H": 1, "STRIDE_W": 2} for size in (1, 3, 5)],
+}
 VARIANTS = [
-    (file, width, reach)
+    (file, {"WIDTH": width} | constants)
     for file, width in itertools.product(FILES, (1, 4))
-    for reach in (range(MAX_RESPONSE_REACH + 1) if file == "response.cu" else [0])
+    for constants in CONSTANTS.get(file, [{}])
 ]
 
 
@@ -46,11 +50,11 @@ def slots(kind):
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
-@pytest.mark.parametrize(("file", "width", "reach"), VARIANTS)
-def test_every_kernel_compiles_and_its_struct_matches_the_encoding(nvrtc, file, width, reach, architecture):
+@pytest.mark.parametrize(("file", "constants"), VARIANTS)
+def test_every_kernel_compiles_and_its_struct_matches_the_encoding(nvrtc, file, constants, architecture):
     own = {job: source.function for job, source in SOURCES.items() if source.file == file}
     checks = "".join(f"static_assert(sizeof({job.__name__}) == {8 * slots(job)});" for job in own)
-    cubin = compile_to_cubin(nvrtc, translation_unit(file, width, reach) + checks, architecture)
+    cubin = compile_to_cubin(nvrtc, translation_unit(file, **constants) + checks, architecture)
     assert [name for name in own.values() if f".text.{name}\0".encode() not in cubin] == []
 
 

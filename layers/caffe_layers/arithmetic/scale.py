@@ -23,9 +23,7 @@ class Scale(Broadcast):
 
     def setup(self, bottom: Sequence[Shape]) -> None:
         param = self.spec.scale_param
-        self.add_operand(
-            bottom, param, param.filler if param.HasField("filler") else FillerParameter(value=1)
-        )
+        self.add_operand(bottom, param, param.filler if param.HasField("filler") else FillerParameter(value=1))
         self.biased = param.bias_term
         if self.biased:
             self.add_param(bottom[1] if len(bottom) > 1 else self.blobs[0].shape, param.bias_filler)

@@ -49,9 +49,7 @@ class Data(ImageSource):
             return Record(functools.partial(self.decode, key, content), datum.label)
         pixels = np.frombuffer(content, np.uint8) if content else np.array(datum.float_data, np.float32)
         if min(shape) <= 0 or pixels.size != math.prod(shape):
-            raise CaffeError(
-                f"{self.place(key)}: its shape is {shape_text(shape)}, but it has {pixels.size} values"
-            )
+            raise CaffeError(f"{self.place(key)}: its shape is {shape_text(shape)}, but it has {pixels.size} values")
         return Record(pixels.reshape(shape), datum.label)
 
     def decode(self, key: bytes, content: bytes) -> Array:

@@ -25,9 +25,7 @@ class DummyData(Layer):
         legacy = {name: getattr(param, name) for name in ("num", "channels", "height", "width")}
         if any(legacy.values()):
             require(not param.shape, "give shape or num, channels, height and width, not both")
-            self.shapes = list(
-                zip(*(for_each_top(dims, tops, name) for name, dims in legacy.items()), strict=True)
-            )
+            self.shapes = list(zip(*(for_each_top(dims, tops, name) for name, dims in legacy.items()), strict=True))
         else:
             self.shapes = for_each_top([tuple(shape.dim) for shape in param.shape], tops, "the shape")
         self.top_fillers = for_each_top(param.data_filler or [FillerParameter()], tops, "data_filler")

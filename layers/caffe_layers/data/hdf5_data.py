@@ -59,18 +59,14 @@ class HDF5Data(Source):
     """Rows of the datasets named after the tops, from the HDF5 files that a text file lists."""
 
     tops = (1, MANY)
-    cases = (
-        Case("source: 'FOLDER/hdf5.txt' batch_size: 5 shuffle: true", [], tops=2, files=samples.write_hdf5),
-    )
+    cases = (Case("source: 'FOLDER/hdf5.txt' batch_size: 5 shuffle: true", [], tops=2, files=samples.write_hdf5),)
 
     @property
     def source_param(self) -> HDF5DataParameter:
         return self.spec.hdf5_data_param
 
     def open(self) -> list[Shape]:
-        require(
-            not self.spec.HasField("transform_param"), "it does not transform data; remove transform_param"
-        )
+        require(not self.spec.HasField("transform_param"), "it does not transform data; remove transform_param")
         self.paths = [line for _, line in listed_lines(read_text(self.source))]
         require(self.paths, f"{self.source}: it lists no files")
         self.row_shapes = Table(self.paths[0], list(self.spec.top)).row_shapes

@@ -45,9 +45,7 @@ class ImageData(ImageSource):
 
     def records(self) -> Iterator[Record]:
         param, rng = self.source_param, new_generator()
-        require(
-            bool(param.new_height) == bool(param.new_width), "give both new_height and new_width, or neither"
-        )
+        require(bool(param.new_height) == bool(param.new_width), "give both new_height and new_width, or neither")
         entries = [self.entry(number, line) for number, line in listed_lines(read_text(self.source))]
         require(entries, f"{self.source}: it lists no images")
         skipped = int(rng.integers(param.rand_skip or 1))
@@ -62,9 +60,7 @@ class ImageData(ImageSource):
 
     def entry(self, number: int, line: str) -> Entry:
         if not (match := re.fullmatch(r"(.*\S)\s+([-+]?\d{1,10})(\.0*)?", line)):
-            raise CaffeError(
-                f"{self.source}:{number}: expected a path and a whole-number label, not '{line[:200]}'"
-            )
+            raise CaffeError(f"{self.source}:{number}: expected a path and a whole-number label, not '{line[:200]}'")
         return Entry(number, self.source_param.root_folder + match[1], int(match[2]))
 
     def load(self, entry: Entry) -> Array:

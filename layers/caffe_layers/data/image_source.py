@@ -54,7 +54,8 @@ class ImageSource(Source):
         channels, height, width = self.likely_image()
         crop, batch = self.spec.transform_param.crop_size, self.source_param.batch_size
         images = (batch, channels, crop or height, crop or width)
-        return [images if all(images) else None, (batch,)][: len(self.spec.top)]
+        shapes: list[Shape | None] = [images if all(images) else None, (batch,)]
+        return shapes[: len(self.spec.top)]
 
     def likely_image(self) -> tuple[int, int, int]:
         """Channels, height and width before the crop, with 0 where the definition does not tell."""

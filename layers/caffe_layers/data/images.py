@@ -12,14 +12,12 @@ _ONE = 1 << 11  # OpenCV's fixed-point scale for interpolation weights
 
 def decode_image(content: bytes, color: bool | None) -> Array:
     """`color` asks for three channels or for one; None keeps those that the image has."""
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     try:
         image: Image.Image = Image.open(io.BytesIO(content))
         if color is None:
-            mode = (
-                "RGBA" if image.has_transparency_data else Image.getmodebase(image.mode).replace("P", "RGB")
-            )
+            mode = "RGBA" if image.has_transparency_data else Image.getmodebase(image.mode).replace("P", "RGB")
         else:
             mode = "RGB" if color else "L"
             image.draft(mode, None)  # A JPEG's own luminance, which is what OpenCV takes for grey.
@@ -28,7 +26,7 @@ def decode_image(content: bytes, color: bool | None) -> Array:
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         bands = (image if image.mode == mode else image.convert(mode)).split()
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        cause = "its format is unknown" if isinstance(error, Image.UnidentifiedImageError) else error
+        cause = "its format is unknown" if isinstance(error, UnidentifiedImageError) else error
         raise CaffeError(f"cannot decode the image: {cause}") from error
     return np.stack([np.asarray(band) for band in (*bands[:3][::-1], *bands[3:])])
 
@@ -45,9 +43,7 @@ def resize_image(image: Array, height: int, width: int) -> Array:
         across = lines.take(left, axis=2) * (_ONE - right_weight) + lines.take(right, axis=2) * right_weight
         return (across >> 4) * weight[:, None] >> 16
 
-    return ((blend_row(upper, _ONE - lower_weight) + blend_row(lower, lower_weight) + 2) >> 2).astype(
-        np.uint8
-    )
+    return ((blend_row(upper, _ONE - lower_weight) + blend_row(lower, lower_weight) + 2) >> 2).astype(np.uint8)
 
 
 def _neighbours(size: int, new_size: int) -> tuple[Array, Array, Array]:

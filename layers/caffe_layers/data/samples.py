@@ -34,9 +34,7 @@ def write_images(folder: Path) -> None:
     images, labels = bars()
     for index, image in enumerate(images):
         Image.fromarray(image[::-1].transpose(1, 2, 0)).save(folder / f"{index}.png")
-    (folder / "images.txt").write_text(
-        "".join(f"{index}.png {label}\n" for index, label in enumerate(labels))
-    )
+    (folder / "images.txt").write_text("".join(f"{index}.png {label}\n" for index, label in enumerate(labels)))
 
 
 def write_hdf5(folder: Path) -> None:

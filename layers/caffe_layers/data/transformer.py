@@ -51,9 +51,7 @@ class Transformer:
         corners = self.rng.integers(slack + 1) if self.random_crop else slack // 2
         steps = self.rng.choice([1, -1], len(out)) if self.param.mirror else np.ones(len(out), int)
         whole_mean = bool(self.param.mean_file)
-        for image, target, (top, left), step in zip(
-            images, out, corners.tolist(), steps.tolist(), strict=True
-        ):
+        for image, target, (top, left), step in zip(images, out, corners.tolist(), steps.tolist(), strict=True):
             window = np.s_[:, top : top + height, left : left + width]
             target[...] = image[window][..., ::step]
             if whole_mean:

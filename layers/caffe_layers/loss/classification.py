@@ -17,9 +17,7 @@ def ignored_label(param: LossParameter | AccuracyParameter) -> int | None:
     return param.ignore_label if param.HasField("ignore_label") else None
 
 
-def loss_divisor(
-    param: LossParameter, counted: Array, default: "LossParameter.NormalizationMode.ValueType"
-) -> Array:
+def loss_divisor(param: LossParameter, counted: Array, default: "LossParameter.NormalizationMode.ValueType") -> Array:
     """What a loss divides by, at least 1. `counted` marks the terms that count, with the batch's axis first."""
     if param.HasField("normalization"):
         mode = param.normalization

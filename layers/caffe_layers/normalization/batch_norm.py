@@ -49,9 +49,7 @@ class BatchNorm(Layer):
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
         shape = self.by_channel(bottom[0].shape)
-        x, y, dy = (
-            array.reshape(shape) for array in (self.data(bottom[0]), self.data(top[0]), self.diff(top[0]))
-        )
+        x, y, dy = (array.reshape(shape) for array in (self.data(bottom[0]), self.data(top[0]), self.diff(top[0])))
         if self.measures:
             dy = dy - self.channel_mean(dy) - y * self.channel_mean(dy * y)
         self.set_diff(bottom[0], dy / self.xp.sqrt(self.statistics(x)[1] + self.eps))

@@ -25,17 +25,13 @@ class Concat(Layer):
 
     def setup(self, bottom: Sequence[Shape]) -> None:
         param = self.spec.concat_param
-        require(
-            not (param.HasField("axis") and param.HasField("concat_dim")), "give axis or concat_dim, not both"
-        )
+        require(not (param.HasField("axis") and param.HasField("concat_dim")), "give axis or concat_dim, not both")
         self.axis = param.concat_dim if param.HasField("concat_dim") else param.axis
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         axis = canonical_axis(self.axis, bottom[0])
         others = {(len(shape), shape[:axis], shape[axis + 1 :]) for shape in bottom}
-        require(
-            len(others) == 1, f"the bottoms may differ only on axis {axis}, but are {shapes_text(bottom)}"
-        )
+        require(len(others) == 1, f"the bottoms may differ only on axis {axis}, but are {shapes_text(bottom)}")
         return [(*bottom[0][:axis], sum(shape[axis] for shape in bottom), *bottom[0][axis + 1 :])]
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:

@@ -5,15 +5,14 @@ from caffe_core import Shape
 from caffe_core.blob import canonical_axis
 from caffe_layers.layer import Case
 from caffe_layers.registry import register
-from caffe_layers.shape.split import Split
+from caffe_layers.shape.aliasing import Aliasing
 from caffe_prototxt.errors import require
 
 
 @register
-class Flatten(Split):
+class Flatten(Aliasing):
     """Merges the axes from `axis` to `end_axis` into one."""
 
-    tops = (1, 1)
     cases = (Case(), Case("axis: 0 end_axis: -2"))
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:

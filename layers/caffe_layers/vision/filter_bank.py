@@ -60,9 +60,7 @@ class FilterBank:
         rows = self.patches.outputs[0]
         step = max(rows * MAX_COLUMN_VALUES // per_image, 1)
         for image in range(images):
-            yield from (
-                (slice(image, image + 1), slice(None), slice(row, row + step)) for row in range(0, rows, step)
-            )
+            yield from ((slice(image, image + 1), slice(None), slice(row, row + step)) for row in range(0, rows, step))
 
     def _select(self, windows: Array, chunk: Chunk) -> Array:
         return windows[(slice(None),) * self.rank + chunk]

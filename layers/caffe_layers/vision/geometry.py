@@ -26,9 +26,7 @@ def read_sizes(
     else:
         values = list(listed) or ([] if default is None else [default])
         require(values or not axes, f"{name} is missing")
-        require(
-            len(values) in (1, axes), f"give {name} once or for each of {axes} axes, not {len(values)} times"
-        )
+        require(len(values) in (1, axes), f"give {name} once or for each of {axes} axes, not {len(values)} times")
         sizes = tuple(values * axes if len(values) == 1 else values)
         named = {name: min(sizes, default=1)}
     for field, size in named.items():
@@ -48,9 +46,7 @@ def convolution_window(param: ConvolutionParameter, axes: int) -> Window:
 def convolved(inputs: Shape, window: Window) -> Shape:
     """Caffe divides towards zero, so a kernel too large by less than the stride still gives one output."""
     axes = zip(inputs, window.pad, window.span, window.stride, strict=True)
-    return require_output(
-        tuple(int((n + 2 * pad - span) / step) + 1 for n, pad, span, step in axes), inputs, window
-    )
+    return require_output(tuple(int((n + 2 * pad - span) / step) + 1 for n, pad, span, step in axes), inputs, window)
 
 
 def require_output(outputs: Shape, inputs: Shape, window: Window) -> Shape:

@@ -40,9 +40,7 @@ class Patches:
 
     def gather(self, x: Array, padding: float = 0) -> Array:
         """Every window's values, as (taps, images, channels, *outputs)."""
-        return self.windows(self.pad(x, padding)).reshape(
-            math.prod(self.window.kernel), *x.shape[:2], *self.outputs
-        )
+        return self.windows(self.pad(x, padding)).reshape(math.prod(self.window.kernel), *x.shape[:2], *self.outputs)
 
     def scatter(self, values: Array, windows: Array) -> None:
         """Add `values` to the elements that `windows`, of the same shape, views."""

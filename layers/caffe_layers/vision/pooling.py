@@ -38,18 +38,14 @@ class Pooling(Layer):
         else:
             self.kernel = self.sizes("kernel_size", None)
             fits = all(pad < size for pad, size in zip(self.pad, self.kernel, strict=True))
-            require(
-                fits, f"pad {shape_text(self.pad)} must be below the kernel size, {shape_text(self.kernel)}"
-            )
+            require(fits, f"pad {shape_text(self.pad)} must be below the kernel size, {shape_text(self.kernel)}")
 
     def sizes(self, name: str, default: int | None) -> Shape:
         listed = [value for field, value in self.pooling.ListFields() if field.name == name]
         return read_sizes(self.pooling, name, listed, 2, default)
 
     def window(self, shape: Shape) -> Window:
-        return Window(
-            shape[2:] if self.pooling.global_pooling else self.kernel, self.stride, self.pad, (1, 1)
-        )
+        return Window(shape[2:] if self.pooling.global_pooling else self.kernel, self.stride, self.pad, (1, 1))
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         shape = bottom[0]
@@ -84,9 +80,7 @@ class Pooling(Layer):
             shares = self.xp.broadcast_to(dy / self.areas(patches), (len(patches.taps), *dy.shape))
         else:
             winners = patches.gather(self.data(bottom[0]), -math.inf).argmax(axis=0)
-            shares = self.xp.where(
-                self.xp.arange(len(patches.taps)).reshape(-1, 1, 1, 1, 1) == winners, dy, 0
-            )
+            shares = self.xp.where(self.xp.arange(len(patches.taps)).reshape(-1, 1, 1, 1, 1) == winners, dy, 0)
         self.set_diff(bottom[0], patches.spread(shares))
 
     def patches(self, bottom: Blob, top: Blob) -> Patches:

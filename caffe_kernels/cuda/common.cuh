@@ -1,4 +1,4 @@
-// What every kernel is written with. WIDTH, REACH and the jobs' structs come before this file.
+// What every kernel is written with. The constants, WIDTH among them, and the jobs' structs come first.
 
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
 #define EACH_LANE _Pragma("unroll") for (int lane = 0; lane < WIDTH; ++lane)
@@ -50,4 +50,25 @@ __device__ T sum_down(T value) {
     __syncthreads();
   }
   return value;
+}
+
+// An epilogue's numbers for this thread's channels, read once.
+struct Rescaler {
+  Vector centre = 0, scale = 1, shift = 0;
+
+  __device__ Rescaler(const Epilogue& epilogue, int channel, int channels) {
+    if (channel >= channels) return;
+    centre = load_or(epilogue.centre, channel, 0);
+    scale = load_or(epilogue.scale, channel, 1);
+    shift = load_or(epilogue.shift, channel, 0);
+  }
+  __device__ Vector operator()(Vector x) const { return multiply_add(x - centre, scale, shift); }
+};
+
+// The rest of an epilogue, after rescaling.
+__device__ inline Vector finished(const Epilogue& epilogue, Vector rescaled, unsigned at) {
+  Vector y = rescaled + load_or(epilogue.addend, at, 0);
+  // Adding zero turns -0 into the 0 that Caffe gives.
+  EACH_LANE y[lane] = y[lane] < 0 ? fmaf(y[lane], epilogue.slope, 0.f) : y[lane];
+  return y;
 }

@@ -1,0 +1,38 @@
+"""Convolution with one filter for each channel. Most of cuDNN's engines would launch once for each."""
+
+from caffe_core import Array
+from caffe_core.ops import Conv
+from caffe_kernels.backend import Context, Launch
+from caffe_kernels.binders.base import as_rows
+from caffe_kernels.cuda import jobs
+from caffe_kernels.cuda.kernel import launch, parts
+from caffe_kernels.jobs import Epilogue, Transpose
+
+
+class DepthwiseConvolver:
+    name = "depthwise"
+
+    def __init__(self, context: Context, op: Conv, x: Array, y: Array) -> None:
+        self.memory, self.x, self.y = context.memory, x, y
+        self.down, self.across = map(jobs.FilterAxis, x.shape[1:3], y.shape[1:3], *op.window)
+        weights = context.data(op.weights).reshape(op.groups, -1)
+        self.filters = self.memory.keep(*weights.T.shape)
+        self.pack = launch(Transpose(1, *weights.shape, weights, self.filters))
+
+    def forward(self, epilogue: Epilogue) -> tuple[list[Launch], list[Launch]]:
+        job = jobs.Depthwise(*as_rows(self.y), self.down, self.across, self.filters, self.x, self.y, epilogue)
+        return [self.pack], [launch(job)]
+
+    def data_gradient(self, dy: Array, dx: Array) -> list[Launch]:
+        return [
+            self.pack,
+            launch(jobs.DepthwiseDataGradient(*as_rows(dx), self.down, self.across, self.filters, dy, dx)),
+        ]
+
+    def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
+        count = (parts(*as_rows(dy)) + 2) // 3  # Its many registers leave room for fewer blocks.
+        partials = self.memory.scratch(count, gradient.size)
+        return [
+            launch(jobs.DepthwiseFilterGradient(*as_rows(dy), self.down, self.across, self.x, dy, count, partials)),
+            launch(jobs.AddPartials(gradient.size, len(gradient), count, partials, gradient)),
+        ]
