@@ -97,14 +97,7 @@ def main() -> int:
         rows["**speed-up**"] = [f"**{ratio:.2f}**" for ratio in (*ratios, means[-1])]
         for index, (name, cells) in enumerate(rows.items()):
             print(
-                "|",
-                "" if index else work.replace(":", ", batch "),
-                "|",
-                name,
-                "|",
-                " | ".join(cells),
-                "|",
-                flush=True,
+                "|", "" if index else work.replace(":", ", batch "), "|", name, "|", " | ".join(cells), "|", flush=True
             )
     print(f"\n{hardware.device_facts(current_device())['name']}, {options.precision}, PyTorch {torch.__version__}")
     return int(min(means) < options.target)

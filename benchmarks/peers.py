@@ -122,10 +122,7 @@ def peer_pass(peer: str, path: Path, batch: int, train: bool, gpu: int | None, p
     net, x = net.to(device, memory_format=layout), x.to(device, memory_format=layout)
     with torch.no_grad():
         dy = torch.randn_like(net(x))
-    model, parameters = (
-        torch.compile(net, dynamic=False) if peer == "compile" else net,
-        list(net.parameters()),
-    )
+    model, parameters = (torch.compile(net, dynamic=False) if peer == "compile" else net, list(net.parameters()))
 
     def run() -> None:
         with torch.set_grad_enabled(train):

@@ -10,12 +10,14 @@ from caffe.graph import Gradients, build_graph
 from caffe.passes import Passes
 from caffe.plan import PRECISIONS, Settings
 from caffe.staleness import Ledger
-from caffe.weights import initialize, load_weights
+from caffe.weights import initialize, load_weights, stored_layers
 from caffe_core import CPU, Array, Blob, Shape, caffe_set, current_device, get_threads
 from caffe_core.blob import Part
+from caffe_layers.data.memory_data import MemoryData
 from caffe_prototxt.errors import CaffeError, StrPath, located, require, shape_text, suggestion
 from caffe_prototxt.nets import read_net
 from caffe_prototxt.schema import TEST, TRAIN, NetParameter
+from caffe_prototxt.weights import write_caffemodel, write_hdf5
 
 
 class Net:
@@ -48,18 +50,12 @@ class Net:
         if isinstance(weights, int):
             phase, weights = weights, phase
         require(phase in (TRAIN, TEST), f"the phase must be caffe.TRAIN or caffe.TEST, not {phase!r}")
-        require(
-            precision in PRECISIONS,
-            f"the precision must be one of {', '.join(PRECISIONS)}, not '{precision}'",
-        )
+        require(precision in PRECISIONS, f"the precision must be one of {', '.join(PRECISIONS)}, not '{precision}'")
         assert isinstance(phase, int) and not isinstance(weights, int)
         from_file = not isinstance(network_file, NetParameter)
         self.source = source or (os.fspath(network_file) if from_file else "the net")  # type: ignore[arg-type]
         definition = in_state(
-            network_file if isinstance(network_file, NetParameter) else read_net(network_file),
-            phase,
-            level,
-            stages,
+            network_file if isinstance(network_file, NetParameter) else read_net(network_file), phase, level, stages
         )
         self.name, self.phase = definition.name, phase
         self._settings = functools.partial(Settings, precision=precision, tuned=tuned, fuse=fuse, debug=debug)
@@ -67,23 +63,25 @@ class Net:
         with located(self.source):
             self.graph = build_graph(definition, PRECISIONS[precision], gradients or Gradients())
         nodes = self.graph.nodes
-        self.layers = [node.layer for node in nodes]
+        self._layers = [node.layer for node in nodes]
+        self.layers = [layer.public for layer in self._layers]
         self.inputs, self.outputs = self.graph.inputs, self.graph.outputs
         self.blobs = {value.name: Blob(dtype=PRECISIONS[precision]) for value in self.graph.shapes}
         self.blob_loss_weights = {value.name: value.loss_weight for value in self.graph.shapes}
-        self.layer_dict = {layer.name: layer for layer in self.layers}
-        self.params = {layer.name: layer.blobs for layer in self.layers if layer.blobs}
+        self.layer_dict = {layer.name: layer.public for layer in self._layers}
+        self.params = {layer.name: layer.blobs for layer in self._layers if layer.blobs}
         self.bottom_names = {node.layer.name: [value.name for value in node.bottoms] for node in nodes}
         self.top_names = {node.layer.name: [value.name for value in node.tops] for node in nodes}
-        self._layer_names, self._blob_names = [layer.name for layer in self.layers], list(self.blobs)
+        self._layer_names, self._blob_names = [layer.name for layer in self._layers], list(self.blobs)
 
         losses = {self.blobs[name]: weight for name, weight in self.blob_loss_weights.items() if weight}
-        ledger = Ledger(self.blobs.values(), (blob for layer in self.layers for blob in layer.blobs), losses)
+        planned = (blob for layer in self._layers if not layer.on_host for blob in layer.blobs)
+        ledger = Ledger(self.blobs.values(), planned, losses)
         self.passes = Passes(self.graph, self.blobs, ledger)
         with located(self.source):
             for value, shape in self.graph.shapes.items():
                 self.blobs[value.name].reshape(*shape)
-            initialize(self.layers, weights)
+            initialize(self._layers, weights)
             for node in nodes:
                 with located(str(node.layer)):
                     node.layer.attach([self.blobs[value.name] for value in node.tops])
@@ -93,11 +91,7 @@ class Net:
         return self._settings(current_device(), get_threads())
 
     def forward(
-        self,
-        blobs: Iterable[str] | None = None,
-        start: str | None = None,
-        end: str | None = None,
-        **inputs: Array,
+        self, blobs: Iterable[str] | None = None, start: str | None = None, end: str | None = None, **inputs: Array
     ) -> dict[str, Array]:
         """Run the layers from `start` to `end`. Returns live views of the outputs or `end`'s tops, and of `blobs`."""
         with located(self.source):
@@ -108,11 +102,7 @@ class Net:
             return {name: self.blobs[name].data for name in names}
 
     def backward(
-        self,
-        diffs: Iterable[str] | None = None,
-        start: str | None = None,
-        end: str | None = None,
-        **outputs: Array,
+        self, diffs: Iterable[str] | None = None, start: str | None = None, end: str | None = None, **outputs: Array
     ) -> dict[str, Array]:
         """Run the layers from `start` back to `end`. Returns the diffs of the inputs or `end`'s bottoms, and `diffs`.
 
@@ -132,12 +122,33 @@ class Net:
 
     def copy_from(self, weights: StrPath) -> None:
         """Load weights by layer name. A file that does not fit changes nothing."""
-        load_weights(self.layers, weights)
+        load_weights(self._layers, weights)
+
+    def save(self, path: StrPath) -> None:
+        """Write a .caffemodel. An earlier file is replaced only by a whole new one."""
+        with located(self.source):
+            layers = stored_layers(self._layers)
+        write_caffemodel(path, self.name, layers)
+
+    def save_hdf5(self, path: StrPath) -> None:
+        with located(self.source):
+            layers = stored_layers(self._layers)
+        write_hdf5(path, layers)
+
+    load_hdf5 = copy_from
+
+    def set_input_arrays(self, data: Array, labels: Array) -> None:
+        """Give the net's MemoryData layer its images and labels."""
+        layer = next((layer for layer in self._layers if isinstance(layer, MemoryData)), None)
+        if layer is None:
+            raise CaffeError(f"{self.source}: set_input_arrays needs a MemoryData layer")
+        with located(f"{self.source}: {layer}"):
+            layer.set_arrays(data, labels)
 
     def clear_param_diffs(self) -> None:
         device = current_device()
         with device.active():
-            for layer in self.layers:
+            for layer in self._layers:
                 for blob in layer.blobs:
                     caffe_set(0, blob.overwritten_view("diff", device))
         self.passes.ledger.after_pass()

@@ -38,7 +38,6 @@ class Planner:
         """Run each before asking for the next: a host layer decides its tops' shapes as it runs."""
         for piece in self._cut(first, last):
             if isinstance(piece, HostStage):
-                piece.reshape()
                 yield piece
             else:
                 plan = self._plan(piece, settings)

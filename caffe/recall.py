@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Iterable, Sequence
 
 from caffe.graph import Node, Value
+from caffe.plain import run_backward, run_forward
 from caffe.plan import Plan
 from caffe_core import Blob, caffe_copy
 from caffe_core.blob import Part
@@ -92,7 +93,7 @@ class ForwardRecall(Recall):
             blob.memory["data"] = self.get(value).memory["data"]
         for blob, source in zip(tops, top_diffs, strict=True):
             blob.memory["diff"] = source.memory["diff"]
-        layer.backward(tops, node.propagate_down, bottoms)
+        run_backward(layer, tops, node.propagate_down, bottoms)
         return bottoms
 
     def _source(self, value: Value) -> tuple[Node | None, Sequence[Value]]:
@@ -100,7 +101,7 @@ class ForwardRecall(Recall):
 
     def _run(self, node: Node, take: Callable[[Value], Blob]) -> dict[Value, Blob]:
         tops = [self.new_blob(value) for value in node.tops]
-        self.layer_as_it_was(node).recompute([take(value) for value in node.bottoms], tops)
+        run_forward(self.layer_as_it_was(node), [take(value) for value in node.bottoms], tops, again=True)
         return dict(zip(node.tops, tops, strict=True))
 
 

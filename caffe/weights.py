@@ -1,14 +1,15 @@
 """Giving a net's parameters their values: from a file, from the definition, or from their fillers."""
 
+import itertools
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from caffe_core import Blob, fill
 from caffe_layers import Layer
 from caffe_prototxt.arrays import StoredBlob, decode_blob
 from caffe_prototxt.errors import StrPath, located, require
-from caffe_prototxt.weights import read_weights
+from caffe_prototxt.weights import Layers, read_weights
 
 
 def initialize(layers: Sequence[Layer], path: StrPath | None) -> None:
@@ -18,33 +19,38 @@ def initialize(layers: Sequence[Layer], path: StrPath | None) -> None:
         with located(str(layer)):
             given = list(map(decode_blob, layer.spec.blobs))
             if given:
-                _require_fit(layer, given)
+                _require_fit(layer, given, shared=set())
             for index, blob in enumerate(layer.blobs):
-                if blob.memory["data"] not in done:
-                    done.add(blob.memory["data"])
-                    blob.load(given[index]) if given else fill(blob, layer.fillers[index])
+                if blob.memory["data"] in done:
+                    continue
+                done.add(blob.memory["data"])
+                if given:
+                    blob.load(given[index])
+                elif (filler := layer.fillers[index]) is not None:
+                    fill(blob, filler)
 
 
-def load_weights(layers: Sequence[Layer], path: StrPath) -> list[Blob]:
+def load_weights(layers: Sequence[Layer], path: StrPath) -> set[Blob]:
     """Load by layer name, all or nothing. Returns the blobs that were loaded."""
-    stored = dict(read_weights(path))
+    stored, loads = read_weights(path), dict[Blob, StoredBlob]()
     with located(path):
         owners = parameter_owners(layers)
         matched = [layer for layer in owners if layer.name in stored]
-        require(
-            matched or not owners,
-            f"it has weights for no layer of this net; it names {_some(stored) or 'none'}",
-        )
+        require(matched or not owners, f"it has weights for no layer of this net; it names {_some(stored) or 'none'}")
         for layer in matched:
             with located(str(layer)):
-                _require_fit(layer, stored[layer.name])
-    loaded = [blob for layer in matched for blob in layer.blobs]
-    if missing := [layer.name for layer in owners if layer.name not in stored and not set(layer.blobs) <= set(loaded)]:
+                _require_fit(layer, stored[layer.name], shared=loads.keys())
+            loads |= {blob: values for blob, values in zip(layer.blobs, stored[layer.name], strict=False) if values}
+    if missing := [layer.name for layer in owners if not all(blob in loads for blob in layer.blobs)]:
         logging.getLogger("caffe").warning("%s has no weights for %s", path, _some(missing, most=len(missing)))
-    for layer in matched:
-        for blob, values in zip(layer.blobs, stored.pop(layer.name), strict=True):
-            blob.load(values._replace(diff=None))
-    return loaded
+    for blob, values in loads.items():
+        blob.load(values._replace(diff=None))
+    return set(loads)
+
+
+def stored_layers(layers: Sequence[Layer]) -> Layers:
+    parameter_owners(layers)
+    return ((layer.spec, [blob.cpu_data() for blob in layer.blobs]) for layer in layers)
 
 
 def parameter_owners(layers: Sequence[Layer]) -> list[Layer]:
@@ -55,10 +61,13 @@ def parameter_owners(layers: Sequence[Layer]) -> list[Layer]:
     return owners
 
 
-def _require_fit(layer: Layer, stored: Sequence[StoredBlob]) -> None:
-    require(len(stored) == len(layer.blobs), f"it has {len(layer.blobs)} parameters, but {len(stored)} are stored")
-    for blob, values in zip(layer.blobs, stored, strict=True):
-        blob.require_fit(values)
+def _require_fit(layer: Layer, stored: Sequence[StoredBlob | None], shared: Container[Blob]) -> None:
+    """A file may leave out the `shared` blobs, which an earlier layer has."""
+    complaint = f"it has {len(layer.blobs)} parameters, but {sum(map(bool, stored))} are stored"
+    for blob, values in itertools.zip_longest(layer.blobs, stored):
+        require(blob and (values or blob in shared), complaint)
+        if values:
+            blob.require_fit(values)
 
 
 def _some(names: Iterable[str], most: int = 5) -> str:

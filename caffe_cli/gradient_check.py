@@ -8,19 +8,14 @@ import numpy as np
 from caffe_core import Array, Blob, caffe_copy, caffe_set
 from caffe_layers import Layer
 
-TOLERANCE = 1e-5
-_STEP = 1e-6
+_STEPS = (1e-6, 5e-7, 2e-7, 1e-7, 1e-7, 1e-7)  # A loss has one output, so a kink means trying again.
 _KINK = 1e-4  # A second difference above this share of the typical first one is no smooth curve's.
 _ROUNDING = 1e-13
 _PRIOR_DIFF = 0.25  # Backward must add to this in a parameter, and overwrite it in a bottom.
 
 
 def gradient_errors(
-    layer: Layer,
-    bottom: Sequence[Blob],
-    top: Sequence[Blob],
-    propagate_down: Sequence[bool],
-    rng: np.random.Generator,
+    layer: Layer, bottom: Sequence[Blob], top: Sequence[Blob], propagate_down: Sequence[bool], rng: np.random.Generator
 ) -> dict[str, float]:
     """The relative error of each gradient of a float64 layer that has just run forward.
 
@@ -44,14 +39,17 @@ def gradient_errors(
         return result
 
     centre = outputs()
-    weights, directions, slopes = xp.asarray(rng.standard_normal(centre.size)), {}, {}
-    for name, blob in targets.items():
-        directions[name] = xp.asarray(rng.standard_normal(blob.shape))
-        ahead, behind = moved(blob, _STEP * directions[name]), moved(blob, -_STEP * directions[name])
-        slopes[name] = (ahead - behind) / (2 * _STEP)
-        typical = _STEP * _norm(slopes[name]) / math.sqrt(centre.size)
-        weights[abs(ahead - 2 * centre + behind) > _KINK * typical + _ROUNDING * abs(centre)] = 0
-    if 2 * int((weights != 0).sum()) < centre.size:
+    for step in _STEPS:
+        weights, directions, slopes = xp.asarray(rng.standard_normal(centre.size)), {}, {}
+        for name, blob in targets.items():
+            directions[name] = xp.asarray(rng.standard_normal(blob.shape))
+            ahead, behind = moved(blob, step * directions[name]), moved(blob, -step * directions[name])
+            slopes[name] = (ahead - behind) / (2 * step)
+            typical = step * _norm(slopes[name]) / math.sqrt(centre.size)
+            weights[abs(ahead - 2 * centre + behind) > _KINK * typical + _ROUNDING * abs(centre)] = 0
+        if 2 * int((weights != 0).sum()) >= centre.size:
+            break
+    else:
         return dict.fromkeys(targets, math.inf)  # With most outputs left out, a pass would mean nothing.
 
     layer.recompute(bottom, top)

@@ -60,7 +60,7 @@ class Findings:
 def examine(subject: Subject, request: Request) -> Findings:
     tolerance = TOLERANCES[request.precision]
     plain = _Trial(subject, request, "fp64", tuned=False)
-    gradient = _worst(plain.gradient_errors(), gradient_check.TOLERANCE)
+    gradient = _worst(plain.gradient_errors(), plain.node.layer.gradient_tolerance)
     fast = _Trial(subject, request, request.precision, tuned=True)
     checks = {"gradient": gradient, "kernel": _worst(fast.errors_against(plain), tolerance), "gpu": None}
     if request.gpu is not None:

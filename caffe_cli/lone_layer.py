@@ -86,10 +86,7 @@ def excerpt(graph: Graph, nodes: Sequence[Node]) -> tuple[NetParameter, frozense
                 graded |= {name(value)} if value.needs_diff else set()
         spec = net.layer.add()
         spec.CopyFrom(node.layer.spec)
-        spec.bottom[:], spec.top[:] = (
-            [name(value) for value in node.bottoms],
-            [name(value) for value in node.tops],
-        )
+        spec.bottom[:], spec.top[:] = ([name(value) for value in node.bottoms], [name(value) for value in node.tops])
         spec.loss_weight[:] = [float(node.backward and value.consumer not in inside) for value in node.tops]
         for index, learns in enumerate(node.layer.param_propagate_down):
             (spec.param[index] if index < len(spec.param) else spec.param.add()).lr_mult = learns

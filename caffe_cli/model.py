@@ -53,10 +53,7 @@ def load_model(request: Request, default_phase: str, outputs: Path) -> Model:
     if request.layer_type:
         shapes = [shape for _, shape in request.shapes]
         spec = describe_layer(request.layer_type, request.param, len(shapes))
-        require(
-            shapes or not LAYER_TYPES[spec.type].bottoms[0],
-            f"give --shape for each bottom of the {spec.type}",
-        )
+        require(shapes or not LAYER_TYPES[spec.type].bottoms[0], f"give --shape for each bottom of the {spec.type}")
         source, definition = "--type", lone_net(spec, shapes)
     else:
         source, definition = str(request.model), read_net(str(request.model))

@@ -6,10 +6,11 @@ from caffe import Net
 from caffe.graph import Value
 from caffe_core import Array
 from caffe_core.ops import Alias
+from caffe_layers.data.memory_data import MemoryData
 
 
 def randomize_params(net: Net, rng: np.random.Generator, only_zeros: bool) -> None:
-    for layer in net.layers:
+    for layer in (node.layer for node in net.graph.nodes):
         for index, blob in enumerate(layer.blobs):
             if not (only_zeros and blob.cpu_data().any()):
                 blob.data[...] = _as_float32(layer.sample_param(index, rng))
@@ -17,10 +18,11 @@ def randomize_params(net: Net, rng: np.random.Generator, only_zeros: bool) -> No
 
 def randomize_inputs(net: Net, rng: np.random.Generator) -> None:
     for node in net.graph.nodes:
-        for value in node.tops if node.is_input else ():
-            blob, special = net.blobs[value.name], _special_values(net, value, rng)
-            values = rng.standard_normal(blob.shape, np.float32) if special is None else special
-            blob.data[...] = _as_float32(values).reshape(blob.shape)
+        if node.is_input:
+            for value in node.tops:
+                net.blobs[value.name].data[...] = _values_for(net, value, rng)
+        elif isinstance(node.layer, MemoryData):
+            node.layer.set_arrays(*(_values_for(net, value, rng) for value in node.tops))
 
 
 def randomize_output_diffs(net: Net, rng: np.random.Generator) -> None:
@@ -28,6 +30,11 @@ def randomize_output_diffs(net: Net, rng: np.random.Generator) -> None:
     for name in net.outputs:
         if not net.blob_loss_weights[name]:
             net.blobs[name].diff[...] = rng.standard_normal(net.blobs[name].shape, np.float32)
+
+
+def _values_for(net: Net, value: Value, rng: np.random.Generator) -> Array:
+    shape, special = net.graph.shapes[value], _special_values(net, value, rng)
+    return rng.standard_normal(shape, np.float32) if special is None else _as_float32(special).reshape(shape)
 
 
 def _special_values(net: Net, value: Value, rng: np.random.Generator) -> Array | None:

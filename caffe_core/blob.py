@@ -191,10 +191,10 @@ class Blob:
     def overwritten_view(self, part: Part, device: Device) -> Array:
         return self._shaped(self.memory[part].overwritten_on(device))
 
-    def alias(self, shape: Shape) -> "Blob":
-        """A blob of another shape on the same memory."""
+    def alias(self, shape: Shape, own_diff: bool = False) -> "Blob":
+        """A blob on the same memory, perhaps of another shape."""
         other = Blob(shape, self.dtype)
-        other.memory = self.memory
+        other.memory |= {"data": self.memory["data"]} if own_diff else self.memory
         return other
 
     def snapshot(self) -> "Blob":

@@ -8,7 +8,7 @@ import numpy as np
 from caffe_core import cublas
 from caffe_core.device import Array, device_of
 from caffe_core.synced_memory import address, caffe_gpu_memcpy
-from caffe_prototxt.errors import require, shape_text
+from caffe_prototxt.errors import CaffeError, require, shape_text
 
 
 def caffe_copy(source: Array, target: Array) -> None:
@@ -17,20 +17,16 @@ def caffe_copy(source: Array, target: Array) -> None:
     Copying an array onto itself does nothing.
     """
     require(source.size == target.size, f"cannot copy {source.size} values into {target.size}")
-    sender = device_of(source)
+    sender, receiver = device_of(source), device_of(target)
+    if not sender.is_gpu and not receiver.is_gpu:
+        np.copyto(target, source.reshape(target.shape))  # NumPy sees when both are the same memory.
+        return
     with sender.active():
         source = sender.xp.asarray(source).reshape(target.shape)
-        if sender != device_of(target):
+        if sender != receiver:
             caffe_gpu_memcpy(sender.xp.ascontiguousarray(source, target.dtype), target)
         elif (address(source), source.strides) != (address(target), target.strides):
             sender.xp.copyto(target, source)
-
-
-def to_host(array: Array) -> Array:
-    """A NumPy copy of an array on either device."""
-    copy = np.empty(array.shape, array.dtype)
-    caffe_copy(array, copy)
-    return copy
 
 
 def caffe_set(alpha: float, y: Array) -> None:
@@ -42,26 +38,17 @@ caffe_gpu_set = caffe_set
 
 
 def caffe_gemm(
-    trans_a: bool,
-    trans_b: bool,
-    alpha: float,
-    a: Array,
-    b: Array,
-    beta: float,
-    c: Array,
-    *,
-    tf32: bool = False,
+    trans_a: bool, trans_b: bool, alpha: float, a: Array, b: Array, beta: float, c: Array, *, tf32: bool = False
 ) -> None:
     """c = alpha·op(a)·op(b) + beta·c, where op transposes if asked. With beta 0, c is not read.
 
     Each operand is a matrix or a stack of them. `tf32` lets a GPU round the factors to TensorFloat-32.
     """
     left, right = a.swapaxes(-1, -2) if trans_a else a, b.swapaxes(-1, -2) if trans_b else b
-    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    require(
-        left.shape[-1] == right.shape[-2] and c.shape == (*stack, left.shape[-2], right.shape[-1]),
-        f"cannot multiply {shape_text(left.shape)} by {shape_text(right.shape)} into {shape_text(c.shape)}",
-    )
+    stack = max(a.shape[:-2], b.shape[:-2])
+    if left.shape[-1] != right.shape[-2] or c.shape != (*stack, left.shape[-2], right.shape[-1]):
+        operands = f"{shape_text(left.shape)} by {shape_text(right.shape)} into {shape_text(c.shape)}"
+        raise CaffeError(f"cannot multiply {operands}")
     if device_of(c).is_gpu:
         xp = device_of(c).xp
         a, b = (xp.ascontiguousarray(_matrix_if_single(operand), c.dtype) for operand in (a, b))

@@ -32,12 +32,13 @@ class Param(NamedTuple):
 
 @dataclass(frozen=True)
 class Conv:
-    """A two-dimensional convolution whose windows stay within the padding."""
+    """A two-dimensional convolution whose windows stay within the padding, or if `transposed` its adjoint."""
 
     window: Window
     groups: int
     weights: Param
     bias: Param | None
+    transposed: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Normalize:
 class Affine:
     """x·scale + shift for each channel."""
 
-    scale: Param
+    scale: Param | None
     shift: Param | None
 
 
@@ -73,9 +74,10 @@ class Add:
 
 @dataclass(frozen=True)
 class Activation:
-    """x where it is positive and slope·x elsewhere. The slope is not negative."""
+    """x where it is positive and slope·x elsewhere. The slope is not negative, unless it is each channel's own."""
 
-    slope: float
+    slope: float = 0
+    slopes: Param | None = None
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,18 @@ class ResponseNorm:
 
 
 @dataclass(frozen=True)
+class Logistic:
+    """1 / (1 + exp(−x))"""
+
+
+@dataclass(frozen=True)
+class Distribute:
+    """Softmax, over the channels or else over the last axis."""
+
+    over_channels: bool
+
+
+@dataclass(frozen=True)
 class Join:
     """The bottoms side by side along the channel axis."""
 
@@ -128,4 +142,4 @@ class Alias:
 
 
 Link: TypeAlias = Conv | Gemm | Normalize | Affine | Add | Activation
-Op: TypeAlias = Link | Chain | Pool | ResponseNorm | Join | Drop | Alias
+Op: TypeAlias = Link | Chain | Pool | ResponseNorm | Logistic | Distribute | Join | Drop | Alias

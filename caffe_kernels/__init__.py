@@ -1,16 +1,25 @@
 """Tuned code. A binder turns an op into jobs, and a back end (`cpu` or `cuda`) turns jobs into launches."""
 
 from caffe_core import Device
-from caffe_core.ops import Chain, Drop, Join, Op, Pool, ResponseNorm
+from caffe_core.ops import Chain, Distribute, Drop, Join, Logistic, Op, Pool, ResponseNorm
 from caffe_kernels.backend import Backend
 from caffe_kernels.binders.base import Binder
 from caffe_kernels.binders.chain import ChainBinder
-from caffe_kernels.binders.simple import DropBinder, JoinBinder, PoolBinder, ResponseNormBinder
+from caffe_kernels.binders.simple import (
+    DistributeBinder,
+    DropBinder,
+    JoinBinder,
+    LogisticBinder,
+    PoolBinder,
+    ResponseNormBinder,
+)
 
 _BINDERS: dict[type, type[Binder]] = {
     Chain: ChainBinder,
+    Distribute: DistributeBinder,
     Drop: DropBinder,
     Join: JoinBinder,
+    Logistic: LogisticBinder,
     Pool: PoolBinder,
     ResponseNorm: ResponseNormBinder,
 }

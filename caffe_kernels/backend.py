@@ -37,15 +37,21 @@ class Memory(Protocol):
         """Undefined values that other steps overwrite: the caller's only within one forward or backward."""
 
 
+class Packed(NamedTuple):
+    packing: list[Launch]  # These put the weights in the order that the rest read them.
+    computing: list[Launch]
+
+
 class Convolver(Protocol):
-    """One convolution on channels-last arrays. Packing puts the weights in the order that it reads them."""
+    """One convolution on channels-last arrays."""
 
     name: str
 
-    def forward(self, epilogue: Epilogue) -> tuple[list[Launch], list[Launch]]:
-        """The launches that pack, and those that compute. The epilogue has no centre."""
+    def forward(self, epilogue: Epilogue) -> Packed:
+        """The epilogue has no centre."""
 
-    def data_gradient(self, dy: Array, dx: Array) -> list[Launch]: ...
+    def data_gradient(self, dy: Array, dx: Array, lasting: bool = False) -> Packed:
+        """Packed weights outlive the step only if they are `lasting`."""
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
         """Add to `gradient`, which is in Caffe's order."""

@@ -93,13 +93,18 @@ class Sum(NamedTuple):
 
 
 class Epilogue(NamedTuple):
-    """v = (x − centre)·scale + shift + addend, then slope·v where v is negative."""
+    """v = (x − centre)·scale + shift + addend, then slope·v where v is negative. `slopes` has one for each channel."""
 
     centre: Floats = ABSENT
     scale: Floats = ABSENT
     shift: Floats = ABSENT
     addend: Floats = ABSENT
     slope: float = 1
+    slopes: Floats = ABSENT
+
+    @property
+    def is_identity(self) -> bool:
+        return self.slope == 1 and all(array is None for array in (self.centre, self.scale, self.shift, self.addend))
 
 
 class Finish(NamedTuple):
@@ -164,7 +169,7 @@ class Gate(NamedTuple):
 
 
 class GateGradient(NamedTuple):
-    """Writes g to `gated`, and sums g and g·(x − centre)."""
+    """Writes g to `gated`, and sums g and g·(x − centre). With `slopes` the second sum is theirs: dy·min(x, 0)."""
 
     rows: int
     channels: int
@@ -250,6 +255,43 @@ class ResponseGradient(NamedTuple):
     rows: int
     channels: int
     response: Response
+    dy: Floats
+    dx: Floats
+
+
+# Exponentials
+
+
+class Squash(NamedTuple):
+    """y = 1 / (1 + exp(−x))"""
+
+    rows: int
+    channels: int
+    x: Floats
+    y: Floats
+
+
+class SquashGradient(NamedTuple):
+    rows: int
+    channels: int
+    y: Floats
+    dy: Floats
+    dx: Floats
+
+
+class Softmax(NamedTuple):
+    """Along each row."""
+
+    rows: int
+    channels: int
+    x: Floats
+    y: Floats
+
+
+class SoftmaxGradient(NamedTuple):
+    rows: int
+    channels: int
+    y: Floats
     dy: Floats
     dx: Floats
 

@@ -128,15 +128,7 @@ def mobilenet_v2() -> Writer:
     paper = "Sandler and others, 2018, as Caffe users have it: plain ReLU, and the third halving one stage later."
     net = Writer("MobileNetV2", paper, 224)
     x, channels = net.relu(net.conv_norm("conv1", "data", 32, 3, stride=2)), 32
-    stages = [
-        (1, 16, 1, 1),
-        (6, 24, 2, 2),
-        (6, 32, 3, 2),
-        (6, 64, 4, 1),
-        (6, 96, 3, 2),
-        (6, 160, 3, 2),
-        (6, 320, 1, 1),
-    ]
+    stages = [(1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 1), (6, 96, 3, 2), (6, 160, 3, 2), (6, 320, 1, 1)]
     for stage, (expansion, outputs, count, stride) in enumerate(stages, 1):
         for index in range(count):
             name, wide = f"block{stage}_{index + 1}", expansion * channels

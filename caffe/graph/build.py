@@ -34,10 +34,7 @@ def build_graph(net: NetParameter, dtype: DTypeLike, gradients: Gradients) -> Gr
             _share_params(node.layer, shared)
         infer_shapes([node], shapes)
         for value in node.tops:
-            require(
-                all(shapes[value]),
-                f"{node.layer}: its top '{value.name}' is empty: {shape_text(shapes[value])}",
-            )
+            require(all(shapes[value]), f"{node.layer}: its top '{value.name}' is empty: {shape_text(shapes[value])}")
         nodes.append(node)
     inputs = [value.name for node in nodes if node.is_input for value in node.tops]
     outputs = sorted(name for name, value in latest.items() if not value.consumer and not name.startswith(AUTOMATIC))
@@ -60,8 +57,7 @@ def _complete_tops(specs: list[LayerParameter]) -> None:
             _require_count("top", len(spec.top), *kind.tops)
             require(len(spec.loss_weight) in (0, len(spec.top)), "give one loss_weight for each top, or none")
             require(
-                len(spec.propagate_down) in (0, len(spec.bottom)),
-                "give one propagate_down for each bottom, or none",
+                len(spec.propagate_down) in (0, len(spec.bottom)), "give one propagate_down for each bottom, or none"
             )
         if not spec.loss_weight:
             spec.loss_weight.extend(float(kind.is_loss and top == 0) for top in range(len(spec.top)))

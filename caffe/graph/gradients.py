@@ -26,8 +26,8 @@ def mark_gradients(graph: Graph, gradients: Gradients, forced: bool) -> None:
         ):
             continue
         allowed = layer.spec.propagate_down or [True] * len(node.bottoms)
-        for value, allow in zip(node.bottoms[: layer.graded_bottoms], allowed, strict=False):
-            value.needs_diff = forced or (allow and value in after_learning)
+        for index, value in enumerate(node.bottoms):
+            value.needs_diff = layer.can_propagate(index) and (forced or (allowed[index] and value in after_learning))
         layer.param_propagate_down = _learning(node, forced)
         node.backward = any(node.propagate_down) or any(layer.param_propagate_down)
 

@@ -16,10 +16,7 @@ def filter_layers(net: NetParameter) -> list[LayerParameter]:
 
 
 def _included(layer: LayerParameter, state: NetState) -> bool:
-    require(
-        not (layer.include and layer.exclude),
-        f"layer '{layer.name}': give include or exclude rules, not both",
-    )
+    require(not (layer.include and layer.exclude), f"layer '{layer.name}': give include or exclude rules, not both")
     if layer.include:
         return any(_meets(state, rule) for rule in layer.include)
     return not any(_meets(state, rule) for rule in layer.exclude)

@@ -36,8 +36,7 @@ def _find_readers(layers: Sequence[LayerParameter]) -> dict[Place, list[Place]]:
         for bottom, name in enumerate(layer.bottom):
             if name not in writers:
                 later = next(
-                    (other for other in layers[index + 1 :] if name in other.top and name not in other.bottom),
-                    None,
+                    (other for other in layers[index + 1 :] if name in other.top and name not in other.bottom), None
                 )
                 hint = f"; layer '{later.name}' makes it, but comes later" if later else suggestion(name, writers)
                 raise CaffeError(f"{who}: unknown bottom '{name}'{hint}")

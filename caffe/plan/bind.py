@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from caffe.graph import Shapes, Value
+from caffe.plain import run_backward, run_forward
 from caffe.plan.buffers import Buffers, Tensor
 from caffe.plan.layouts import layouts_differ
 from caffe.plan.settings import PRECISIONS, Settings
@@ -22,6 +23,7 @@ from caffe_kernels import backend_for, binder_for
 from caffe_kernels.backend import Context, Launch
 from caffe_kernels.binders import movement
 from caffe_kernels.binders.base import Binder, Layout
+from caffe_layers import Layer
 from caffe_prototxt.errors import located
 
 
@@ -60,6 +62,7 @@ class Binding:
             with _planning(step):
                 self.steps.append(self._forward(step))
             self._release("data", [value for value in step.bottoms if value not in self._read_backward])
+        self.buffers.retire_free()  # The next forward pass must not overwrite diffs that last.
         for bound in reversed(self.steps):
             if bound.step.backward:
                 with _planning(bound.step):
@@ -75,8 +78,8 @@ class Binding:
         for top in step.tops:
             self._allocate("data", top, step.layout)
         if op is None:
-            run = functools.partial(step.nodes[0].layer.forward, self._blobs(step.bottoms), self._blobs(step.tops))
-            return BoundStep(step, "plain", forward=[run])
+            layer, bottoms, tops = self._plain(step)
+            return BoundStep(step, "plain", forward=[functools.partial(run_forward, layer, bottoms, tops)])
         if isinstance(op, Move):
             source, target = data[step.bottoms[0]], data[step.tops[0]]
             kernel = f"to {target.layout.value}" if _transposes(source, target) else "copy"
@@ -84,51 +87,47 @@ class Binding:
         kind = binder_for(op)
         assert kind
         context = dataclasses.replace(self.context, backward=step.backward)
-        binder = kind(context, op, self._arrays("data", step.bottoms, step), *self._arrays("data", step.tops, step))
+        binder = kind(context, op, self._arrays("data", step.bottoms, step), self._arrays("data", step.tops, step)[0])
         forward = binder.forward()
         return BoundStep(step, binder.name, binder.prepare, forward, binder=binder)
 
     def _backward(self, bound: BoundStep) -> list[Launch]:
         step, diff = bound.step, self.tensors["diff"]
         terms = [diff[top] for top in step.tops if top in diff]
-        if isinstance(step.op, Alias) and len(terms) == 1:
-            self._alias("diff", step.bottoms[0], terms[0], step.layout)
+        if isinstance(step.op, Alias) and len(terms) < 2:
+            self._alias("diff", step.bottoms[0], terms[0] if terms else self._zeros(step.tops[0], step), step.layout)
             return []
-        for top in step.tops:
-            if top not in diff:  # Nothing after it passes a gradient back.
-                diff[top] = self._tensor(self.buffers.fresh(self._bytes(top)), top, step.layout)
         for bottom in step.bottoms:
             if bottom.needs_diff or isinstance(step.op, Move):
                 self._allocate("diff", bottom, self.tensors["data"][bottom].layout)
-        if bound.binder:
-            return bound.binder.backward(
-                *self._arrays("diff", step.tops, step), self._arrays("diff", step.bottoms, step)
-            )
+        if isinstance(step.op, Alias):
+            arrays = [term.array(self.device) for term in terms]
+            return movement.add(self.backend, arrays, diff[step.bottoms[0]].array(self.device))
+        diff.update((top, self._zeros(top, step)) for top in step.tops if top not in diff)
         if isinstance(step.op, Move):
             return [self._move(diff[step.tops[0]], diff[step.bottoms[0]])]
-        if isinstance(step.op, Alias):
-            arrays = [term.array(self.device) for term in terms or [diff[step.tops[0]]] * 2]
-            return movement.add(self.backend, arrays, diff[step.bottoms[0]].array(self.device))
-        (node,) = step.nodes
-        return [
-            functools.partial(
-                node.layer.backward, self._blobs(step.tops), node.propagate_down, self._blobs(step.bottoms)
-            )
-        ]
+        if bound.binder:
+            (dy,) = self._arrays("diff", step.tops, step)
+            return bound.binder.backward(dy, self._arrays("diff", step.bottoms, step))
+        layer, bottoms, tops = self._plain(step)
+        return [functools.partial(run_backward, layer, tops, step.nodes[0].propagate_down, bottoms)]
 
     def _move(self, source: Tensor, target: Tensor) -> Launch:
         x, y = source.array(self.device), target.array(self.device)
+        if not (self.settings.uses_kernels and x.size):
+            return functools.partial(caffe_copy, x, y)
         if _transposes(source, target):
             return movement.convert(self.backend, source.shape, x, y, target.layout)
-        return (
-            movement.copy(self.backend, x, y)
-            if self.settings.uses_kernels and x.size
-            else functools.partial(caffe_copy, x, y)
-        )
+        return movement.copy(self.backend, x, y)
+
+    def _zeros(self, value: Value, step: Step) -> Tensor:
+        """The diff of a top after which nothing passes a gradient back. Held twice, it is never handed on."""
+        self.buffers.hold(memory := self.buffers.fresh(self._bytes(value)))
+        return self._tensor(memory, value, step.layout)
 
     def _allocate(self, part: Part, value: Value, layout: Layout) -> None:
         if value not in self.ports:
-            # A buffer that earlier steps use would be overwritten when the other direction runs.
+            # What lasts would keep a larger free buffer from those that need it.
             get = self.buffers.fresh if value in self.lasting else self.buffers.take
             self.tensors[part][value] = self._tensor(get(self._bytes(value)), value, layout)
 
@@ -152,13 +151,18 @@ class Binding:
         tensors = map(self.tensors[part].get, values)
         return [tensor and tensor.array(self.device, step.layout) for tensor in tensors]
 
-    def _blobs(self, values: Sequence[Value]) -> list[Blob]:
-        blobs = [Blob(self.shapes[value], self.dtype) for value in values]
-        for value, blob in zip(values, blobs, strict=True):
-            blob.memory.update(
-                (part, tensors[value].memory) for part, tensors in self.tensors.items() if value in tensors
-            )
-        return blobs
+    def _plain(self, step: Step) -> tuple[Layer, list[Blob], list[Blob]]:
+        """The step's layer, its bottoms and its tops, all in the step's layout."""
+        layer: Layer | None = step.nodes[0].layer
+        if layer and step.layout is Layout.CHANNELS_LAST:
+            layer = layer.in_channels_last([self.shapes[value] for value in step.bottoms])
+        assert layer
+        return layer, [self._blob(each, step) for each in step.bottoms], [self._blob(each, step) for each in step.tops]
+
+    def _blob(self, value: Value, step: Step) -> Blob:
+        blob = Blob(step.layout.arrange(self.shapes[value]), self.dtype)
+        blob.memory |= {part: tensors[value].memory for part, tensors in self.tensors.items() if value in tensors}
+        return blob
 
 
 def _planning(step: Step) -> AbstractContextManager[None]:

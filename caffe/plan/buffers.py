@@ -23,9 +23,7 @@ class Tensor:
 
     def array(self, device: Device, layout: Layout | None = None) -> Array:
         """Shaped as it lies in memory. Another layout may be named where both are the same order."""
-        shape = self.shape
-        if (layout or self.layout) is Layout.CHANNELS_LAST:
-            shape = (*shape[:1], *shape[2:], *shape[1:2])
+        shape = (layout or self.layout).arrange(self.shape)
         return self.memory.on(device)[: math.prod(shape) * self.dtype.itemsize].view(self.dtype).reshape(shape)
 
     def copy(self, device: Device) -> "Tensor":
@@ -70,6 +68,9 @@ class Buffers:
         self._holders[memory] -= 1
         if not self._holders[memory]:
             bisect.insort_left(self._free, memory, key=_size)
+
+    def retire_free(self) -> None:
+        self._free.clear()
 
     def keep(self, *shape: int) -> Array:
         return self._floats(self.fresh(4 * math.prod(shape)), shape)

@@ -33,14 +33,12 @@ def _merge(first: Step, second: Step) -> Step | None:
     folds = head.product and (tail.normalize or tail.affine)
     if folds and (second.backward or (tail.normalize and tail.normalize.batch_statistics)):
         return None
+    if second.backward and tail.activation and tail.activation.slopes:  # Their gradient needs their input.
+        return None
     addend = tuple(value for value in second.bottoms if value is not first.tops[0])
     chain = dataclasses.replace(head, **{link: getattr(tail, link)})
     return Step(
-        first.nodes + second.nodes,
-        first.bottoms + addend,
-        second.tops,
-        chain,
-        first.backward or second.backward,
+        first.nodes + second.nodes, first.bottoms + addend, second.tops, chain, first.backward or second.backward
     )
 
 

@@ -49,7 +49,10 @@ def _demand(step: Step, shapes: Shapes) -> Layout | None:
     """The layout that a step needs, or None if it works in any."""
     if isinstance(step.op, Alias):
         return None if shapes[step.tops[0]] == shapes[step.bottoms[0]] else Layout.NCHW
-    binder = step.op and not isinstance(step.op, Move) and binder_for(step.op)
+    if step.op is None:
+        bottom = [shapes[value] for value in step.bottoms]
+        return None if bottom and len(bottom[0]) > 2 and step.nodes[0].layer.in_channels_last(bottom) else Layout.NCHW
+    binder = None if isinstance(step.op, Move) else binder_for(step.op)
     return binder.layout(step.op) if binder else Layout.NCHW
 
 
@@ -57,5 +60,7 @@ def _first_demand(value: Value, consumers: Mapping[Value, Step], shapes: Shapes)
     while step := consumers.get(value):
         if layout := _demand(step, shapes):
             return layout
+        if not step.tops:
+            break
         value = step.tops[0]
     return Layout.NCHW

@@ -38,10 +38,7 @@ class Plan:
         """`kept` values stay readable after a pass. With `weights_change`, each pass packs the weights anew."""
         self.nodes, self.shapes, self.settings, self.device = nodes, shapes, settings, settings.device
         inside, made = set(nodes), [value for node in nodes for value in node.tops]
-        self.imports, self.exports = (
-            imports_of(nodes),
-            [value for value in made if value.consumer not in inside],
-        )
+        self.imports, self.exports = (imports_of(nodes), [value for value in made if value.consumer not in inside])
         ports_in, ports_out = (
             {value: Value(value.name) for value in values} for values in (self.imports, self.exports)
         )
@@ -62,15 +59,9 @@ class Plan:
 
         # The net's blobs that each direction reads, writes, and leaves to be filled if anyone looks.
         seeded = [value for value in self.exports if value.producer and value.producer.backward]
-        self.reads: dict[Part, list[Blob]] = {
-            "data": _named(self.imports, blobs),
-            "diff": _named(seeded, blobs),
-        }
+        self.reads: dict[Part, list[Blob]] = {"data": _named(self.imports, blobs), "diff": _named(seeded, blobs)}
         graded = [value for value in self.imports if value.needs_diff]
-        self.writes: dict[Part, list[Blob]] = {
-            "data": _named(self.exports, blobs),
-            "diff": _named(graded, blobs),
-        }
+        self.writes: dict[Part, list[Blob]] = {"data": _named(self.exports, blobs), "diff": _named(graded, blobs)}
         # As in Caffe, a name shows the data of its last version and the diff of its first.
         inner_diffs = [value for value in reversed(made) if value.needs_diff and value.consumer in inside]
         self.hidden: dict[Part, dict[Blob, Value]] = {

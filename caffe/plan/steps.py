@@ -43,13 +43,7 @@ class Step:
 
 def lower(nodes: Sequence[Node], shapes: Shapes, uses_kernels: bool) -> list[Step]:
     return [
-        Step(
-            (node,),
-            tuple(node.bottoms),
-            tuple(node.tops),
-            _op(node, shapes) if uses_kernels else None,
-            node.backward,
-        )
+        Step((node,), tuple(node.bottoms), tuple(node.tops), _op(node, shapes) if uses_kernels else None, node.backward)
         for node in nodes
     ]
 

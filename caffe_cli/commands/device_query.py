@@ -29,11 +29,5 @@ def device_query(chosen: list[int] | None, json_path: str | None) -> None:
         if chosen is not None:
             raise
         problem = str(error)
-    report = {
-        "schema": SCHEMA,
-        "cpu": hardware.cpu_facts(),
-        "gpus": gpus,
-        "gpu_problem": problem,
-        "versions": versions,
-    }
+    report = {"schema": SCHEMA, "cpu": hardware.cpu_facts(), "gpus": gpus, "gpu_problem": problem, "versions": versions}
     publish(report, draw_devices, json_path)

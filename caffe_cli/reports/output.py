@@ -27,14 +27,8 @@ def check_destination(json_path: str | None, *inputs: str | None) -> None:
         with located(json_path):
             require(path.parent.is_dir(), "its folder does not exist")
             require(path.is_file() or not path.exists(), "this is not a regular file; --json - is standard output")
-            require(
-                path not in {Path(each).resolve() for each in inputs if each},
-                "the report would replace an input",
-            )
-            require(
-                path.suffix not in (".prototxt", ".caffemodel"),
-                "--json takes the name of the report to write",
-            )
+            require(path not in {Path(each).resolve() for each in inputs if each}, "the report would replace an input")
+            require(path.suffix not in (".prototxt", ".caffemodel"), "--json takes the name of the report to write")
 
 
 def publish(document: Document, draw: Callable[[Document], Iterable["RenderableType"]], json_path: str | None) -> None:

@@ -4,7 +4,7 @@ import enum
 from collections.abc import Sequence
 from typing import Any
 
-from caffe_core import Array
+from caffe_core import Array, Shape
 from caffe_kernels.backend import Context, Launch
 
 
@@ -13,6 +13,9 @@ class Layout(enum.Enum):
 
     NCHW = "NCHW"
     CHANNELS_LAST = "channels-last"
+
+    def arrange(self, shape: Shape) -> Shape:
+        return shape if self is Layout.NCHW else (*shape[:1], *shape[2:], *shape[1:2])
 
 
 class Binder:

@@ -1,44 +1,22 @@
 """A Chain: a product, BatchNorm, Scale, a sum and an activation, or any of them, in few passes over memory."""
 
+import itertools
 from collections.abc import Sequence
 
 from caffe_core import Array
-from caffe_core.ops import Chain, Conv, Gemm
+from caffe_core.ops import Chain, Gemm
 from caffe_kernels import jobs
-from caffe_kernels.backend import Context, Convolver, Launch
+from caffe_kernels.backend import Context, Launch
 from caffe_kernels.binders.base import Binder, Layout, as_any_rows, as_rows
+from caffe_kernels.binders.products import bind_product
 from caffe_kernels.jobs import ABSENT, Epilogue
 
 
-class InnerProduct:
-    """A Gemm with a Convolver's methods. It reads the weights as Caffe stores them, so it packs nothing."""
-
-    name = "gemm"
-
-    def __init__(self, context: Context, op: Gemm, x: Array, y: Array) -> None:
-        self.context, self.weights, self.x, self.y = (
-            context,
-            context.data(op.weights),
-            x.reshape(len(x), -1),
-            y,
-        )
-
-    def forward(self, epilogue: Epilogue) -> tuple[list[Launch], list[Launch]]:
-        product = self.context.backend.gemm(self.context, False, True, self.x, self.weights, self.y, False)
-        return [], [
-            *product,
-            self.context.backend.launch(jobs.Finish(*as_rows(self.y), self.y, epilogue, self.y)),
-        ]
-
-    def data_gradient(self, dy: Array, dx: Array) -> list[Launch]:
-        return self.context.backend.gemm(self.context, False, False, dy, self.weights, dx.reshape(len(dx), -1), False)
-
-    def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
-        return self.context.backend.gemm(self.context, True, False, dy, self.x, gradient, True)
-
-
 class ChainBinder(Binder):
-    """A product is followed by Normalize or Affine only where no backward pass needs the product itself."""
+    """A product is followed by Normalize or Affine only where no backward pass needs the product itself.
+
+    An activation with learned slopes is alone if a backward pass may follow.
+    """
 
     op: Chain
 
@@ -46,19 +24,22 @@ class ChainBinder(Binder):
         super().__init__(context, op, x, y)
         self.rows, self.channels = as_any_rows(y) if self.layout(op) is None else as_rows(y)
         self.measures = bool(op.normalize and op.normalize.batch_statistics)
-        self.product: Convolver | None = None
-        if isinstance(op.product, Conv):
-            self.product = context.backend.convolver(context, op.product, x[0], y)
-        elif op.product:
-            self.product = InnerProduct(context, op.product, x[0], y)
+        self.product = op.product and bind_product(context, op.product, x[0], y)
         self.name = self.product.name if self.product else "batch norm" if self.measures else "pointwise"
+        self.bias = op.product.bias if op.product else None
+        self.gamma, self.beta = (op.affine.scale, op.affine.shift) if op.affine else (None, None)
+        self.slopes = op.activation.slopes if op.activation else None
         self.precision = ABSENT
 
     @classmethod
     def layout(cls, op: Chain) -> Layout | None:
         if isinstance(op.product, Gemm):
             return Layout.NCHW
-        return Layout.CHANNELS_LAST if op.product or op.normalize or op.affine else None
+        return (
+            Layout.CHANNELS_LAST
+            if op.product or op.normalize or op.affine or (op.activation and op.activation.slopes)
+            else None
+        )
 
     def forward(self) -> list[Launch]:
         op, launches = self.op, list[Launch]()
@@ -66,6 +47,7 @@ class ChainBinder(Binder):
             shift=self.context.data(self.bias),
             addend=self.x[-1] if op.add else ABSENT,
             slope=op.activation.slope if op.activation else 1,
+            slopes=self.context.data(self.slopes),
         )
         if op.normalize or op.affine:
             (launches if self.measures else self.prepare).extend(self.coefficients())
@@ -73,19 +55,11 @@ class ChainBinder(Binder):
             packing, product = self.product.forward(self.epilogue)
             self.prepare += packing
             return launches + product
-        return [
-            *launches,
-            self.launch(jobs.Finish(self.rows, self.channels, self.x[0], self.epilogue, self.y)),
-        ]
+        return [*launches, self.launch(jobs.Finish(self.rows, self.channels, self.x[0], self.epilogue, self.y))]
 
     def coefficients(self) -> list[Launch]:
         """Fold the bias, BatchNorm and Scale into the epilogue."""
-        context, normalize, affine, bias = (
-            self.context,
-            self.op.normalize,
-            self.op.affine,
-            self.epilogue.shift,
-        )
+        context, normalize, bias = self.context, self.op.normalize, self.epilogue.shift
         centre, scale, shift, self.precision = (context.memory.keep(self.channels) for _ in range(4))
         self.epilogue = self.epilogue._replace(centre=ABSENT if self.product else centre, scale=scale, shift=shift)
         statistics, launches = jobs.Statistics(), []
@@ -101,10 +75,9 @@ class ChainBinder(Binder):
 
     def backward(self, dy: Array, dx: Sequence[Array | None]) -> list[Launch]:
         op, context = self.op, self.context
-        # Without an addend, x decides the activation's sign, and is being read anyway.
-        by_x = self.epilogue.centre is not None and not op.add
-        x = self.x[0] if self.epilogue.centre is not None else ABSENT
-        gate = jobs.Gate(dy, ABSENT if by_x else self.y, x, self.epilogue)
+        # Where x is being read anyway and there is no addend, it decides the activation's sign.
+        x = self.x[0] if self.epilogue.centre is not None or self.slopes else ABSENT
+        gate = jobs.Gate(dy, self.y if x is None or op.add else ABSENT, x, self.epilogue)
         gated = dx[-1] if op.add else None
         if gated is None and self.product and op.activation:
             gated = context.memory.scratch(*dy.shape)
@@ -116,16 +89,15 @@ class ChainBinder(Binder):
             if op.product.weights.learns:
                 launches += self.product.weight_gradient(dy, context.diff(op.product.weights))
             if dx[0] is not None:
-                launches += self.product.data_gradient(dy, dx[0])
+                launches += itertools.chain(*self.product.data_gradient(dy, dx[0]))
         elif dx[0] is not None:
             launches.append(self.launch(jobs.InputGradient(self.rows, self.channels, gate, *through, dx[0])))
         return launches
 
     def channel_gradients(self, gate: jobs.Gate, gated: Array) -> tuple[list[Launch], tuple[Array, Array]]:
         """The launches that write `gated` and add up each channel, and what the batch's statistics pass back."""
-        op, memory = self.op, self.context.memory
-        gamma_diff = self.context.diff(op.affine and op.affine.scale)
-        beta_diff = self.context.diff(op.affine.shift if op.affine else op.product and op.product.bias)
+        memory = self.context.memory
+        gamma_diff, beta_diff = self.context.diff(self.gamma or self.slopes), self.context.diff(self.beta or self.bias)
         through = (memory.scratch(self.channels), memory.scratch(self.channels)) if self.measures else (None, None)
         needs_sums = self.measures or gamma_diff is not None or beta_diff is not None
         sums, launches = self.sums() if needs_sums else jobs.Sums(), []

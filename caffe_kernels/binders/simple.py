@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from caffe_core import Array
-from caffe_core.ops import Drop, Pool, ResponseNorm
+from caffe_core.ops import Distribute, Drop, Logistic, Pool, ResponseNorm
 from caffe_kernels import jobs
 from caffe_kernels.backend import Launch
-from caffe_kernels.binders.base import Binder, as_rows
+from caffe_kernels.binders.base import Binder, Layout, as_any_rows, as_rows
 
 MAX_RESPONSE_REACH = 4
 
@@ -47,6 +47,34 @@ class ResponseNormBinder(Binder):
 
     def backward(self, dy: Array, dx: Sequence[Array]) -> list[Launch]:
         return [self.launch(jobs.ResponseGradient(*as_rows(dy), self.job, dy, dx[0]))]
+
+
+class LogisticBinder(Binder):
+    name = "sigmoid"
+
+    @classmethod
+    def layout(cls, op: Logistic) -> Layout | None:
+        return None
+
+    def forward(self) -> list[Launch]:
+        return [self.launch(jobs.Squash(*as_any_rows(self.y), self.x[0], self.y))]
+
+    def backward(self, dy: Array, dx: Sequence[Array]) -> list[Launch]:
+        return [self.launch(jobs.SquashGradient(*as_any_rows(dy), self.y, dy, dx[0]))]
+
+
+class DistributeBinder(Binder):
+    name = "softmax"
+
+    @classmethod
+    def layout(cls, op: Distribute) -> Layout | None:
+        return Layout.CHANNELS_LAST if op.over_channels else Layout.NCHW
+
+    def forward(self) -> list[Launch]:
+        return [self.launch(jobs.Softmax(*as_rows(self.y), self.x[0], self.y))]
+
+    def backward(self, dy: Array, dx: Sequence[Array]) -> list[Launch]:
+        return [self.launch(jobs.SoftmaxGradient(*as_rows(dy), self.y, dy, dx[0]))]
 
 
 class DropBinder(Binder):

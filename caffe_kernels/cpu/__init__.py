@@ -1,11 +1,9 @@
 """The CPU back end: vector kernels written in Python, compiled by Numba, and run by one team of threads."""
 
-from caffe_kernels.cpu import channels, dropout, movement, pooling, response
+from caffe_kernels.cpu import channels, dropout, exponential, movement, pooling, response  # noqa: F401 - they register
 from caffe_kernels.cpu.convolution import convolver
 from caffe_kernels.cpu.gemm import gemm
 from caffe_kernels.cpu.kernel import launch, parts
 from caffe_kernels.cpu.team import program
 
-# The first five are imported for the kernels that they register.
-__all__ = ["channels", "dropout", "movement", "pooling", "response"]
-__all__ += ["convolver", "gemm", "launch", "parts", "program"]
+__all__ = ["convolver", "gemm", "launch", "parts", "program"]

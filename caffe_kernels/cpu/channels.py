@@ -4,18 +4,7 @@ import math
 
 from caffe_kernels import jobs
 from caffe_kernels.cpu.kernel import kernel
-from caffe_kernels.cpu.language import (
-    ONE_REGISTER,
-    Vector,
-    Width,
-    fma,
-    inline,
-    load,
-    select,
-    share,
-    splat,
-    store,
-)
+from caffe_kernels.cpu.language import ONE_REGISTER, Vector, Width, fma, inline, load, select, share, splat, store
 from caffe_kernels.cpu.movement import zero_floats
 from caffe_kernels.cpu.target import LANES
 from caffe_kernels.jobs import Epilogue, Floats
@@ -36,11 +25,16 @@ def rescaled(x: Vector, epilogue: Epilogue, channel: int, count: int, width: Wid
 
 
 @inline
+def slopes(epilogue: Epilogue, channel: int, count: int, width: Width) -> Vector:
+    return load(epilogue.slopes + channel, count, width) if epilogue.slopes else splat(epilogue.slope, width)
+
+
+@inline
 def finished(x: Vector, epilogue: Epilogue, channel: int, at: int, count: int, width: Width) -> Vector:
     x = rescaled(x, epilogue, channel, count, width)
     if epilogue.addend:
         x += load(epilogue.addend + at, count, width)
-    return select(x < 0, fma(x, epilogue.slope, 0), x)  # Adding zero turns −0 into the 0 that Caffe gives.
+    return select(x < 0, fma(x, slopes(epilogue, channel, count, width), 0), x)  # Adding 0 turns −0 into Caffe's 0.
 
 
 @kernel()
@@ -48,17 +42,13 @@ def finish(job: jobs.Finish, task: int, tasks: int, scratch: Floats) -> None:
     for row in share(job.rows, task, tasks):
         for channel in range(0, job.channels, LANES):
             at, count = row * job.channels + channel, job.channels - channel
-            store(
-                job.y + at,
-                count,
-                finished(get(job.x + at, count), job.epilogue, channel, at, count, ONE_REGISTER),
-            )
+            store(job.y + at, count, finished(get(job.x + at, count), job.epilogue, channel, at, count, ONE_REGISTER))
 
 
 @inline
-def add_to_sums(sums: Floats, channels: int, count: int, first: Vector, factor: Vector) -> None:
+def add_to_sums(sums: Floats, channels: int, count: int, first: Vector, second: Vector) -> None:
     store(sums, count, get(sums, count) + first)
-    store(sums + channels, count, fma(first, factor, get(sums + channels, count)))
+    store(sums + channels, count, get(sums + channels, count) + second)
 
 
 @inline
@@ -78,7 +68,7 @@ def moments(job: jobs.Moments, task: int, tasks: int, scratch: Floats) -> None:
         for channel in range(0, job.channels, LANES):
             count = job.channels - channel
             distance = get(job.x + (row * job.channels + channel), count) - get(job.x + channel, count)
-            add_to_sums(sums + channel, job.channels, count, distance, distance)
+            add_to_sums(sums + channel, job.channels, count, distance, distance * distance)
 
 
 @inline
@@ -111,11 +101,7 @@ def coefficients(job: jobs.Coefficients, task: int, tasks: int, scratch: Floats)
             job.epilogue.centre[channel] = centre
         else:
             shift -= centre * scale
-        job.epilogue.scale[channel], job.epilogue.shift[channel], job.precision[channel] = (
-            scale,
-            shift,
-            precision,
-        )
+        job.epilogue.scale[channel], job.epilogue.shift[channel], job.precision[channel] = (scale, shift, precision)
 
 
 @inline
@@ -127,7 +113,7 @@ def gated(gate: jobs.Gate, channel: int, at: int, count: int) -> Vector:
         y = get(gate.y + at, count)
     else:
         y = rescaled(get(gate.x + at, count), gate.epilogue, channel, count, ONE_REGISTER)
-    return select(y > 0, dy, dy * gate.epilogue.slope)
+    return select(y > 0, dy, dy * slopes(gate.epilogue, channel, count, ONE_REGISTER))
 
 
 @inline
@@ -146,8 +132,15 @@ def gate_gradient(job: jobs.GateGradient, task: int, tasks: int, scratch: Floats
             gradient = gated(job.gate, channel, at, count)
             if job.gated:
                 store(job.gated + at, count, gradient)
-            if job.sums.parts:
-                add_to_sums(sums + channel, job.channels, count, gradient, centred(job.gate, channel, at, count))
+            if job.sums.parts and job.gate.epilogue.slopes:
+                x = get(job.gate.x + at, count)
+                add_to_sums(
+                    sums + channel, job.channels, count, gradient, get(job.gate.dy + at, count) * select(x > 0, 0, x)
+                )
+            elif job.sums.parts:
+                add_to_sums(
+                    sums + channel, job.channels, count, gradient, gradient * centred(job.gate, channel, at, count)
+                )
 
 
 @kernel(tasks=lambda job: 1)
@@ -157,7 +150,7 @@ def channel_gradients(job: jobs.ChannelGradients, task: int, tasks: int, scratch
         if job.beta_diff:
             job.beta_diff[channel] += plain
         if job.gamma_diff:
-            job.gamma_diff[channel] += weighted * job.precision[channel]
+            job.gamma_diff[channel] += weighted * (job.precision[channel] if job.precision else 1.0)
         if job.through_mean:
             job.through_mean[channel] = plain / job.rows
             job.through_variance[channel] = weighted / job.rows * job.precision[channel] * job.precision[channel]

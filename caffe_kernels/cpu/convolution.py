@@ -6,7 +6,7 @@ import numpy as np
 
 from caffe_core import Array
 from caffe_core.ops import Conv
-from caffe_kernels.backend import Context, Convolver, Launch
+from caffe_kernels.backend import Context, Convolver, Launch, Packed
 from caffe_kernels.cpu.depthwise import Depthwise, DepthwiseCorrelate
 from caffe_kernels.cpu.direct import CHUNK, Convolve, Correlate, blocks_of
 from caffe_kernels.cpu.filters import AddGradient, FilterView, Pack
@@ -37,13 +37,14 @@ class _Sweeping:
         self.phase = forward_phase(op.window, x, y, self.zeros)
         self.before: list[Launch] = []
 
-    def forward(self, epilogue: Epilogue) -> tuple[list[Launch], list[Launch]]:
+    def forward(self, epilogue: Epilogue) -> Packed:
         pack, sweep = self.bind(self.phase, self.filters(turned=False), epilogue, lasting=True)
-        return [pack], [*self.before, sweep]
+        return Packed([pack], [*self.before, sweep])
 
-    def data_gradient(self, dy: Array, dx: Array) -> list[Launch]:
+    def data_gradient(self, dy: Array, dx: Array, lasting: bool = False) -> Packed:
         phases = backward_phases(self.op.window, dy, dx, self.zeros)
-        return [each for phase in phases for each in self.bind(phase, self.filters(turned=True), Epilogue(), False)]
+        bound = [self.bind(phase, self.filters(turned=True), Epilogue(), lasting) for phase in phases]
+        return Packed([pack for pack, _ in bound], [sweep for _, sweep in bound])
 
     def filters(self, turned: bool) -> FilterView:
         """With `turned`, the filters' inputs count as their outputs."""
@@ -95,15 +96,13 @@ class DirectConvolver(_Sweeping):
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
         sweep, columns = self.phase.sweep, self.taps * self.depth
         width = best_width(columns)
-        block = (
-            _even_block(self.outputs, _GRADIENT_BLOCK[0], ROWS),
-            _even_block(columns, _GRADIENT_BLOCK[1], width),
-        )
+        block = (_even_block(self.outputs, _GRADIENT_BLOCK[0], ROWS), _even_block(columns, _GRADIENT_BLOCK[1], width))
         job = Correlate(sweep, self.op.groups, columns // tap_count(sweep), self.outputs, dy, ABSENT, 1, *block, width)
         count = min(ceil_div(busy_tasks(), blocks_of(job)), ceil_div(point_count(sweep), 4 * CHUNK))
         partials = self.memory.scratch(count, gradient.size)
         sizes = (len(gradient), self.depth, self.taps, columns, self.depth)
         return [
+            *self.before,
             launch(job._replace(partials=partials, parts=count)),
             launch(AddGradient(count, gradient.size, partials, *sizes, gradient)),
         ]

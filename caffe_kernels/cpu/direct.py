@@ -36,11 +36,7 @@ class Convolve(NamedTuple):
 )
 def convolve(job: Convolve, task: int, tasks: int, scratch: Floats) -> None:
     sweep, width, depth, table = job.sweep, job.width, job.depth, as_longs(scratch)
-    taps, panels, first = (
-        tap_count(sweep),
-        ceil_div(job.outputs, lanes(width)),
-        task // job.shares * job.block,
-    )
+    taps, panels, first = (tap_count(sweep), ceil_div(job.outputs, lanes(width)), task // job.shares * job.block)
     count = min(job.block, point_count(sweep) - first)
     locate(sweep, first, count, table, job.block)
     for tap in range(taps):
@@ -62,11 +58,7 @@ def convolve(job: Convolve, task: int, tasks: int, scratch: Floats) -> None:
             for i in range(ROWS):
                 if point + i < count:
                     offset = table[taps * job.block + point + i] + channel
-                    store(
-                        job.y + offset,
-                        columns,
-                        finished(tile[i], job.epilogue, channel, offset, columns, width),
-                    )
+                    store(job.y + offset, columns, finished(tile[i], job.epilogue, channel, offset, columns, width))
 
 
 class Correlate(NamedTuple):

@@ -18,11 +18,7 @@ def thin(job: Thin, task: int, tasks: int, scratch: Floats) -> None:
     seed, draws = job.counter[0], job.counter[1]
     for row in share(job.rows, task, tasks):
         image, pixel = divmod(row, job.area)
-        x, y, first = (
-            job.x + row * job.channels,
-            job.y + row * job.channels,
-            image * job.channels * job.area + pixel,
-        )
+        x, y, first = (job.x + row * job.channels, job.y + row * job.channels, image * job.channels * job.area + pixel)
         for channel in range(job.channels):
             kept = random_bits(seed, draws, first + channel * job.area) >= job.threshold
             y[channel] = x[channel] * (job.scale * kept)

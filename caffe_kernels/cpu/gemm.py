@@ -56,9 +56,9 @@ def gemm(
     # cᵀ = b·aᵀ transposes only the small matrices.
     a_turned, c_turned = context.memory.scratch(*a.T.shape), context.memory.scratch(*c.T.shape)
     return [
-        launch(Transpose(1, *a.shape, a, a_turned)),
+        launch(Transpose(1, rows, a.shape[1], a, a_turned)),
         _multiply(b, a_turned, c_turned, Size(8 * ROWS, 256, 1024), False),
-        launch(Transpose(1, *c_turned.shape, c_turned, c)),
+        launch(Transpose(1, columns, rows, c_turned, c)),
     ]
 
 

@@ -71,6 +71,8 @@ store: Callable[[Floats, int, Vector], None] = _word("store")
 fma: Callable[[Vector, Vector | float, Vector | float], Vector] = _word("fma")
 select: Callable[[Mask, Vector | float, Vector], Vector] = _word("select")
 sqrt: Callable[[Vector], Vector] = _word("sqrt")
+into_exponent: Callable[[Vector], Vector] = _word("into_exponent")
+"""The floats whose exponent fields are the low bits of these."""
 total: Callable[[Vector], float] = _word("total")
 prefetch: Callable[[Floats], None] = _word("prefetch")
 as_longs: Callable[[Floats], Longs] = _word("as_longs")

@@ -150,6 +150,12 @@ word(language.sqrt, VectorType, VectorType)(_intrinsic("sqrt"))
 word(language.fma, VectorType, VectorType, Anything, Anything)(_intrinsic("fmuladd"))
 
 
+@word(language.into_exponent, VectorType, VectorType)
+def _into_exponent(e: Emitter) -> Any:
+    bits = ir.VectorType(I32, LANES)
+    return e.each(lambda value: e.b.bitcast(e.b.shl(e.b.bitcast(value, bits), bits([23] * LANES)), REGISTER))
+
+
 @word(language.total, types.float32, VectorType)
 def _total(e: Emitter) -> Any:
     lanes = reduce(e.b.fadd, e.registers(0))

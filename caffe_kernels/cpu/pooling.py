@@ -25,8 +25,7 @@ def covering(axis: PoolAxis, position: int) -> range:
     """The windows that hold an input position."""
     padded = position + axis.pad
     return range(
-        max(padded - axis.kernel + axis.stride, 0) // axis.stride,
-        min(padded // axis.stride + 1, axis.outputs),
+        max(padded - axis.kernel + axis.stride, 0) // axis.stride, min(padded // axis.stride + 1, axis.outputs)
     )
 
 
@@ -65,11 +64,7 @@ def pool(job: Pooling, task: int, tasks: int, scratch: Floats) -> None:
                         result = select(wins, value, result)
                         if job.winners:
                             winner = select(wins, place(job, i, j, h, w), winner)
-            store(
-                job.y + (row * channels + channel),
-                count,
-                result * weight(job, i, j) if job.average else result,
-            )
+            store(job.y + (row * channels + channel), count, result * weight(job, i, j) if job.average else result)
             if job.winners:
                 store(job.winners + (row * channels + channel), count, winner)
 

@@ -97,11 +97,7 @@ def backward_phases(window: Window, dy: Array, dx: Array, zeros: Array) -> Itera
             taps = [tap for tap in range(kernel) if (first + pad - tap * dilation) % stride == 0]
             origin = (first + pad - taps[0] * dilation) // stride if taps else 0
             points = len(range(first, size, stride))
-            yield (
-                first,
-                Axis(points, len(taps), origin, 1, step, dy.shape[axis + 1], stride * steps[axis + 1]),
-                taps,
-            )
+            yield (first, Axis(points, len(taps), origin, 1, step, dy.shape[axis + 1], stride * steps[axis + 1]), taps)
 
     for top, down, rows in classes(0):
         for left, across, columns in classes(1):

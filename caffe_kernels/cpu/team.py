@@ -29,14 +29,14 @@ _PATIENCE = 20_000  # pauses, some hundreds of microseconds, before a waiting th
 
 
 class _Listing(NamedTuple):
-    count: int
+    length: int
     launches: Longs  # the kernel, the job and the number of tasks of each
 
 
 def walk(job: _Listing, start: int, counters_address: int, scratch: Floats) -> int:
-    """Work from launch `start` on. Returns the launch to go on from, which is `count` at the end."""
+    """Work from launch `start` on. Returns the launch to go on from, which is `length` at the end."""
     counters = longs_at(counters_address)
-    for index in range(start, job.count):
+    for index in range(start, job.length):
         launch, taken = job.launches + 3 * index, counters + _COUNTER_STEP * index
         done, tasks = taken + 1, launch[2]
         task = fetch_add(taken, 1)
@@ -50,7 +50,7 @@ def walk(job: _Listing, start: int, counters_address: int, scratch: Floats) -> i
             waited += 1
             if waited > _PATIENCE:
                 return index
-    return job.count
+    return job.length
 
 
 class NativeLaunch:
@@ -140,7 +140,8 @@ class _Program:
             items += self.stamps[index : index + 1]
         self.pieces: list[Launch] = []
         for native, run in itertools.groupby(items, lambda item: isinstance(item, NativeLaunch | _Stamp)):
-            self.pieces += [_Stretch(list(run))] if native else run
+            neighbours = list(run)
+            self.pieces += [_Stretch(neighbours)] if native else neighbours
 
     def run(self) -> None:
         for piece in self.pieces:

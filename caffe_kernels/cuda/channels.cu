@@ -5,7 +5,7 @@ KERNEL finish(const Finish job) {
   const Rescaler rescale(job.epilogue, channel, job.channels);
   EACH_ROW(job) {
     const unsigned at = row * job.channels + channel;
-    store(job.y + at, finished(job.epilogue, rescale(load(job.x + at)), at));
+    store(job.y + at, finished(job.epilogue, rescale, load(job.x + at), at));
   }
 }
 
@@ -77,11 +77,11 @@ KERNEL coefficients(const Coefficients job) {
   job.precision[channel] = precision;
 }
 
-__device__ Vector gated(const Gate& gate, const Rescaler& rescale, unsigned at, Vector x) {
+__device__ Vector gated(const Gate& gate, Rescaler rescale, unsigned at, Vector x) {
   Vector dy = load(gate.dy + at);
   if (gate.epilogue.slope == 1) return dy;
   Vector y = gate.y ? load(gate.y + at) : rescale(x);
-  EACH_LANE if (!(y[lane] > 0)) dy[lane] *= gate.epilogue.slope;
+  EACH_LANE if (!(y[lane] > 0)) dy[lane] *= rescale.slopes[lane];
   return dy;
 }
 
@@ -91,9 +91,13 @@ KERNEL gate_gradient(const GateGradient job) {
   Vector first = 0, second = 0;
   EACH_ROW(job) {
     const unsigned at = row * job.channels + channel;
-    const Vector x = load_or(job.gate.x, at, 0), gradient = gated(job.gate, rescale, at, x);
+    Vector x = load_or(job.gate.x, at, 0), gradient = gated(job.gate, rescale, at, x);
     if (job.gated) store(job.gated + at, gradient);
     first = first + gradient;
+    if (job.gate.epilogue.slopes) {
+      gradient = load(job.gate.dy + at);
+      EACH_LANE if (x[lane] > 0) x[lane] = 0;
+    }
     second = multiply_add(gradient, x - rescale.centre, second);
   }
   if (job.sums.parts) store_sums(job.sums, channel, job.channels, first, second);
@@ -104,7 +108,7 @@ KERNEL channel_gradients(const ChannelGradients job) {
   if (!totals.leads) return;
   const int channel = totals.channel;
   if (job.beta_diff) job.beta_diff[channel] += totals.first;
-  if (job.gamma_diff) job.gamma_diff[channel] += totals.second * job.precision[channel];
+  if (job.gamma_diff) job.gamma_diff[channel] += totals.second * (job.precision ? job.precision[channel] : 1);
   if (job.through_mean) {
     job.through_mean[channel] = totals.first / job.rows;
     job.through_variance[channel] = totals.second / job.rows * job.precision[channel] * job.precision[channel];

@@ -6,6 +6,8 @@
 #define EACH_ROW(job) \
   for (unsigned row = blockIdx.y * blockDim.y + threadIdx.y; channel < job.channels && row < job.rows; row += gridDim.y * blockDim.y)
 
+#define MINUS_INFINITY __int_as_float(0xff800000)
+
 constexpr int THREADS = 256;
 
 // WIDTH neighbouring channels, moved with one instruction. A number converts to the same in every lane.
@@ -54,21 +56,21 @@ __device__ T sum_down(T value) {
 
 // An epilogue's numbers for this thread's channels, read once.
 struct Rescaler {
-  Vector centre = 0, scale = 1, shift = 0;
+  Vector centre = 0, scale = 1, shift = 0, slopes = 1;
 
   __device__ Rescaler(const Epilogue& epilogue, int channel, int channels) {
     if (channel >= channels) return;
     centre = load_or(epilogue.centre, channel, 0);
     scale = load_or(epilogue.scale, channel, 1);
     shift = load_or(epilogue.shift, channel, 0);
+    slopes = load_or(epilogue.slopes, channel, epilogue.slope);
   }
   __device__ Vector operator()(Vector x) const { return multiply_add(x - centre, scale, shift); }
 };
 
-// The rest of an epilogue, after rescaling.
-__device__ inline Vector finished(const Epilogue& epilogue, Vector rescaled, unsigned at) {
-  Vector y = rescaled + load_or(epilogue.addend, at, 0);
+__device__ inline Vector finished(const Epilogue& epilogue, Rescaler rescale, Vector x, unsigned at) {
+  Vector y = rescale(x) + load_or(epilogue.addend, at, 0);
   // Adding zero turns -0 into the 0 that Caffe gives.
-  EACH_LANE y[lane] = y[lane] < 0 ? fmaf(y[lane], epilogue.slope, 0.f) : y[lane];
+  EACH_LANE y[lane] = y[lane] < 0 ? fmaf(y[lane], rescale.slopes[lane], 0.f) : y[lane];
   return y;
 }

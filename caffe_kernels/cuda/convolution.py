@@ -7,7 +7,7 @@ from collections.abc import Callable
 from caffe_core import Array, caffe_mul
 from caffe_core.ops import Conv
 from caffe_kernels import jobs
-from caffe_kernels.backend import Context, Convolver, Launch
+from caffe_kernels.backend import Context, Convolver, Launch, Packed
 from caffe_kernels.binders import movement
 from caffe_kernels.binders.base import as_rows
 from caffe_kernels.cuda.cudnn import Kind
@@ -25,30 +25,29 @@ class CudnnConvolver:
     def __init__(self, context: Context, op: Conv, x: Array, y: Array) -> None:
         self.context, self.memory, self.x, self.y = context, context.memory, x, y
         self.weights = context.data(op.weights)
-        self.outputs, self.depth, self.taps = *self.weights.shape[:2], math.prod(op.window.kernel)
+        self.outputs, self.depth, self.taps = y.shape[3], x.shape[3] // op.groups, math.prod(op.window.kernel)
         self.reorders = self.depth > 1 and self.taps > 1
         filters = (self.outputs, *op.window.kernel, self.depth)
         self.problem = Problem(
             context.device.gpu or 0, Kind.FORWARD, x.shape, filters, y.shape, op.window, context.tf32
         )
 
-    def forward(self, epilogue: Epilogue) -> tuple[list[Launch], list[Launch]]:
+    def forward(self, epilogue: Epilogue) -> Packed:
         packing, packed = self.pack(self.memory.keep, epilogue.scale)
-        rest = epilogue._replace(scale=ABSENT)
-        arrays = {"x": self.x, "w": packed, "y": self.y}
-        extras = {letter: array for letter, array in (("z", rest.addend), ("b", rest.shift)) if array is not None}
-        if not extras and rest.slope == 1:
-            return packing, fastest([Way(self.problem, arrays)], self.memory)
+        rest, arrays = epilogue._replace(scale=ABSENT), {"x": self.x, "w": packed, "y": self.y}
+        if rest.is_identity:
+            return Packed(packing, fastest([Way(self.problem, arrays)], self.memory))
         ways = [Way(self.problem, arrays, [launch(jobs.Finish(*as_rows(self.y), self.y, rest, self.y))])]
-        if rest.slope in (0, 1):
+        if rest.slope in (0, 1) and rest.slopes is None:
+            extras = {letter: array for letter, array in (("z", rest.addend), ("b", rest.shift)) if array is not None}
             fused = self.problem._replace(addend="z" in extras, bias="b" in extras, relu=rest.slope == 0)
             ways.append(Way(fused, arrays | extras))
-        return packing, fastest(ways, self.memory)
+        return Packed(packing, fastest(ways, self.memory))
 
-    def data_gradient(self, dy: Array, dx: Array) -> list[Launch]:
-        packing, packed = self.pack(self.memory.scratch, ABSENT)  # The weights may have changed since forward.
+    def data_gradient(self, dy: Array, dx: Array, lasting: bool = False) -> Packed:
+        packing, packed = self.pack(self.memory.keep if lasting else self.memory.scratch, ABSENT)
         way = Way(self.problem._replace(kind=Kind.BACKWARD_DATA), {"x": dx, "w": packed, "y": dy})
-        return packing + fastest([way], self.memory)
+        return Packed(packing, fastest([way], self.memory))
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
         fresh = self.memory.scratch(*self.problem.w)

@@ -35,12 +35,7 @@ class Type(NamedTuple):
 
 
 HANDLE, DATA_TYPE, BOOLEAN, INT64 = Type(0, c_void_p), Type(1, c_int), Type(2, c_bool), Type(3, c_int64)
-FLOAT, POINTER, CONVOLUTION_MODE, HEURISTIC_MODE = (
-    Type(4, c_float),
-    Type(6, c_void_p),
-    Type(7, c_int),
-    Type(8, c_int),
-)
+FLOAT, POINTER, CONVOLUTION_MODE, HEURISTIC_MODE = (Type(4, c_float), Type(6, c_void_p), Type(7, c_int), Type(8, c_int))
 NUMERICAL_NOTE, POINTWISE_MODE = Type(11, c_int), Type(14, c_int)
 DESCRIPTOR, BEHAVIOR_NOTE = Type(15, c_void_p), Type(19, c_int)
 
@@ -77,14 +72,7 @@ _ATTRIBUTES: dict[Kind, dict[str, tuple[int, Type]]] = {
     },
 }
 # The three products number their attributes alike. In a gradient, w, x and y stand for those tensors' diffs too.
-_PRODUCT = {
-    "alpha": FLOAT,
-    "beta": FLOAT,
-    "convolution": DESCRIPTOR,
-    "w": DESCRIPTOR,
-    "x": DESCRIPTOR,
-    "y": DESCRIPTOR,
-}
+_PRODUCT = {"alpha": FLOAT, "beta": FLOAT, "convolution": DESCRIPTOR, "w": DESCRIPTOR, "x": DESCRIPTOR, "y": DESCRIPTOR}
 for _kind, _first in {Kind.FORWARD: 700, Kind.BACKWARD_DATA: 706, Kind.BACKWARD_FILTER: 712}.items():
     _ATTRIBUTES[_kind] = {name: (number, kind) for number, (name, kind) in enumerate(_PRODUCT.items(), _first)}
 
@@ -129,15 +117,7 @@ class Descriptor:
 
     def _get(self, name: str, array: Any) -> int:
         (number, element_type), count = _ATTRIBUTES[self.kind][name], c_int64()
-        _call(
-            "cudnnBackendGetAttribute",
-            self,
-            number,
-            element_type.number,
-            c_int64(len(array)),
-            byref(count),
-            array,
-        )
+        _call("cudnnBackendGetAttribute", self, number, element_type.number, c_int64(len(array)), byref(count), array)
         return count.value
 
 

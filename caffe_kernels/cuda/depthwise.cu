@@ -28,7 +28,7 @@ KERNEL depthwise(const Depthwise job) {
     Vector sum = 0;
     EACH_TAP sum = multiply_add(tapped(job, row, channel, r, s), load(job.filters + (r * KERNEL_W + s) * job.channels + channel), sum);
     const unsigned at = row * job.channels + channel;
-    store(job.y + at, finished(job.epilogue, rescale(sum), at));
+    store(job.y + at, finished(job.epilogue, rescale, sum, at));
   }
 }
 

@@ -2,7 +2,7 @@
 
 from caffe_core import Array
 from caffe_core.ops import Conv
-from caffe_kernels.backend import Context, Launch
+from caffe_kernels.backend import Context, Launch, Packed
 from caffe_kernels.binders.base import as_rows
 from caffe_kernels.cuda import jobs
 from caffe_kernels.cuda.kernel import launch, parts
@@ -17,17 +17,15 @@ class DepthwiseConvolver:
         self.down, self.across = map(jobs.FilterAxis, x.shape[1:3], y.shape[1:3], *op.window)
         weights = context.data(op.weights).reshape(op.groups, -1)
         self.filters = self.memory.keep(*weights.T.shape)
-        self.pack = launch(Transpose(1, *weights.shape, weights, self.filters))
+        self.pack = launch(Transpose(1, op.groups, len(self.filters), weights, self.filters))
 
-    def forward(self, epilogue: Epilogue) -> tuple[list[Launch], list[Launch]]:
+    def forward(self, epilogue: Epilogue) -> Packed:
         job = jobs.Depthwise(*as_rows(self.y), self.down, self.across, self.filters, self.x, self.y, epilogue)
-        return [self.pack], [launch(job)]
+        return Packed([self.pack], [launch(job)])
 
-    def data_gradient(self, dy: Array, dx: Array) -> list[Launch]:
-        return [
-            self.pack,
-            launch(jobs.DepthwiseDataGradient(*as_rows(dx), self.down, self.across, self.filters, dy, dx)),
-        ]
+    def data_gradient(self, dy: Array, dx: Array, lasting: bool = False) -> Packed:
+        job = jobs.DepthwiseDataGradient(*as_rows(dx), self.down, self.across, self.filters, dy, dx)
+        return Packed([self.pack], [launch(job)])
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
         count = (parts(*as_rows(dy)) + 2) // 3  # Its many registers leave room for fewer blocks.

@@ -18,10 +18,7 @@ class Graph:
     def __init__(self, work: Callable[[], None]) -> None:
         cupy = cuda.cupy()
         self._temporaries = cupy.cuda.MemoryPool()  # Replays use them again, so nobody else may.
-        with (
-            cupy.cuda.Stream(non_blocking=True) as stream,
-            cupy.cuda.using_allocator(self._temporaries.malloc),
-        ):
+        with cupy.cuda.Stream(non_blocking=True) as stream, cupy.cuda.using_allocator(self._temporaries.malloc):
             stream.begin_capture()
             try:
                 work()

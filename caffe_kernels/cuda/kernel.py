@@ -56,6 +56,9 @@ def _geometry(job: Any, width: int) -> tuple[Dimensions, Dimensions]:
         return (min(tiles, 4 * _resident_blocks()), 1), (_THREADS, 1)
     if isinstance(job, jobs.Coefficients | jobs.ChannelGradients | AddPartials):
         return (ceil_div(job.channels, _TOTALS_BLOCK[0]), 1), _TOTALS_BLOCK
+    if isinstance(job, jobs.Softmax | jobs.SoftmaxGradient):
+        sharing = min(1 << (ceil_div(job.channels, 2) - 1).bit_length(), _THREADS)  # threads for each row
+        return (ceil_div(job.rows, _THREADS // sharing), 1), (sharing, _THREADS // sharing)
     (across, down), block = _over_rows(job.rows, job.channels, width)
     summed_parts = getattr(getattr(job, "sums", job), "parts", 0)  # Each row of blocks leaves one.
     return (across, summed_parts or down), block
@@ -67,10 +70,7 @@ def _over_rows(rows: int, channels: int, width: int) -> tuple[Dimensions, Dimens
     across = ceil_div(lanes, 64)
     block_width = lanes if across == 1 else ceil_div(lanes, 8 * across) * 8
     height = _THREADS // block_width
-    return (across, min(ceil_div(rows, height), ceil_div(4 * _resident_blocks(), across))), (
-        block_width,
-        height,
-    )
+    return (across, min(ceil_div(rows, height), ceil_div(4 * _resident_blocks(), across))), (block_width, height)
 
 
 def _resident_blocks() -> int:

@@ -36,8 +36,7 @@ KERNEL pool(const Pooling job) {
     const int i = line % down.outputs, j = row % across.outputs;
     const Range heights = covered(down, i), widths = covered(across, j);
     const bool empty = heights.begin >= heights.end || widths.begin >= widths.end;
-    const float minus_infinity = __int_as_float(0xff800000);
-    Vector result = job.average || empty ? 0.f : minus_infinity, winner = place(job, i, j, heights.begin, widths.begin);
+    Vector result = job.average || empty ? 0.f : MINUS_INFINITY, winner = place(job, i, j, heights.begin, widths.begin);
     for (int h = heights.begin; h < heights.end; ++h)
       for (int w = widths.begin; w < widths.end; ++w) {
         Vector value = load(job.x + ((image * down.size + h) * across.size + w) * job.channels + channel);

@@ -29,6 +29,10 @@ SOURCES: dict[type, Source] = {
     jobs.PoolingGradient: Source("pooling.cu", "unpool"),
     jobs.Response: Source("response.cu", "respond"),
     jobs.ResponseGradient: Source("response.cu", "respond_backward"),
+    jobs.Squash: Source("exponential.cu", "squash"),
+    jobs.SquashGradient: Source("exponential.cu", "squash_gradient"),
+    jobs.Softmax: Source("exponential.cu", "softmax"),
+    jobs.SoftmaxGradient: Source("exponential.cu", "softmax_gradient"),
     jobs.Draw: Source("dropout.cu", "draw"),
     jobs.Thin: Source("dropout.cu", "thin"),
     own_jobs.Depthwise: Source("depthwise.cu", "depthwise"),
@@ -44,12 +48,7 @@ def constants_of(job: Any) -> dict[str, int]:
         return {"REACH": (job if isinstance(job, jobs.Response) else job.response).reach}
     if SOURCES[type(job)].file == "depthwise.cu":
         down, across = job.down, job.across
-        return {
-            "KERNEL_H": down.kernel,
-            "KERNEL_W": across.kernel,
-            "STRIDE_H": down.stride,
-            "STRIDE_W": across.stride,
-        }
+        return {"KERNEL_H": down.kernel, "KERNEL_W": across.kernel, "STRIDE_H": down.stride, "STRIDE_W": across.stride}
     return {}
 
 

@@ -18,8 +18,9 @@ class Drawing(Layer):
     """
 
     def add_counter(self) -> None:
-        self.state = [Blob((2,), np.uint32)]
-        self.state[0].mutable_cpu_data()[0] = new_generator().integers(2**32)
+        if not self.state:  # A layer inside another uses that one's.
+            self.state = [Blob((2,), np.uint32)]
+            self.state[0].mutable_cpu_data()[0] = new_generator().integers(2**32)
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         if self.state:

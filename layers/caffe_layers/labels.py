@@ -27,6 +27,15 @@ class Indexing(Layer):
         caffe_set(limit, note[2:])
         return xp.where(inside, whole, 0).astype(xp.int64), counted
 
+    def take_rows(self, table: Array, values: Array, out: Array) -> None:
+        rows = self.indices(values.ravel(), len(table))[0]
+        out.reshape(len(rows), -1)[...] = table.reshape(len(table), -1)[rows]
+
+    def add_to_rows(self, table: Array, values: Array, terms: Array) -> None:
+        """The reverse of `take_rows`. A row that is named several times receives each of its terms."""
+        rows = self.indices(values.ravel(), len(table))[0]
+        self.xp.add.at(table.reshape(len(table), -1), rows, terms.reshape(len(rows), -1))
+
     def verify(self) -> None:
         lowest, highest, limit = self.state[0].view("data", CPU)
         bad = highest or lowest

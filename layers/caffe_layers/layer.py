@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from caffe_core import CPU, Array, Blob, Shape, caffe_axpy, caffe_copy
+from caffe_core import CPU, Array, Blob, Shape, caffe_axpy, caffe_copy, caffe_gemm
 from caffe_core.fillers import check_filler
 from caffe_core.ops import Op, Param
 from caffe_prototxt.errors import require, shape_text
@@ -42,9 +42,10 @@ class Layer:
     cases: ClassVar[Sequence[Case]] = (Case(),)
     param_field: ClassVar[str | None] = None  # where it is not the field named after the type
     is_loss: ClassVar[bool] = False  # The first top has a loss weight of 1 and needs no name.
-    on_host: ClassVar[bool] = False  # It runs between plans, and `forward` may reshape its tops.
+    on_host: ClassVar[bool] = False  # It runs between plans, and `forward` gives its tops their shapes.
     graded_bottoms: ClassVar[int] = MANY  # Only so many leading bottoms can receive a gradient,
     graded_tops: ClassVar[int] = MANY  # and only so many leading tops pass one back.
+    gradient_tolerance: ClassVar[float] = 1e-5  # against finite differences
 
     def __init__(self, spec: LayerParameter, dtype: DTypeLike = np.float32) -> None:
         self.spec = spec
@@ -53,7 +54,7 @@ class Layer:
         self.dtype: np.dtype[Any] = np.dtype(dtype)
         self.device = CPU
         self.blobs: list[Blob] = []  # the parameters
-        self.fillers: list[FillerParameter] = []
+        self.fillers: list[FillerParameter | None] = []  # None where a parameter comes with its values
         self.param_propagate_down: list[bool] = []
         self.state: list[Blob] = []  # whatever else `forward` writes, such as a random counter
 
@@ -92,6 +93,10 @@ class Layer:
         """The layer as an op that kernels may take over."""
         return None
 
+    def in_channels_last(self, bottom: Sequence[Shape]) -> "Layer | None":
+        """A layer that does the same to blobs whose channel axis is moved last, if that is easy to give."""
+        return None
+
     def macs(self, bottom: Sequence[Shape]) -> int:
         """Multiply-accumulates in the matrix products of one forward pass."""
         return 0
@@ -99,6 +104,10 @@ class Layer:
     def written_blobs(self) -> list[Blob]:
         """The blobs besides the tops that `forward` changes."""
         return self.state
+
+    def can_propagate(self, index: int) -> bool:
+        """Whether this bottom has a gradient at all."""
+        return index < self.graded_bottoms
 
     def can_learn(self, index: int) -> bool:
         """Whether this parameter has a gradient at all."""
@@ -125,6 +134,11 @@ class Layer:
     @classmethod
     def redirect_output(cls, spec: LayerParameter, path: Path) -> None:
         """Make a layer that writes a file write `path` instead."""
+
+    @property
+    def public(self) -> Any:
+        """What `net.layers` shows of it."""
+        return self
 
     # What layers are written with
 
@@ -166,6 +180,12 @@ class Layer:
     def set_diff(self, blob: Blob, values: Array) -> None:
         caffe_copy(values, blob.overwritten_view("diff", self.device))
 
+    def matmul(self, a: Array, b: Array, trans_a: bool = False, trans_b: bool = False) -> Array:
+        """Use this for `@`, which CuPy does not let a graph capture."""
+        product = self.xp.empty((a.shape[trans_a], b.shape[not trans_b]), self.dtype)
+        caffe_gemm(trans_a, trans_b, 1, a, b, 0, product)
+        return product
+
     def add_diff(self, blob: Blob, values: Array) -> None:
         caffe_axpy(1, values.reshape(blob.shape), self.mutable_diff(blob))
 
@@ -173,6 +193,11 @@ class Layer:
 def around_axis(shape: Shape, axis: int) -> tuple[int, int, int]:
     """The counts before, on and after an axis."""
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+
+def axis_in_channels_last(axis: int, shape: Shape) -> int:
+    axis %= len(shape)
+    return axis if axis == 0 else len(shape) - 1 if axis == 1 else axis - 1
 
 
 def shapes_text(shapes: Sequence[Shape]) -> str:

@@ -1,13 +1,19 @@
 """Between NumPy arrays and BlobProto, whole buffers at a time."""
 
 import math
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from caffe_prototxt.errors import require, shape_text
-from caffe_prototxt.schema import BlobProto, RawBlob
+from caffe_prototxt.schema import BlobProto, BlobShape, RawBlob
+from caffe_prototxt.wire import fields, varint
+
+_LEGACY_AXES = ("num", "channels", "height", "width")
+_MOST_AXES = 32
 
 
 class StoredBlob(NamedTuple):
@@ -23,31 +29,43 @@ class StoredBlob(NamedTuple):
         return self.data.shape == shape or (shape == () and self.data.shape == (1,))
 
 
-def decode_blob(blob: BlobProto | RawBlob) -> StoredBlob:
-    raw = blob if isinstance(blob, RawBlob) else RawBlob.FromString(blob.SerializeToString())
-    legacy = any(raw.HasField(name) for name in ("num", "channels", "height", "width"))
-    shape = (raw.num, raw.channels, raw.height, raw.width) if legacy else tuple(raw.shape.dim)
+StoredWeights = dict[str, list[StoredBlob | None]]  # by layer name
 
-    def values(floats: bytes, doubles: bytes) -> NDArray[Any]:
-        packed, dtype = (doubles, np.dtype("<f8")) if doubles else (floats, np.dtype("<f4"))
-        require(
-            min(shape, default=0) >= 0 and len(packed) == math.prod(shape) * dtype.itemsize,
-            f"a stored blob of shape {shape_text(shape)} holds {len(packed) // dtype.itemsize} values",
-        )
+
+def decode_blob(blob: BlobProto | memoryview) -> StoredBlob:
+    """From a message or its bytes. A blob whose numbers are packed in one piece, as Caffe's are, is not copied."""
+    pieces: dict[str, list[memoryview]] = defaultdict(list)
+    for number, content in fields(memoryview(blob.SerializeToString()) if isinstance(blob, BlobProto) else blob):
+        if field := BlobProto.DESCRIPTOR.fields_by_number.get(number):
+            pieces[field.name].append(content)
+    legacy = not pieces.keys().isdisjoint(_LEGACY_AXES)
+    if legacy:
+        shape = tuple(varint(pieces[axis][-1])[0] if pieces[axis] else 0 for axis in _LEGACY_AXES)
+    else:
+        shape = tuple(dim for piece in pieces["shape"] for _, packed in fields(piece) for dim in _varints(packed))
+
+    def values(part: str) -> NDArray[Any]:
+        chosen, dtype = (doubles, "<f8") if (doubles := pieces[f"double_{part}"]) else (pieces[part], "<f4")
+        packed = chosen[0] if len(chosen) == 1 else b"".join(chosen)
+        count = len(packed) / np.dtype(dtype).itemsize
+        fits = len(shape) <= _MOST_AXES and max(shape, default=0) < 2**31 and count == math.prod(shape)
+        require(fits, f"a stored blob of shape {shape_text(shape)[:100]} holds {count:.0f} values")
         return np.frombuffer(packed, dtype).reshape(shape)
 
-    data = values(b"".join(raw.data), b"".join(raw.double_data))
-    diff = values(b"".join(raw.diff), b"".join(raw.double_diff)) if raw.diff or raw.double_diff else None
-    return StoredBlob(data, diff, legacy)
+    return StoredBlob(values("data"), values("diff") if pieces["diff"] or pieces["double_diff"] else None, legacy)
 
 
 def encode_blob(data: NDArray[Any], diff: NDArray[Any] | None = None) -> BlobProto:
-    raw = RawBlob()
-    raw.shape.SetInParent()
-    raw.shape.dim.extend(data.shape)
-    doubles = data.dtype == np.float64
-    fields = (raw.double_data, raw.double_diff) if doubles else (raw.data, raw.diff)
-    for field, array in zip(fields, (data, diff), strict=True):
+    prefix, dtype = ("double_", "<f8") if data.dtype == np.float64 else ("", "<f4")
+    raw = RawBlob(shape=BlobShape(dim=data.shape))
+    for part, array in {"data": data, "diff": diff}.items():
         if array is not None:
-            field.append(np.asarray(array, "<f8" if doubles else "<f4").tobytes())
+            setattr(raw, prefix + part, np.asarray(array, dtype).tobytes())
     return BlobProto.FromString(raw.SerializeToString())
+
+
+def _varints(packed: memoryview) -> Iterator[int]:
+    position = 0
+    while position < len(packed):
+        value, position = varint(packed, position)
+        yield value

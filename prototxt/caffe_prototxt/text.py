@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 from google.protobuf import text_format
 from google.protobuf.message import Message
@@ -18,8 +18,12 @@ _EXCERPT = 50  # characters shown on each side of a mistake
 
 def read_text(path: StrPath) -> str:
     with located(path), Path(path).open("rb") as file:
-        content = file.read(MAX_TEXT_BYTES + 1)
-        require(len(content) <= MAX_TEXT_BYTES, f"a text file may hold {MAX_TEXT_BYTES >> 20} MiB at most")
+        return decode_text(file)
+
+
+def decode_text(file: BinaryIO) -> str:
+    content = file.read(MAX_TEXT_BYTES + 1)
+    require(len(content) <= MAX_TEXT_BYTES, f"a text file may hold {MAX_TEXT_BYTES >> 20} MiB at most")
     return content.decode("utf-8-sig", errors="replace")
 
 

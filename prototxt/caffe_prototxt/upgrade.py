@@ -4,6 +4,7 @@ from google.protobuf.message import Message
 
 from caffe_prototxt.errors import require
 from caffe_prototxt.schema import LayerParameter, NetParameter, V1LayerParameter
+from caffe_prototxt.upgrade_v0 import from_v0
 
 # Every other V1 type is its enum name in CamelCase.
 _IRREGULAR_TYPES = {
@@ -20,18 +21,13 @@ _IRREGULAR_TYPES = {
     "TANH": "TanH",
 }
 # V1's parallel lists, and the field of ParamSpec that each becomes.
-_PARAM_LISTS = {
-    "param": "name",
-    "blob_share_mode": "share_mode",
-    "blobs_lr": "lr_mult",
-    "weight_decay": "decay_mult",
-}
+_PARAM_LISTS = {"param": "name", "blob_share_mode": "share_mode", "blobs_lr": "lr_mult", "weight_decay": "decay_mult"}
 TRANSFORM_FIELDS = ("scale", "mean_file", "crop_size", "mirror")
 
 
 def upgrade_net(net: NetParameter) -> None:
     require(not (net.layer and net.layers), "the net mixes 'layer' with the older 'layers'; use one of them")
-    net.layer.extend(_from_v1(old) for old in net.layers)
+    net.layer.extend(_from_v1(old) for old in from_v0(net.layers))
     net.ClearField("layers")
     _gather_inputs(net)
     for layer in net.layer:
@@ -42,7 +38,6 @@ def upgrade_net(net: NetParameter) -> None:
 
 
 def _from_v1(old: V1LayerParameter) -> LayerParameter:
-    require(not old.HasField("layer"), f"layer '{old.layer.name}' is in the V0 syntax, which is not supported")
     enum_name = V1LayerParameter.LayerType.Name(old.type)
     layer = LayerParameter(type=_IRREGULAR_TYPES.get(enum_name, enum_name.title().replace("_", "")))
     for field, value in old.ListFields():

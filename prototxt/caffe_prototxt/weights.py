@@ -1,36 +1,69 @@
-"""Caffe's binary files of arrays: .caffemodel weights and .binaryproto means."""
+"""Caffe's files of arrays: weights, as a .caffemodel or in HDF5, and .binaryproto means."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
-from google.protobuf.message import DecodeError, Message
+from numpy.typing import NDArray
 
-from caffe_prototxt.arrays import StoredBlob, decode_blob
-from caffe_prototxt.errors import CaffeError, StrPath, located
-from caffe_prototxt.schema import RawBlob, StoredNet
+from caffe_prototxt import hdf5_weights
+from caffe_prototxt.arrays import StoredBlob, StoredWeights, decode_blob, encode_blob
+from caffe_prototxt.errors import StrPath, located, require
+from caffe_prototxt.files import replacing
+from caffe_prototxt.schema import LayerParameter, NetParameter, V0LayerParameter, V1LayerParameter
+from caffe_prototxt.wire import MAX_MESSAGE_BYTES, fields, mapped
 
-M = TypeVar("M", bound=Message)
+Layers = Iterable[tuple[LayerParameter, Sequence[NDArray[Any]]]]
+
+_LAYER_FIELDS = {NetParameter.LAYER_FIELD_NUMBER: LayerParameter, NetParameter.LAYERS_FIELD_NUMBER: V1LayerParameter}
 
 
-def read_weights(path: StrPath) -> Iterator[tuple[str, list[StoredBlob]]]:
-    """The name and blobs of each layer that has any, from a caffemodel of any age."""
+def read_weights(path: StrPath) -> StoredWeights:
+    """The blobs of each layer that has any, from a file of any age. They may be views of the file itself."""
     with located(path):
-        net = _read_message(path, StoredNet, "caffemodel")
-        old_layers = [old.layer if old.HasField("layer") else old for old in net.layers]
-        for layer in (*net.layer, *old_layers):
-            if layer.blobs:
-                with located(f"layer '{layer.name}'"):
-                    yield layer.name, [decode_blob(blob) for blob in layer.blobs]
+        content = mapped(path)
+        if content[: len(hdf5_weights.SIGNATURE)] == hdf5_weights.SIGNATURE:
+            return hdf5_weights.read(path)
+        weights: StoredWeights = {}
+        for number, layer in fields(content):
+            if number in _LAYER_FIELDS:
+                _read_layer(layer, _LAYER_FIELDS[number], weights)
+        return weights
+
+
+def _read_layer(content: memoryview, kind: Any, weights: StoredWeights) -> None:
+    """Only the name and the blobs are read, since forks give the other numbers their own meanings."""
+    name, blobs = "", []
+    for number, value in fields(content):
+        if number == kind.NAME_FIELD_NUMBER:
+            name = bytes(value).decode(errors="replace")
+        elif number == kind.BLOBS_FIELD_NUMBER:
+            blobs.append(value)
+        elif kind is V1LayerParameter and number == kind.LAYER_FIELD_NUMBER:
+            _read_layer(value, V0LayerParameter, weights)
+    if blobs:
+        with located(f"layer '{name}'"):
+            require(name not in weights, "it is stored twice")
+            weights[name] = list(map(decode_blob, blobs))
 
 
 def read_blob(path: StrPath) -> StoredBlob:
     with located(path):
-        return decode_blob(_read_message(path, RawBlob, "binaryproto"))
+        return decode_blob(memoryview(Path(path).read_bytes()))
 
 
-def _read_message(path: StrPath, kind: type[M], what: str) -> M:
-    try:
-        return kind.FromString(Path(path).read_bytes())
-    except DecodeError:
-        raise CaffeError(f"this is not a {what} file, or it is cut short") from None
+def write_caffemodel(path: StrPath, name: str, layers: Layers) -> None:
+    with located(path), replacing(path) as temporary, temporary.open("wb") as file:
+        file.write(NetParameter(name=name).SerializeToString())
+        for spec, arrays in layers:  # Messages written one after another read as one.
+            fits = file.tell() + sum(array.nbytes for array in arrays) + (1 << 20) < MAX_MESSAGE_BYTES
+            require(fits, "a caffemodel holds 2 GiB at most; save these weights as HDF5")
+            piece = NetParameter(layer=[spec])
+            del piece.layer[0].blobs[:]
+            piece.layer[0].blobs.extend(map(encode_blob, arrays))
+            file.write(piece.SerializeToString())
+
+
+def write_hdf5(path: StrPath, layers: Layers) -> None:
+    with located(path), replacing(path) as temporary:
+        hdf5_weights.write(temporary, {spec.name: arrays for spec, arrays in layers if arrays})

@@ -4,7 +4,7 @@ from caffe_core import Array, Blob, Shape
 from caffe_core.ops import Alias, Drop, Op
 from caffe_layers.activation.neuron import Neuron
 from caffe_layers.drawing import Drawing
-from caffe_layers.layer import Case
+from caffe_layers.layer import Case, Layer
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require
 
@@ -30,6 +30,9 @@ class Dropout(Drawing, Neuron):
 
     def slope(self, x: Array, y: Array) -> Array:
         return (self.bits(x.shape) >= self.threshold) * self.dtype.type(self.scale) if self.training else 1
+
+    def in_channels_last(self, bottom: Sequence[Shape]) -> Layer | None:
+        return None  # The draws are numbered in NCHW order.
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         return Drop(self.state[0], self.threshold, self.scale) if self.training else Alias()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from caffe_core import Array, Blob, caffe_mul
+from caffe_core import Array, Blob, Shape, caffe_mul
 from caffe_layers.layer import Layer
 
 
@@ -20,3 +20,6 @@ class Neuron(Layer):
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
         slope = self.slope(self.data(bottom[0]), self.data(top[0]))
         caffe_mul(self.diff(top[0]), slope, self.mutable_diff(bottom[0]))
+
+    def in_channels_last(self, bottom: Sequence[Shape]) -> Layer | None:
+        return self

@@ -22,10 +22,7 @@ class Broadcast(Layer):
         if len(bottom) == 1:
             after = bottom[0][canonical_axis(param.axis, bottom[0]) :]
             fits = -1 <= param.num_axes <= len(after)
-            require(
-                fits,
-                f"num_axes {param.num_axes} does not fit {shape_text(bottom[0])} from axis {param.axis} on",
-            )
+            require(fits, f"num_axes {param.num_axes} does not fit {shape_text(bottom[0])} from axis {param.axis} on")
             self.add_param(after if param.num_axes == -1 else after[: param.num_axes], filler)
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:

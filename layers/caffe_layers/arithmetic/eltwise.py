@@ -63,5 +63,8 @@ class Eltwise(Layer):
             best = self.xp.maximum(best, xs[index])
         return winners
 
+    def in_channels_last(self, bottom: Sequence[Shape]) -> Layer | None:
+        return self
+
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         return Add() if self.operation == EltwiseParameter.SUM and self.coeffs == [1, 1] else None

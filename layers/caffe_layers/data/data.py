@@ -8,12 +8,12 @@ from google.protobuf.message import DecodeError
 
 from caffe_core import Array
 from caffe_layers.data import samples
-from caffe_layers.data.databases import lmdb_records
+from caffe_layers.data.databases import leveldb_records, lmdb_records
 from caffe_layers.data.image_source import ImageSource, Record
 from caffe_layers.data.images import decode_image
 from caffe_layers.layer import Case
 from caffe_layers.registry import register
-from caffe_prototxt.errors import CaffeError, located, require, shape_text
+from caffe_prototxt.errors import CaffeError, located, shape_text
 from caffe_prototxt.schema import DataParameter, Datum
 
 
@@ -36,8 +36,8 @@ class Data(ImageSource):
         return self.spec.data_param
 
     def records(self) -> Iterator[Record]:
-        require(self.source_param.backend == DataParameter.LMDB, "only 'backend: LMDB' is supported")
-        return itertools.starmap(self.record, lmdb_records(self.source))
+        read = lmdb_records if self.source_param.backend == DataParameter.LMDB else leveldb_records
+        return itertools.starmap(self.record, read(self.source))
 
     def record(self, key: bytes, value: bytes) -> Record:
         try:

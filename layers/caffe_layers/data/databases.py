@@ -1,5 +1,7 @@
 """Reading a database's records in key order, over and over, without altering it."""
 
+import re
+import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
@@ -42,3 +44,30 @@ def _open_lmdb(folder: Path) -> Any:
     needed = (database.info()["last_pgno"] + 1) * database.stat()["psize"]
     require(status.st_size >= needed, f"data.mdb is cut short: it has {status.st_size:,} bytes of {needed:,}")
     return database
+
+
+def leveldb_records(folder: Path) -> Iterator[tuple[bytes, bytes]]:
+    import rocksdict
+
+    with located(folder), tempfile.TemporaryDirectory(prefix="caffe-py-") as links:
+        require(not (folder / "data.mdb").exists(), "this is an LMDB database; add 'backend: LMDB' to data_param")
+        # RocksDB reads LevelDB's files, but leaves one of its own beside them even when read-only.
+        for file in folder.iterdir():
+            if re.fullmatch(r"CURRENT|MANIFEST-\d+|\d+\.(log|ldb|sst)", file.name):
+                Path(links, file.name).symlink_to(file.absolute())
+        require(Path(links, "CURRENT").exists(), "this is not a LevelDB folder: it has no file named CURRENT")
+        try:
+            options = rocksdict.Options(raw_mode=True)
+            cursor = rocksdict.Rdict(links, options, access_type=rocksdict.AccessType.read_only()).iter()
+            while True:
+                cursor.seek_to_first()
+                empty = not cursor.valid()
+                while cursor.valid():
+                    yield cursor.key(), cursor.value()
+                    cursor.next()
+                cursor.status()
+                if empty:
+                    break
+        except Exception as error:  # rocksdict raises nothing more specific.
+            raise CaffeError(f"this is not a readable LevelDB database: {error}".replace(links, str(folder))) from error
+        raise CaffeError("the database is empty")

@@ -26,14 +26,8 @@ class Table:
         with located(path):
             file = h5py.File(path, "r", locking=False)
             for name in names:
-                require(
-                    isinstance(file.get(name), h5py.Dataset),
-                    f"it has no dataset '{name}'{suggestion(name, file)}",
-                )
-                require(
-                    file[name].shape and file[name].dtype.kind in "biuf",
-                    f"'{name}' is not an array of numbers",
-                )
+                require(isinstance(file.get(name), h5py.Dataset), f"it has no dataset '{name}'{suggestion(name, file)}")
+                require(file[name].shape and file[name].dtype.kind in "biuf", f"'{name}' is not an array of numbers")
             self.columns: list[Any] = [file[name] for name in names]
             shapes = [column.shape for column in self.columns]
             self.length, self.row_shapes = shapes[0][0], [shape[1:] for shape in shapes]

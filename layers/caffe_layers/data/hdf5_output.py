@@ -33,6 +33,7 @@ class HDF5Output(Layer):
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         import h5py
 
+        self.reshape([blob.shape for blob in bottom])
         # Caffe stores four axes, whatever the bottom has.
         shapes = [blob.legacy_shape if blob.num_axes <= 4 else blob.shape for blob in bottom]
         batches = [blob.cpu_data().reshape(shape) for blob, shape in zip(bottom, shapes, strict=True)]
@@ -45,10 +46,7 @@ class HDF5Output(Layer):
                         file.create_dataset(name, data=batch, maxshape=(None, *batch.shape[1:]))
                 self.row_shapes = rows
                 return
-            require(
-                rows == self.row_shapes,
-                f"it has rows of {shapes_text(self.row_shapes)}, not {shapes_text(rows)}",
-            )
+            require(rows == self.row_shapes, f"it has rows of {shapes_text(self.row_shapes)}, not {shapes_text(rows)}")
             with h5py.File(self.path, "r+") as file:
                 for name, batch in zip(_DATASETS, batches, strict=True):
                     file[name].resize(len(file[name]) + len(batch), axis=0)

@@ -32,7 +32,8 @@ class ImageData(ImageSource):
 
     cases = (
         Case(
-            "source: 'FOLDER/images.txt' root_folder: 'FOLDER/' batch_size: 3 new_height: 5 new_width: 11 shuffle: true",
+            "source: 'FOLDER/images.txt' root_folder: 'FOLDER/' "
+            "batch_size: 3 new_height: 5 new_width: 11 shuffle: true",
             [],
             tops=2,
             files=samples.write_images,
@@ -70,8 +71,4 @@ class ImageData(ImageSource):
         return resize_image(image, param.new_height, param.new_width) if param.new_height else image
 
     def likely_image(self) -> tuple[int, int, int]:
-        return (
-            (3 if self.source_param.is_color else 1),
-            self.source_param.new_height,
-            self.source_param.new_width,
-        )
+        return ((3 if self.source_param.is_color else 1), self.source_param.new_height, self.source_param.new_width)

@@ -44,3 +44,12 @@ def write_hdf5(folder: Path) -> None:
     with h5py.File(folder / "bars.h5", "w") as file:
         file["data"], file["label"] = images.astype(np.float32) / 255, labels.astype(np.float32)
     (folder / "hdf5.txt").write_text(f"{(folder / 'bars.h5').as_posix()}\n", encoding="utf-8")
+
+
+def write_windows(folder: Path) -> None:
+    write_images(folder)
+    entries = (
+        f"# {index}\n{index}.png\n3\n{SIZE}\n{SIZE}\n2\n{index + 1} 0.9 0 1 5 7\n0 0.1 2 2 4 3\n"
+        for index in range(COUNT)
+    )
+    (folder / "windows.txt").write_text("".join(entries))

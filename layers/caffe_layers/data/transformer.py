@@ -29,14 +29,10 @@ class Transformer:
         if self.param.mean_file:
             fits = self.mean.shape == shape
             require(
-                fits,
-                f"the mean in {self.param.mean_file} is {shape_text(self.mean.shape)}, but an image is {text}",
+                fits, f"the mean in {self.param.mean_file} is {shape_text(self.mean.shape)}, but an image is {text}"
             )
         else:
-            require(
-                len(self.mean) in (1, shape[0]),
-                f"there are {len(self.mean)} mean values, but an image is {text}",
-            )
+            require(len(self.mean) in (1, shape[0]), f"there are {len(self.mean)} mean values, but an image is {text}")
         require(crop <= min(shape[1:]), f"crop_size is {crop}, but an image is only {text}")
         return (shape[0], crop, crop) if crop else shape
 

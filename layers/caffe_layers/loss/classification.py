@@ -12,6 +12,8 @@ from caffe_layers.layer import around_axis
 from caffe_prototxt.errors import require, shape_text
 from caffe_prototxt.schema import AccuracyParameter, LossParameter
 
+LOWEST_LOGGED = 1e-20  # Caffe's floor under a probability whose logarithm it takes
+
 
 def ignored_label(param: LossParameter | AccuracyParameter) -> int | None:
     return param.ignore_label if param.HasField("ignore_label") else None
@@ -62,3 +64,11 @@ class Classification(Indexing):
 
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
         return rng.integers(self.around_classes(bottom[0])[1], size=bottom[1]) if index == 1 else None
+
+
+class ImageClassification(Classification):
+    """One label for each image, all of whose values are its scores."""
+
+    def around_classes(self, scores: Shape) -> tuple[int, int, int]:
+        require(scores, "the scores need a batch axis")
+        return scores[0], math.prod(scores[1:]), 1

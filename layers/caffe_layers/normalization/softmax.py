@@ -4,6 +4,7 @@ import numpy as np
 
 from caffe_core import Array, Blob, Shape
 from caffe_core.blob import canonical_axis
+from caffe_core.ops import Distribute, Op
 from caffe_layers.layer import Case, Layer
 from caffe_layers.registry import register
 
@@ -18,11 +19,15 @@ def softmax(x: Array, axis: int) -> Array:
 class Softmax(Layer):
     """exp(x) / Σ exp(x) along one axis."""
 
-    cases = (Case(), Case(bottoms=[(3, 70)]), Case("axis: -1"))
+    cases = (Case(), Case(bottoms=[(3, 70)]), Case("axis: -1"), Case("axis: 2"))
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         canonical_axis(self.spec.softmax_param.axis, bottom[0])
         return [bottom[0]]
+
+    def op(self, bottom: Sequence[Shape]) -> Op | None:
+        axis = canonical_axis(self.spec.softmax_param.axis, bottom[0])
+        return Distribute(over_channels=axis == 1) if axis in (1, len(bottom[0]) - 1) else None
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         self.set_data(top[0], softmax(self.data(bottom[0]), self.spec.softmax_param.axis))

@@ -1,32 +1,24 @@
 import itertools
 from collections.abc import Sequence
 
-from caffe_core import Array, Blob, Shape, caffe_copy
+from caffe_core import Blob, Shape, caffe_copy
 from caffe_core.blob import canonical_axis
 from caffe_core.ops import Join, Op
-from caffe_layers.layer import MANY, Case, Layer, shapes_text
+from caffe_layers.layer import MANY, Case, shapes_text
 from caffe_layers.registry import register
+from caffe_layers.shape.cutting import Cutting
 from caffe_prototxt.errors import require
 
 
-def pieces(whole: Array, parts: Sequence[Blob], axis: int) -> list[Array]:
-    """Views of `whole`, cut along `axis` to the sizes of `parts`."""
-    cuts = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
-    before = (slice(None),) * (axis % whole.ndim)
-    return [whole[*before, start:end] for start, end in itertools.pairwise(cuts)]
-
-
 @register
-class Concat(Layer):
+class Concat(Cutting):
     """Joins the bottoms along one axis."""
 
     bottoms = (1, MANY)
     cases = (Case("", [(2, 20, 4, 3), (2, 3, 4, 3), (2, 8, 4, 3)]), Case("axis: -1", [(2, 3, 4), (2, 3, 2)]))
 
     def setup(self, bottom: Sequence[Shape]) -> None:
-        param = self.spec.concat_param
-        require(not (param.HasField("axis") and param.HasField("concat_dim")), "give axis or concat_dim, not both")
-        self.axis = param.concat_dim if param.HasField("concat_dim") else param.axis
+        self.read_axis(self.spec.concat_param, "concat_dim")
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         axis = canonical_axis(self.axis, bottom[0])
@@ -35,11 +27,11 @@ class Concat(Layer):
         return [(*bottom[0][:axis], sum(shape[axis] for shape in bottom), *bottom[0][axis + 1 :])]
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        for blob, piece in zip(bottom, pieces(self.mutable_data(top[0]), bottom, self.axis), strict=True):
+        for blob, piece in zip(bottom, self.pieces(self.mutable_data(top[0]), bottom), strict=True):
             caffe_copy(self.data(blob), piece)
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
-        shares = zip(bottom, pieces(self.diff(top[0]), bottom, self.axis), strict=True)
+        shares = zip(bottom, self.pieces(self.diff(top[0]), bottom), strict=True)
         for blob, piece in itertools.compress(shares, propagate_down):
             self.set_diff(blob, piece)
 

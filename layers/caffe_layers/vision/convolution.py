@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 from caffe_core import Array, Blob, Shape
 from caffe_core.blob import canonical_axis
@@ -19,7 +20,7 @@ class Convolution(Layer):
     """Correlates each bottom with one bank of filters, in any number of dimensions."""
 
     bottoms = tops = (1, MANY)
-    cases = (
+    cases: ClassVar[Sequence[Case]] = (
         Case("num_output: 20 kernel_size: 3 pad: 1", [(2, 18, 9, 7)]),
         Case("num_output: 70 kernel_size: 1 stride: 2 bias_term: false", [(3, 33, 6, 7)]),
         Case("num_output: 8 kernel_size: 7 stride: 2 pad: 3", [(2, 3, 15, 12)]),

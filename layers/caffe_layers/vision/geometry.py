@@ -9,11 +9,7 @@ from caffe_prototxt.schema import ConvolutionParameter, PoolingParameter
 
 
 def read_sizes(
-    param: ConvolutionParameter | PoolingParameter,
-    name: str,
-    listed: Sequence[int],
-    axes: int,
-    default: int | None,
+    param: ConvolutionParameter | PoolingParameter, name: str, listed: Sequence[int], axes: int, default: int | None
 ) -> Shape:
     """One size for each spatial axis, from `listed` (the field `name`) or from its _h and _w forms."""
     stem = name.removesuffix("_size")

@@ -1,11 +1,12 @@
-"""Pooling: the maximum or the average of each window."""
-
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from caffe_core import Array, Blob, Shape
 from caffe_core.ops import Op, Pool, Window
-from caffe_layers.layer import Case, Layer
+from caffe_layers.drawing import Drawing
+from caffe_layers.layer import Case
 from caffe_layers.registry import register
 from caffe_layers.vision.geometry import read_sizes, require_output
 from caffe_layers.vision.patches import Patches
@@ -13,8 +14,11 @@ from caffe_prototxt.errors import require, shape_text
 
 
 @register
-class Pooling(Layer):
-    """The maximum or the average of each window. MAX can give the maxima's positions as a second top."""
+class Pooling(Drawing):
+    """The maximum, the average or a random pick of each window. MAX can give its positions as a second top.
+
+    STOCHASTIC picks in proportion to the values, and in TEST gives what it would pick on average.
+    """
 
     tops = (1, 2)
     graded_tops = 1
@@ -24,13 +28,17 @@ class Pooling(Layer):
         Case("pool: AVE kernel_size: 3 stride: 2 pad: 1", [(2, 20, 6, 7)]),
         Case("pool: AVE global_pooling: true", [(2, 70, 5, 4)]),
         Case("kernel_size: 1 stride: 3", [(2, 3, 5, 6)]),
+        Case("pool: STOCHASTIC kernel_size: 3 stride: 2", [(2, 3, 6, 7)]),
+        Case("pool: STOCHASTIC kernel_size: 3 stride: 2", [(2, 3, 6, 7)], phase="TEST"),
     )
 
     def setup(self, bottom: Sequence[Shape]) -> None:
         self.pooling = param = self.spec.pooling_param
-        require(param.pool != param.STOCHASTIC, "STOCHASTIC pooling is not supported")
         require(len(self.spec.top) == 1 or param.pool == param.MAX, "only MAX pooling has a second top")
         self.stride, self.pad = self.sizes("stride", 1), self.sizes("pad", 0)
+        if param.pool == param.STOCHASTIC:
+            require(not any(self.pad), "STOCHASTIC pooling takes no pad")
+            self.add_counter()
         if param.global_pooling:
             sized = param.kernel_size or param.kernel_h or param.kernel_w
             plain = not sized and (self.stride, self.pad) == ((1, 1), (0, 0))
@@ -61,27 +69,48 @@ class Pooling(Layer):
         outputs = tuple(map(pooled, shape[2:], window.kernel, window.stride, window.pad))
         return [shape[:2] + require_output(outputs, shape[2:], window)] * 2
 
-    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        x, patches = self.data(bottom[0]), self.patches(bottom[0], top[0])
+    def recompute(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        xp, x, patches = self.xp, self.data(bottom[0]), self.patches(bottom[0], top[0])
         if self.pooling.pool == self.pooling.AVE:
             self.set_data(top[0], patches.gather(x).sum(axis=0) / self.areas(patches))
-            return
-        values = patches.gather(x, -math.inf)
-        rows, columns = self.corners(patches)
-        inside = (rows < x.shape[2]) & (columns < x.shape[3])
-        self.set_data(top[0], self.xp.where(inside, values.max(axis=0), 0))
-        if len(top) > 1:
-            down, across = self.xp.divmod(values.argmax(axis=0), patches.window.kernel[1])
-            self.set_data(top[1], self.xp.where(inside, (rows + down) * x.shape[3] + columns + across, -1))
+        elif self.pooling.pool == self.pooling.STOCHASTIC:
+            values = patches.gather(x)
+            self.set_data(top[0], (values * self.chances(values)).sum(axis=0))
+        else:
+            values, (rows, columns) = patches.gather(x, -math.inf), self.corners(patches)
+            maxima, inside = values.max(axis=0), (rows < x.shape[2]) & (columns < x.shape[3])
+            self.set_data(top[0], xp.where(inside, maxima, 0))
+            if len(top) > 1:
+                down, across = xp.divmod(values.argmax(axis=0), patches.window.kernel[1])
+                self.set_data(top[1], xp.where(inside, (rows + down) * x.shape[3] + columns + across, -1))
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
-        dy, patches = self.diff(top[0]), self.patches(bottom[0], top[0])
+        x, dy, patches = self.data(bottom[0]), self.diff(top[0]), self.patches(bottom[0], top[0])
         if self.pooling.pool == self.pooling.AVE:
             shares = self.xp.broadcast_to(dy / self.areas(patches), (len(patches.taps), *dy.shape))
+        elif self.pooling.pool == self.pooling.MAX:
+            shares = self.xp.where(self.first(patches.gather(x, -math.inf)), dy, 0)
+        elif self.training:
+            shares = dy * self.chances(patches.gather(x))
         else:
-            winners = patches.gather(self.data(bottom[0]), -math.inf).argmax(axis=0)
-            shares = self.xp.where(self.xp.arange(len(patches.taps)).reshape(-1, 1, 1, 1, 1) == winners, dy, 0)
+            values = patches.gather(x)
+            shares = dy * (2 * values - self.data(top[0])) * self.inverse_total(values)
         self.set_diff(bottom[0], patches.spread(shares))
+
+    def first(self, values: Array) -> Array:
+        """A mask of each window's first maximum."""
+        return self.xp.arange(len(values)).reshape(-1, 1, 1, 1, 1) == values.argmax(axis=0)
+
+    def chances(self, values: Array) -> Array:
+        """The weight of each value in STOCHASTIC's result: in TRAIN, 1 for the one that was drawn."""
+        if not self.training:
+            return values * self.inverse_total(values)
+        running = values.cumsum(axis=0)
+        return self.first(running >= running[-1] * (self.bits(values.shape[1:]) / 2**32))
+
+    def inverse_total(self, values: Array) -> Array:
+        total = values.sum(axis=0)
+        return self.xp.where(total > 0, 1 / total, 0)
 
     def patches(self, bottom: Blob, top: Blob) -> Patches:
         return Patches(self.xp, self.window(bottom.shape), bottom.shape[2:], top.shape[2:])
@@ -98,6 +127,9 @@ class Pooling(Layer):
         heights, widths = (self.xp.clip(size + pad - start, 1, kernel) for start, size, pad, kernel in axes)
         return (heights * widths).astype(self.dtype)
 
+    def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
+        return rng.uniform(0.1, 1, bottom[0]) if self.state else None
+
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         average = self.pooling.pool == self.pooling.AVE
-        return Pool(self.window(bottom[0]), average) if len(self.spec.top) == 1 else None
+        return None if self.state or len(self.spec.top) > 1 else Pool(self.window(bottom[0]), average)

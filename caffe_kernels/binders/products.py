@@ -1,0 +1,59 @@
+"""The products that can start a Chain, each with a Convolver's methods."""
+
+from caffe_core import Array
+from caffe_core.ops import Conv, Gemm
+from caffe_kernels.backend import Context, Convolver, Launch, Packed
+from caffe_kernels.binders.base import as_rows
+from caffe_kernels.jobs import Epilogue, Finish
+
+
+def bind_product(context: Context, op: Conv | Gemm, x: Array, y: Array) -> Convolver:
+    if isinstance(op, Gemm):
+        return InnerProduct(context, op, x, y)
+    return Deconvolver(context, op, x, y) if op.transposed else context.backend.convolver(context, op, x, y)
+
+
+class InnerProduct:
+    """It reads the weights as Caffe stores them, so it packs nothing."""
+
+    name = "gemm"
+
+    def __init__(self, context: Context, op: Gemm, x: Array, y: Array) -> None:
+        self.context, self.x, self.y = context, x.reshape(len(x), -1), y
+        self.weights, self.gemm = context.data(op.weights), context.backend.gemm
+
+    def forward(self, epilogue: Epilogue) -> Packed:
+        product = self.gemm(self.context, False, True, self.x, self.weights, self.y, False)
+        return Packed([], product + _finish(self.context, self.y, epilogue))
+
+    def data_gradient(self, dy: Array, dx: Array, lasting: bool = False) -> Packed:
+        return Packed([], self.gemm(self.context, False, False, dy, self.weights, dx.reshape(len(dx), -1), False))
+
+    def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
+        return self.gemm(self.context, True, False, dy, self.x, gradient, True)
+
+
+class Deconvolver:
+    """A convolution from y to x, with forward and the data's gradient swapped."""
+
+    def __init__(self, context: Context, op: Conv, x: Array, y: Array) -> None:
+        self.context, self.op, self.x, self.y = context, op, x, y
+        self.reverse = self._convolver(y, x)
+        self.name = self.reverse.name
+
+    def forward(self, epilogue: Epilogue) -> Packed:
+        packing, product = self.reverse.data_gradient(self.x, self.y, lasting=True)
+        return Packed(packing, product + _finish(self.context, self.y, epilogue))
+
+    def data_gradient(self, dy: Array, dx: Array, lasting: bool = False) -> Packed:
+        return self._convolver(dy, dx).forward(Epilogue())
+
+    def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
+        return self._convolver(dy, self.x).weight_gradient(self.x, gradient)
+
+    def _convolver(self, x: Array, y: Array) -> Convolver:
+        return self.context.backend.convolver(self.context, self.op, x, y)
+
+
+def _finish(context: Context, y: Array, epilogue: Epilogue) -> list[Launch]:
+    return [] if epilogue.is_identity else [context.backend.launch(Finish(*as_rows(y), y, epilogue, y))]

@@ -1,0 +1,90 @@
+"""Kernels built on exp: the logistic function and softmax."""
+
+import math
+
+from caffe_kernels import jobs
+from caffe_kernels.cpu.channels import get
+from caffe_kernels.cpu.kernel import kernel
+from caffe_kernels.cpu.language import (
+    ONE_REGISTER,
+    Vector,
+    fma,
+    inline,
+    into_exponent,
+    select,
+    share,
+    splat,
+    store,
+    total,
+)
+from caffe_kernels.cpu.target import LANES
+from caffe_kernels.jobs import Floats
+
+_ROUNDER = 1.5 * 2**23 + 127  # Adding it rounds to a whole number, left in the low bits with the exponent's bias.
+_LN2_HIGH = 0.693359375  # few enough bits that multiples of it are exact
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_LOWEST, _HIGHEST = -87.3, 88.0  # Beyond these, 2^n has no exponent.
+_BLOCK = 4096  # elements of softmax at a time, which stay in the first cache
+
+
+@inline
+def exp(x: Vector) -> Vector:
+    """2^n·exp(r), where x = n·ln 2 + r and the series for exp(r) is short."""
+    held = select(x > _HIGHEST, _HIGHEST, x)
+    rounded = fma(held, 1 / math.log(2), _ROUNDER)
+    n = rounded - _ROUNDER
+    r, series = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, held)), splat(1 / 720, ONE_REGISTER)
+    for coefficient in (1 / 120, 1 / 24, 1 / 6, 1 / 2, 1.0, 1.0):
+        series = fma(series, r, coefficient)
+    return select(x < _LOWEST, 0, series * into_exponent(rounded))
+
+
+@kernel()
+def squash(job: jobs.Squash, task: int, tasks: int, scratch: Floats) -> None:
+    rows = share(job.rows, task, tasks)
+    end = rows.stop * job.channels
+    for at in range(rows.start * job.channels, end, LANES):
+        store(job.y + at, end - at, splat(1, ONE_REGISTER) / (exp(get(job.x + at, end - at) * -1) + 1))
+
+
+@kernel()
+def squash_gradient(job: jobs.SquashGradient, task: int, tasks: int, scratch: Floats) -> None:
+    rows = share(job.rows, task, tasks)
+    end = rows.stop * job.channels
+    for at in range(rows.start * job.channels, end, LANES):
+        y = get(job.y + at, end - at)
+        store(job.dx + at, end - at, get(job.dy + at, end - at) * y * fma(y, -1, 1))
+
+
+@kernel()
+def softmax(job: jobs.Softmax, task: int, tasks: int, scratch: Floats) -> None:
+    """The exponentials run along a block of rows, so that two classes fill a vector as well as a thousand."""
+    rows, channels = share(job.rows, task, tasks), job.channels
+    block = max(_BLOCK // channels, 1)
+    for first in range(rows.start, rows.stop, block):
+        start, end = first * channels, min(first + block, rows.stop) * channels
+        for row in range(start, end, channels):
+            largest = job.x[row]
+            for at in range(row + 1, row + channels):
+                largest = max(largest, job.x[at])
+            for at in range(row, row + channels):
+                job.y[at] = job.x[at] - largest
+        for at in range(start, end, LANES):
+            store(job.y + at, end - at, exp(get(job.y + at, end - at)))
+        for row in range(start, end, channels):
+            row_sum = 0.0
+            for at in range(row, row + channels):
+                row_sum += job.y[at]
+            for at in range(row, row + channels):
+                job.y[at] *= 1 / row_sum
+
+
+@kernel()
+def softmax_gradient(job: jobs.SoftmaxGradient, task: int, tasks: int, scratch: Floats) -> None:
+    for row in share(job.rows, task, tasks):
+        start, end, products = row * job.channels, (row + 1) * job.channels, splat(0, ONE_REGISTER)
+        for at in range(start, end, LANES):
+            products = fma(get(job.y + at, end - at), get(job.dy + at, end - at), products)
+        expected = total(products)
+        for at in range(start, end, LANES):
+            store(job.dx + at, end - at, get(job.y + at, end - at) * (get(job.dy + at, end - at) - expected))

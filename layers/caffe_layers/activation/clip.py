@@ -1,0 +1,26 @@
+from collections.abc import Sequence
+
+from caffe_core import Array, Shape
+from caffe_layers.activation.neuron import Neuron
+from caffe_layers.layer import Case
+from caffe_layers.registry import register
+from caffe_prototxt.errors import require
+
+
+@register
+class Clip(Neuron):
+    """x, held between `min` and `max`."""
+
+    cases = (Case("min: -0.5 max: 1"),)
+
+    def setup(self, bottom: Sequence[Shape]) -> None:
+        param = self.spec.clip_param
+        require(param.HasField("min") and param.HasField("max"), "it needs both min and max")
+        require(param.min <= param.max, f"min, {param.min:g}, is above max, {param.max:g}")
+        self.low, self.high = param.min, param.max
+
+    def value(self, x: Array) -> Array:
+        return x.clip(self.low, self.high)
+
+    def slope(self, x: Array, y: Array) -> Array:
+        return x == y

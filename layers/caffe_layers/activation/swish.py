@@ -1,0 +1,19 @@
+from caffe_core import Array
+from caffe_layers.activation.neuron import Neuron
+from caffe_layers.activation.sigmoid import sigmoid
+from caffe_layers.layer import Case
+from caffe_layers.registry import register
+
+
+@register
+class Swish(Neuron):
+    """x·sigmoid(beta·x)"""
+
+    cases = (Case("beta: 1.5"),)
+
+    def value(self, x: Array) -> Array:
+        return x * sigmoid(self.spec.swish_param.beta * x)
+
+    def slope(self, x: Array, y: Array) -> Array:
+        beta = self.spec.swish_param.beta
+        return beta * y + sigmoid(beta * x) * (1 - beta * y)

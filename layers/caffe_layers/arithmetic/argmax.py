@@ -1,0 +1,46 @@
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from caffe_core import Blob, Shape
+from caffe_core.blob import canonical_axis
+from caffe_layers.layer import Case, Layer, around_axis
+from caffe_layers.registry import register
+from caffe_prototxt.errors import require
+
+
+@register
+class ArgMax(Layer):
+    """The indices of the `top_k` largest values, of each image or along `axis`. A tie goes to the higher index."""
+
+    graded_bottoms = 0
+    cases = (Case(), Case("top_k: 3 out_max_val: true"), Case("axis: 1 top_k: 2"), Case("axis: -1 out_max_val: true"))
+
+    def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
+        shape, param = bottom[0], self.spec.argmax_param
+        size = self.around(shape)[1]
+        require(1 <= param.top_k <= size, f"top_k must be from 1 to {size}, not {param.top_k}")
+        if param.HasField("axis"):
+            axis = canonical_axis(param.axis, shape)
+            return [(*shape[:axis], param.top_k, *shape[axis + 1 :])]
+        return [(shape[0], 1 + param.out_max_val, param.top_k, *[1] * (len(shape) - 3))]
+
+    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        xp, param = self.xp, self.spec.argmax_param
+        x = self.data(bottom[0]).reshape(self.around(bottom[0].shape))
+        places = xp.arange(1, x.shape[1] + 1, dtype=np.int32)[:, None]  # 0 once it has been picked
+        left, indices, values = x, list[Array](), list[Array]()
+        for rank in range(param.top_k):
+            if rank:
+                places = places * (places != indices[-1] + 1)
+                left = xp.where(places, x, -math.inf)
+            values.append(left.max(axis=1, keepdims=True))
+            indices.append((places * ~(left < values[-1])).max(axis=1, keepdims=True) - 1)
+        wanted = indices if not param.out_max_val else values if param.HasField("axis") else indices + values
+        self.set_data(top[0], xp.concatenate(wanted, axis=1))
+
+    def around(self, shape: Shape) -> tuple[int, int, int]:
+        param = self.spec.argmax_param
+        axis = canonical_axis(param.axis, shape)
+        return around_axis(shape, axis) if param.HasField("axis") else (shape[0], math.prod(shape[1:]), 1)

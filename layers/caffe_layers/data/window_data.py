@@ -1,0 +1,108 @@
+import functools
+import math
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from caffe_core import Array, Shape, caffe_set, get_threads
+from caffe_core.random import new_generator
+from caffe_layers.data import samples
+from caffe_layers.data.images import decode_image, resize_image
+from caffe_layers.data.source import Batch, Source
+from caffe_layers.data.transformer import Transformer
+from caffe_layers.data.window_file import Box, read_boxes
+from caffe_layers.layer import Case
+from caffe_layers.registry import register
+from caffe_prototxt.errors import located, require, shape_text
+from caffe_prototxt.schema import WindowDataParameter
+
+
+class Span(NamedTuple):
+    """Along one axis: which pixels of the image go to which of the crop."""
+
+    source: slice
+    target: slice
+
+
+@register
+class WindowData(Source):
+    """Random boxes of images, warped to `crop_size`: background first, then a `fg_fraction` of foreground."""
+
+    tops = (2, 2)
+    cases = (
+        Case(
+            "window_data_param { source: 'FOLDER/windows.txt' root_folder: 'FOLDER/' batch_size: 8 context_pad: 1 }"
+            "transform_param { crop_size: 6 mirror: true mean_value: 100 }",
+            [],
+            files=samples.write_windows,
+        ),
+    )
+
+    @property
+    def source_param(self) -> WindowDataParameter:
+        return self.spec.window_data_param
+
+    def open(self) -> list[Shape]:
+        param, self.size = self.source_param, self.spec.transform_param.crop_size
+        require(self.size > 2 * param.context_pad, "transform_param needs a crop_size above twice the context_pad")
+        boxes = list(read_boxes(self.source))
+        self.foreground = [box for box in boxes if np.float32(box.overlap) >= param.fg_threshold]
+        lowest = min(param.fg_threshold, param.bg_threshold)
+        self.background = [box._replace(label=0) for box in boxes if np.float32(box.overlap) < lowest]
+        require(self.foreground and self.background, f"{self.source}: it needs both foreground and background boxes")
+        require(min(box.label for box in self.foreground) > 0, f"{self.source}: a foreground box has a label below 1")
+        mean = Transformer(self.spec.transform_param, self.training).mean
+        fits = len(mean) in (1, 3) and (min(mean.shape[1:]) >= self.size or not self.spec.transform_param.mean_file)
+        require(fits, f"a mean of {shape_text(mean.shape)} does not suit colour crops of {self.size}")
+        margin = max(mean.shape[2] - self.size, 0) // 2
+        self.mean = np.broadcast_to(
+            mean[:, margin : margin + self.size, margin : margin + self.size], (3, self.size, self.size)
+        )
+        self.rng, self.decoders = new_generator(), ThreadPoolExecutor(get_threads(), "caffe-decode")
+        self.content = functools.cache(Path.read_bytes) if param.cache_images else Path.read_bytes
+        return [(self.batch_size, 3, self.size, self.size), (self.batch_size,)]
+
+    def read(self, batch: Batch) -> None:
+        foreground = int(np.float32(self.batch_size) * np.float32(self.source_param.fg_fraction))
+        pools = [self.background] * (self.batch_size - foreground) + [self.foreground] * foreground
+        boxes = [pool[self.rng.integers(len(pool))] for pool in pools]
+        mirrors = self.rng.integers(1 + self.spec.transform_param.mirror, size=len(boxes))
+        list(self.decoders.map(self.warp, boxes, mirrors, batch.array(0, self.shapes[0])))
+        batch.array(1, self.shapes[1])[...] = [box.label for box in boxes]
+
+    def warp(self, box: Box, mirror: bool, crop: Array) -> None:
+        path = Path(self.source_param.root_folder + box.image)
+        with located(f"{self.source}: {path}"):
+            image = decode_image(self.content(path), color=True)
+            sides = (box.bottom - box.top + 1, box.right - box.left + 1)
+            require(min(sides) > 0, f"the box {box[3:]} is empty")
+            rows = self.span(box.top, sides[0], max(sides), image.shape[1], mirror=False)
+            columns = self.span(box.left, sides[1], max(sides), image.shape[2], mirror)
+        place = np.s_[:, rows.target, columns.target]
+        pixels = resize_image(image[:, rows.source, columns.source], *crop[place].shape[1:])
+        caffe_set(0, crop)
+        crop[place] = (pixels[..., :: -1 if mirror else 1] - self.mean[place]) * np.float32(self.source_param.scale)
+
+    def span(self, first: int, side: int, longer_side: int, extent: int, mirror: bool) -> Span:
+        """The box grows by its context. What then lies outside the image stays zero in the crop."""
+        param, size, last = self.source_param, np.float32(self.size), first + side - 1
+        if param.context_pad or param.crop_mode == "square":
+            centre = np.float32(first + side / 2)
+            reach = (longer_side if param.crop_mode == "square" else side) / 2 * (size / (size - 2 * param.context_pad))
+            first, last = _rounded(centre - reach), _rounded(centre + reach)
+        start, end, zoom = max(first, 0), min(last + 1, extent), size / (last - first + 1)
+        offset = _rounded((last + 1 - end if mirror else start - first) * zoom)
+        length = min(_rounded((end - start) * zoom), self.size - offset)
+        require(length > 0, "a box lies outside the image")
+        return Span(slice(start, end), slice(offset, offset + length))
+
+    def likely_shapes(self) -> list[Shape | None]:
+        batch, size = self.source_param.batch_size, self.spec.transform_param.crop_size
+        return [(batch, 3, size, size) if size else None, (batch,)]
+
+
+def _rounded(value: Any) -> int:
+    """As C's round: halves go away from zero."""
+    return int(math.copysign(math.floor(abs(float(value)) + 0.5), value))

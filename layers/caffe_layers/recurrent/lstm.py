@@ -1,0 +1,24 @@
+from caffe_core import Array
+from caffe_layers.layer import Case
+from caffe_layers.recurrent.lstm_unit import Cell
+from caffe_layers.recurrent.recurrent import Recurrent, States
+from caffe_layers.registry import register
+
+
+@register
+class LSTM(Recurrent):
+    """Long short-term memory, time first, with the gates i, f, o and g. Its states are h and c."""
+
+    gates, state_count = 4, 2
+    cases = (
+        Case("num_output: 4", [(5, 3, 2, 3), (5, 3)]),
+        Case("num_output: 3 expose_hidden: true", [(4, 2, 5), (4, 2), (2, 6), (1, 2, 3), (1, 2, 3)], tops=3),
+    )
+
+    def step(self, gates: Array, states: States, cont: Array) -> tuple[Cell, States]:
+        cell = Cell(self.xp, gates, states[1], cont)
+        return cell, [cell.h, cell.c]
+
+    def step_backward(self, cell: Cell, gradients: States) -> tuple[Array, States]:
+        gates, previous = cell.backward(*gradients)
+        return gates, [previous]

@@ -1,0 +1,75 @@
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from caffe_core import Array, Blob, Shape, caffe_copy, caffe_set
+from caffe_layers.drawing import Drawing
+from caffe_layers.layer import Case
+from caffe_layers.registry import register
+from caffe_layers.vision.pooling import Pooling
+from caffe_prototxt.errors import located, require, shape_text
+from caffe_prototxt.schema import LayerParameter
+
+
+@register
+class SPP(Drawing):
+    """Spatial pyramid pooling: level l pools into 2^l by 2^l bins, and the levels are flattened side by side."""
+
+    cases = (
+        Case("pyramid_height: 3", [(2, 3, 9, 8)]),
+        Case("pyramid_height: 1 pool: AVE"),
+        Case("pyramid_height: 2 pool: STOCHASTIC", [(2, 3, 4, 6)]),
+    )
+
+    def setup(self, bottom: Sequence[Shape]) -> None:
+        param = self.spec.spp_param
+        require(1 <= param.pyramid_height <= 16, f"pyramid_height must be from 1 to 16, not {param.pyramid_height}")
+        if param.pool == param.STOCHASTIC:
+            self.add_counter()
+
+    def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
+        require(len(bottom[0]) == 4, f"the bottom must have four axes, and is {shape_text(bottom[0])}")
+        shapes = [shape for _, shape in self.levels(bottom[0])]
+        return shapes if len(shapes) == 1 else [(bottom[0][0], sum(math.prod(shape[1:]) for shape in shapes))]
+
+    def recompute(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        for pooling, pooled, place in self.places(bottom[0], self.mutable_data(top[0])):
+            pooling.recompute(bottom, [pooled])
+            caffe_copy(self.data(pooled), place)
+
+    def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
+        share = bottom[0].alias(bottom[0].shape, own_diff=True)
+        caffe_set(0, self.mutable_diff(bottom[0]))
+        for pooling, pooled, place in self.places(bottom[0], self.diff(top[0])):
+            if self.state:  # Only STOCHASTIC's gradient reads its top.
+                pooling.recompute(bottom, [pooled])
+            self.set_diff(pooled, place)
+            pooling.backward([pooled], propagate_down, [share])
+            self.add_diff(bottom[0], self.diff(share))
+
+    def places(self, bottom: Blob, whole: Array) -> Iterator[tuple[Pooling, Blob, Array]]:
+        """Each level's layer, a top for it, and its columns of `whole`."""
+        start = 0
+        for pooling, shape in self.levels(bottom.shape):
+            end = start + math.prod(shape[1:])
+            yield pooling, Blob(shape, self.dtype), whole.reshape(len(whole), -1)[:, start:end]
+            start = end
+
+    def levels(self, shape: Shape) -> Iterator[tuple[Pooling, Shape]]:
+        for level in range(self.spec.spp_param.pyramid_height):
+            bins, spec = 2**level, LayerParameter(top=["pooled"], phase=self.spec.phase)
+            spec.pooling_param.pool = self.spec.spp_param.pool  # type: ignore[assignment]
+            for axis, size in zip("hw", shape[2:], strict=True):
+                kernel = math.ceil(size / bins)
+                sizes = {"kernel": kernel, "stride": kernel, "pad": math.ceil((kernel * bins - size) / 2)}
+                for name, value in sizes.items():
+                    setattr(spec.pooling_param, f"{name}_{axis}", value)
+            pooling = Pooling(spec, self.dtype)
+            pooling.device, pooling.state = self.device, self.state
+            with located(f"{shape_text(shape[2:])} does not suit a level of {bins}x{bins} bins"):
+                pooling.setup([shape])
+            yield pooling, pooling.reshape([shape])[0]
+
+    def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
+        return rng.uniform(0.1, 1, bottom[0]) if self.state else None

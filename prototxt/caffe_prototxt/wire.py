@@ -1,0 +1,48 @@
+"""Just enough of protobuf's binary format to find large arrays in a file without copying them."""
+
+import mmap
+from collections.abc import Iterator
+from pathlib import Path
+
+from caffe_prototxt.errors import CaffeError, StrPath
+
+MAX_MESSAGE_BYTES = 2**31 - 1
+
+_VARINT, _LENGTH_DELIMITED = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}
+_BROKEN = "this is not one of Caffe's binary files, or it is cut short"
+
+
+def mapped(path: StrPath) -> memoryview:
+    with Path(path).open("rb") as file:
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if file.peek(1) else b"")
+
+
+def fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
+    """Each field's number and bytes, in the order stored."""
+    position = 0
+    while position < len(message):
+        key, start = varint(message, position)
+        number, kind = key >> 3, key & 7
+        if kind == _LENGTH_DELIMITED:
+            length, start = varint(message, start)
+            position = start + length
+        elif kind == _VARINT:
+            _, position = varint(message, start)
+        elif kind in _FIXED_SIZES:
+            position = start + _FIXED_SIZES[kind]
+        else:
+            raise CaffeError(_BROKEN)
+        if number == 0 or position > len(message):
+            raise CaffeError(_BROKEN)
+        yield number, message[start:position]
+
+
+def varint(content: memoryview, position: int = 0) -> tuple[int, int]:
+    """The number that starts at `position`, and where it ends."""
+    value = 0
+    for index, byte in enumerate(content[position : position + 10]):
+        value |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            return value, position + index + 1
+    raise CaffeError(_BROKEN)
