@@ -1,18 +1,17 @@
 """Forward and backward over a range of layers."""
 
+import functools
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
-import numpy as np
-
-from caffe.graph import Graph, Node
+from caffe.graph import Graph, Node, Value
 from caffe.host import HostStage
 from caffe.plan import Plan, Settings
 from caffe.planner import Planner
 from caffe.recall import BackwardRecall, ForwardRecall, Recall
-from caffe.staleness import Ledger
-from caffe_core import CPU, Blob, Device, caffe_copy
+from caffe.staleness import Ledger, same_data
+from caffe_core import CPU, Blob, Device, caffe_copy, caffe_set
 from caffe_core.blob import Part
 from caffe_layers import Layer
 from caffe_prototxt.errors import located, require
@@ -26,7 +25,8 @@ class Passes:
         self._last_forward: dict[Node, ForwardRecall] = {}
         self._verifying = [node for node in graph.nodes if type(node.layer).verify is not Layer.verify]
         versions = Counter(value.name for value in graph.shapes)
-        self._in_place_losses = [value for value in graph.shapes if value.loss_weight and versions[value.name] > 1]
+        self._versioned = {value for value in graph.shapes if versions[value.name] > 1}
+        self._in_place_losses = [value for value in self._versioned if value.loss_weight]
 
     def forward(self, first: int, last: int, settings: Settings) -> None:
         with self._pass(settings.device):
@@ -41,18 +41,21 @@ class Passes:
         with self._pass(settings.device):
             for value in self._in_place_losses:  # Such a diff was last that of an earlier version.
                 self.ledger.seed_loss(self.blobs[value.name])
-            index = last
+            can_replay, index = functools.cache(lambda recall: self._can_replay(recall, first, last)), last
             while index >= first:
                 node = self.graph.nodes[index]
                 recall = self._last_forward.get(node)
-                if recall and self._can_replay(recall, first, last):
+                if recall and can_replay(recall):
                     if recall.plan.has_backward:
+                        self._zero_dead_ends(recall.plan.exports, last)
                         recall.plan.prepare(self.ledger.weights_version)
                         self._run(recall.plan, "diff", BackwardRecall(recall))
                     index = recall.plan.nodes[0].index
                 elif node.backward and node.layer.on_host:
+                    self._zero_dead_ends(node.tops, last)
                     self._run(self.planner.host_stages[node], "diff", None)
                 elif node.backward:
+                    self._zero_dead_ends(node.tops, last)
                     self._plain_backward(node, recall)
                     self.planner.cut_before(first, last + 1)
                 index -= 1
@@ -63,8 +66,7 @@ class Passes:
             self._device = device
             for node in self.graph.nodes:
                 node.layer.device = device
-        # As in Caffe, an overflow or a NaN is a result and not an event.
-        with device.active(), np.errstate(all="ignore"):
+        with device.active():
             self.ledger.before_pass()
             try:
                 yield
@@ -80,11 +82,21 @@ class Passes:
             self.ledger.outdate(recall.plan, recall)
         stage.run(part)
 
+    def _zero_dead_ends(self, tops: Iterable[Value], last: int) -> None:
+        """A top whose consumer has had its turn and passed nothing back may hold another version's diff."""
+        for value in tops:
+            if value.consumer and value.consumer.index <= last and not value.needs_diff and value in self._versioned:
+                self.ledger.begin("diff", [self.blobs[value.name]])
+                caffe_set(0, self.blobs[value.name].overwritten_view("diff", self._device))
+
     def _can_replay(self, recall: ForwardRecall, first: int, last: int) -> bool:
         """Whether the plan's own backward pass is just what is wanted."""
         plan = recall.plan
         whole = recall.is_latest and first <= plan.nodes[0].index and plan.nodes[-1].index <= last
-        return whole and plan.device == self._device and plan.is_still_bound()
+        if not (whole and plan.device == self._device and plan.is_still_bound()):
+            return False
+        # Kernels keep what forward made of the weights, where Caffe's backward would see an edit since.
+        return all(same_data(blob, original) for blob, original in recall.originals.items())
 
     def _plain_backward(self, node: Node, recall: ForwardRecall | None) -> None:
         with located(str(node.layer)):

@@ -53,7 +53,7 @@ class Ledger:
         """An array that is still held, or was until just now, may have been written without a word."""
         for blob, part in self._held:
             if part == "data" and blob in self._as_last_used:
-                if np.array_equal(blob.view(part, CPU), self._as_last_used[blob].view(part, CPU)):
+                if same_data(blob, self._as_last_used[blob]):
                     continue
                 del self._as_last_used[blob]
                 self.weights_version += 1
@@ -114,3 +114,7 @@ class Ledger:
             original = self._as_last_used.get(param) or param.snapshot()
             for recall in lacking:
                 recall.originals[param] = original
+
+
+def same_data(blob: Blob, other: Blob) -> bool:
+    return np.array_equal(blob.view("data", CPU), other.view("data", CPU))

@@ -102,7 +102,7 @@ class _Trial:
 
     def gradient_errors(self) -> dict[str, float]:
         layer = self.node.layer
-        with located(f"{self.net.source}: {layer}"), layer.device.active(), np.errstate(all="ignore"):
+        with located(f"{self.net.source}: {layer}"), layer.device.active():
             return gradient_check.gradient_errors(layer, self.bottom, self.top, self.node.propagate_down, self.rng)
 
     def errors_against(self, judge: "_Trial") -> dict[str, float]:

@@ -25,18 +25,21 @@ def of_model(model: Model, patterns: tuple[str, ...]) -> list[Subject]:
     return [Subject(model.source, node.layer.spec, [graph.shapes[value] for value in node.bottoms]) for node in nodes]
 
 
-def built_in(folder: Path) -> Iterator[Subject]:
-    """Every registered type's cases. Their files go into `folder`."""
-    for type_name, kind in sorted(LAYER_TYPES.items()):
-        for number, case in enumerate(kind.cases, 1):
-            own = folder / f"{type_name}{number}"
-            own.mkdir()
-            if case.files:
-                case.files(own)
-            path = text_encoding.CEscape(own.as_posix().encode(), as_utf8=False)
-            spec = describe_layer(type_name, case.param.replace("FOLDER", path), len(case.bottoms), case.tops)
-            spec.name, spec.phase = f"{type_name} {number}", Phase.Value(case.phase)
-            yield Subject("the built-in cases", spec, case.bottoms)
+def built_in(folder: Path) -> list[Subject]:
+    return [subject for type_name in sorted(LAYER_TYPES) for subject in cases_of(type_name, folder)]
+
+
+def cases_of(type_name: str, folder: Path) -> Iterator[Subject]:
+    """The files that the cases need go into `folder`."""
+    for number, case in enumerate(LAYER_TYPES[type_name].cases, 1):
+        own = folder / f"{type_name}{number}"
+        own.mkdir()
+        if case.files:
+            case.files(own)
+        path = text_encoding.CEscape(own.as_posix().encode(), as_utf8=False)
+        spec = describe_layer(type_name, case.param.replace("FOLDER", path), len(case.bottoms), case.tops)
+        spec.name, spec.phase = f"{type_name} {number}", Phase.Value(case.phase)
+        yield Subject("the built-in cases", spec, case.bottoms)
 
 
 def examine_all(subjects: list[Subject], request: Request) -> list[Findings]:

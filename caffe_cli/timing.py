@@ -5,8 +5,6 @@ import time
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from caffe import Net
 from caffe.host import HostStage
 from caffe.plan import Plan
@@ -61,7 +59,7 @@ def measure(net: Net, iterations: int | None = None, seconds: float = SECONDS) -
         runner.first_run()
     timing.first_run_ms = first_run.milliseconds()
 
-    with runner.device.active(), np.errstate(all="ignore"):
+    with runner.device.active():
         report_progress("Warming up")
         iteration_seconds = runner.warm_up(seconds * _WARM_UP_SHARE if iterations is None else 0.05)
         queue = _GPU_QUEUE if runner.device.is_gpu else 1

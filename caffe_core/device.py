@@ -34,12 +34,13 @@ class Device:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Send this thread's work here, and report CUDA's failures as CaffeError."""
-        if self.is_gpu:
-            with cuda.checked(), cuda.cupy().cuda.Device(self.gpu):
+        """Send this thread's work here. CUDA's failures become CaffeError; a NaN is a result, not a warning."""
+        with np.errstate(all="ignore"):
+            if self.is_gpu:
+                with cuda.checked(), cuda.cupy().cuda.Device(self.gpu):
+                    yield
+            else:
                 yield
-        else:
-            yield
 
     def synchronize(self) -> None:
         if self.is_gpu:

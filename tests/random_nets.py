@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 
 import numpy as np
 
@@ -32,7 +33,8 @@ class Builder:
         r, before = self.r, list(self.lines)
         x = r.choice(list(self.shapes)) if r.random() < 0.3 else list(self.shapes)[-1]
         kind = r.choice(COMMON * 5 + RARE)
-        if self.like_caffe and kind in ("Swish", "Clip", "Dropout"):
+        loses_gradient = kind == "Flatten" and self.makers[x] in ("Reshape", "LSTM", "RNN")
+        if self.like_caffe and (kind in ("Swish", "Clip", "Dropout") or loses_gradient):
             return
         bottoms, tops, text = getattr(self, kind.lower(), self.plain)(x, self.shapes[x])
         name = f"{kind.lower()}{len(self.lines)}"
@@ -74,12 +76,10 @@ class Builder:
     def window(self, shape):
         r = self.r
         if len(shape) == 4 and r.random() < 0.25:
-            return " ".join(
-                f"{name}_{axis}: {r.randint(*bounds)}"
-                for name, bounds in {"kernel": (1, 5), "stride": (1, 2), "pad": (0, 1)}.items()
-                for axis in "hw"
-            )
-        return f"kernel_size: {r.choice([1, 1, 2, 3, 3, 3, 4, 5])} stride: {r.choice([1, 1, 1, 2, 3])} pad: {r.choice([0, 0, 1, 1, 2])}"
+            bounds = {"kernel": (1, 5), "stride": (1, 2), "pad": (0, 1)}
+            return " ".join(f"{name}_{axis}: {r.randint(*bounds[name])}" for name in bounds for axis in "hw")
+        kernel, stride, pad = r.choice([1, 1, 2, 3, 3, 3, 4, 5]), r.choice([1, 1, 1, 2, 3]), r.choice([0, 0, 1, 1, 2])
+        return f"kernel_size: {kernel} stride: {stride} pad: {pad}"
 
     # Each method gives a layer's bottoms, its number of tops and its parameters.
 
@@ -113,7 +113,8 @@ class Builder:
 
     def innerproduct(self, x, shape):
         r = self.r
-        text = f"num_output: {r.choice([1, 5, 33])} axis: {r.choice([1, 1, -1])} transpose: {r.choice(['false', self.flag()])}"
+        outputs, axis, transpose = r.choice([1, 5, 33]), r.choice([1, 1, -1]), r.choice(["false", self.flag()])
+        text = f"num_output: {outputs} axis: {axis} transpose: {transpose}"
         shared = r.choice(["", f"param {{ name: 'weights {text} {shape}' }}"])
         return [x], 1, f"{shared} inner_product_param {{ {text} bias_term: {self.flag()} }}"
 
@@ -167,12 +168,9 @@ class Builder:
 
     def lrn(self, x, shape):
         r = self.r
-        region = r.choice(["ACROSS_CHANNELS"] * 3 + ["WITHIN_CHANNEL"])
-        return (
-            [x],
-            1,
-            f"lrn_param {{ local_size: {r.choice([1, 3, 5, 7])} beta: {r.choice([0.75, 0.75, 0.5])} k: 2 norm_region: {region} }}",
-        )
+        region, size = r.choice(["ACROSS_CHANNELS"] * 3 + ["WITHIN_CHANNEL"]), r.choice([1, 3, 5, 7])
+        beta = r.choice([0.75, 0.75, 0.5])
+        return [x], 1, f"lrn_param {{ local_size: {size} beta: {beta} k: 2 norm_region: {region} }}"
 
     def mvn(self, x, shape):
         return [x], 1, f"mvn_param {{ across_channels: {self.flag()} normalize_variance: {self.flag()} eps: 0.01 }}"
@@ -239,8 +237,8 @@ class Builder:
     rnn = lstm
 
     def loss_param(self):
-        r = self.r
-        return f"loss_param {{ {r.choice(['', 'ignore_label: 0'])} normalization: {r.choice(['FULL', 'VALID', 'BATCH_SIZE', 'NONE'])} }}"
+        ignored, mode = self.r.choice(["", "ignore_label: 0"]), self.r.choice(["FULL", "VALID", "BATCH_SIZE", "NONE"])
+        return f"loss_param {{ {ignored} normalization: {mode} }}"
 
     def softmaxwithloss(self, x, shape):
         return [x, self.new_input(f"label_{shape[1]}", shape[:1] + shape[2:])], 1, self.loss_param()
@@ -289,8 +287,9 @@ NEURONS = [
 RARE = [
     *NEURONS,
     *["Deconvolution", "InnerProduct", "Concat", "Slice"] * 2,
-    *"Im2col SPP Crop MVN Softmax Flatten Reshape Tile Reduction Log ArgMax BatchReindex Embed LSTM RNN Silence".split(),
-    *"SoftmaxWithLoss InfogainLoss SigmoidCrossEntropyLoss EuclideanLoss HingeLoss ContrastiveLoss".split(),
+    *["Im2col", "SPP", "Crop", "MVN", "Softmax", "Flatten", "Reshape", "Tile", "Reduction", "Log", "ArgMax"],
+    *["BatchReindex", "Embed", "LSTM", "RNN", "Silence", "SoftmaxWithLoss", "InfogainLoss", "EuclideanLoss"],
+    *["SigmoidCrossEntropyLoss", "HingeLoss", "ContrastiveLoss"],
 ]
 
 
@@ -305,5 +304,7 @@ def random_net(seed, like_caffe=False):
     wanted = r.choice([1, 2, 4, 6, 9, 12])
     while sum('"Input"' not in line for line in builder.lines) < wanted:
         builder.grow()
-    head = [f"# phase: {r.choice(['TRAIN', 'TEST'])}", r.choice(["force_backward: true"] * 2 + [""])]
-    return "\n".join(filter(None, head + builder.lines)) + "\n"
+    body = "\n".join(builder.lines)
+    unforceable = like_caffe and re.search("InfogainLoss|BatchReindex|Embed|ArgMax", body)
+    forced = "force_backward: true\n" if r.random() < 0.7 and not unforceable else ""
+    return f"# phase: {r.choice(['TRAIN', 'TEST'])}\n{forced}{body}\n"

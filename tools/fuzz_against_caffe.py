@@ -9,13 +9,24 @@ import argparse
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from tests.conformance import procedure
-from tests.conformance.recordings import assert_matches, read_recordings
+from tests.conformance.recordings import TOLERANCE, assert_matches, read_recordings
 from tests.random_nets import random_net
 
 ROUNDING = 0.05  # Some gradients are zero but for rounding, such as that of a bias before BatchNorm.
+LONG_SUMS = 5e-3  # Such gradients, and Caffe's float32 sums of many terms, can be off by this much.
+
+
+def difference(net: str, recording: dict[str, Any], tolerance: float) -> str | None:
+    try:
+        assert_matches(net, recording, tolerance, ROUNDING)
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return None
 
 
 def main() -> int:
@@ -33,15 +44,17 @@ def main() -> int:
         listing.write_text("".join(f"# case: {name}\n{text}" for name, text in nets.items()))
         subprocess.run([options.python, procedure.__file__, listing, recorded], check=True, stderr=subprocess.DEVNULL)
         recordings = read_recordings(recorded)
-    failed = 0
+    verdicts: Counter[str] = Counter()
     for name, recording in recordings.items():
-        try:
-            assert_matches(nets[name], recording, ROUNDING)
-        except Exception as error:
-            failed += 1
-            print(f"# case: {name}\n# {type(error).__name__}: {error}\n{nets[name]}", flush=True)
-    print(f"# {len(recordings) - failed} agree, {failed} differ, and Caffe cannot run {len(nets) - len(recordings)}")
-    return int(failed > 0)
+        if not difference(nets[name], recording, TOLERANCE):
+            verdicts["agree"] += 1
+        elif complaint := difference(nets[name], recording, LONG_SUMS):
+            verdicts["differ"] += 1
+            print(f"# case: {name}\n# {complaint}\n{nets[name]}", flush=True)
+        else:
+            verdicts[f"agree only within {LONG_SUMS}"] += 1
+    print(f"# {dict(verdicts)}; Caffe cannot run {len(nets) - len(recordings)}")
+    return int(verdicts["differ"] > 0)
 
 
 if __name__ == "__main__":

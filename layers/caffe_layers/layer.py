@@ -116,7 +116,7 @@ class Layer:
     def sample_param(self, index: int, rng: np.random.Generator) -> Array:
         """Random values for a parameter that keep a deep net's activations at a sane scale."""
         shape = self.blobs[index].shape
-        bound = math.sqrt(4.5 / math.prod(shape[1:])) if len(shape) > 1 else 0.2
+        bound = math.sqrt(3 / math.prod(shape[1:])) if len(shape) > 1 else 0.2
         return (rng.random(shape, np.float32) - 0.5) * (2 * bound)
 
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:

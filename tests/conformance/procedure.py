@@ -80,11 +80,12 @@ def results(text, **options):
         }
     )
     if "force_backward" in text or any(net.blob_loss_weights.values()):
-        for name in net.outputs:
+        for name in net.outputs if "force_backward" in text else ():
             if not net.blob_loss_weights[name]:
                 net.blobs[name].diff[...] = np.float32(rng("diff", name).standard_normal(net.blobs[name].data.shape))
         net.backward()
-        graded = {name: net.blobs[name] for name in net.inputs if not name.startswith(("label", "cont"))}
+        forced = net.inputs if "force_backward" in text else []  # Otherwise Caffe may leave scratch in them.
+        graded = {name: net.blobs[name] for name in forced if not name.startswith(("label", "cont"))}
         found.update({"diff " + name: summary(blob.diff) for name, blob in [*graded.items(), *params.items()]})
     return found
 

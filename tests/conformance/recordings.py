@@ -19,10 +19,10 @@ def read_recordings(path):
     return dict(cases)
 
 
-def assert_matches(text, recording, floor=0.0, **options):
+def assert_matches(text, recording, tolerance=TOLERANCE, floor=0.0, **options):
     found = results(text, **options)
     assert found.keys() == recording.keys()
     for key, expected in recording.items():
         head = int(expected[0]) + 1
         assert found[key][:head].tolist() == expected[:head].tolist(), f"the shape of {key}"
-        assert_close(found[key][head:], expected[head:], TOLERANCE, key, floor)
+        assert_close(found[key][head:], expected[head:], tolerance, key, floor)

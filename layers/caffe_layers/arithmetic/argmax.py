@@ -3,7 +3,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Blob, Shape
+from caffe_core import Array, Blob, Shape
 from caffe_core.blob import canonical_axis
 from caffe_layers.layer import Case, Layer, around_axis
 from caffe_layers.registry import register

@@ -1,0 +1,120 @@
+"""Kernels against the plain layers in float64, at sizes that cross their tiles, blocks and tasks."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+import caffe
+from caffe_cli.layer_checks import TOLERANCES
+from caffe_core import get_threads
+from caffe_kernels.cache import cached
+from tests.conformance.procedure import load
+from tests.support import FORCE, ROOT, assert_close, inputs, layer, normal
+
+channels = st.sampled_from([1, 3, 4, 15, 16, 24, 33, 48, 64, 100, 200])
+sides = st.integers(1, 24)
+
+
+def everything(text, **options):
+    caffe.set_random_seed(0)
+    net = load(text, **options)
+    for _ in range(3):  # The first pass, the capture and a replay.
+        net.forward()
+        net.backward(y=normal(*net.blobs["y"].shape))
+    params = [blob.diff for blobs in net.params.values() for blob in blobs]
+    return [net.blobs["y"].data, net.blobs["x"].diff, *params]
+
+
+def check(shape, *layers, precision="fp32"):
+    text = "\n".join(["# phase: TRAIN", FORCE, inputs(x=shape), *layers])
+    try:
+        expected = everything(text, precision="fp64")
+    except caffe.CaffeError as error:
+        assume("leaves nothing" not in str(error))
+        raise
+    for index, (found, wanted) in enumerate(zip(everything(text, precision=precision), expected, strict=True)):
+        assert_close(found, wanted, TOLERANCES[precision], f"result {index}", floor=0.3)
+
+
+@given(
+    st.sampled_from(["Convolution", "Deconvolution"]), channels, channels, st.sampled_from([1, 1, 2, "all"]), st.data()
+)
+def test_convolution(device, kind, depth, outputs, groups, data):
+    if groups == "all":
+        groups, depth, outputs = depth, 1, 1
+    bounds = {"kernel_size": (1, 5), "stride": (1, 3), "pad": (0, 3), "dilation": (1, 2)}
+    window = " ".join(f"{name}: {[data.draw(st.integers(*each)) for _ in 'hw']}" for name, each in bounds.items())
+    shape = (data.draw(st.integers(1, 3)), depth * groups, data.draw(sides), data.draw(sides))
+    check(
+        shape, layer(kind, "x", "y", f"convolution_param {{ num_output: {outputs * groups} group: {groups} {window} }}")
+    )
+
+
+@given(st.sampled_from([1, 3, 5, 17, 70, 300]), st.sampled_from([1, 31, 1100, 4200]), channels)
+def test_inner_product(device, batch, depth, outputs):
+    check((batch, depth), layer("InnerProduct", "x", "y", f"inner_product_param {{ num_output: {outputs} }}"))
+
+
+@given(channels, sides, sides, st.sampled_from(["MAX", "AVE"]), st.integers(1, 4), st.integers(1, 3), st.integers(0, 3))
+def test_pooling(device, depth, height, width, method, kernel, stride, pad):
+    param = f"pooling_param {{ pool: {method} kernel_size: {kernel} stride: {stride} pad: {min(pad, kernel - 1)} }}"
+    check((2, depth, height, width), layer("Pooling", "x", "y", param))
+
+
+@given(
+    channels,
+    st.integers(2, 40),
+    st.sampled_from(["LRN", "Softmax", "Sigmoid", "PReLU", "Dropout", "Bias", "BatchNorm"]),
+)
+def test_layers_that_work_row_by_row(device, depth, side, kind):
+    check((3, depth, side, side + 1), layer(kind, "x", "y"))
+
+
+@pytest.mark.gpu
+def test_tf32_stays_within_its_bound():
+    caffe.set_mode_gpu()
+    convolution = layer("Convolution", "x", "c", "convolution_param { num_output: 64 kernel_size: 3 }")
+    check(
+        (16, 64, 8, 8),
+        convolution,
+        layer("InnerProduct", "c", "y", "inner_product_param { num_output: 64 }"),
+        precision="tf32",
+    )
+
+
+def test_cpu_results_repeat_exactly_and_hold_for_any_number_of_threads():
+    convolution = layer("Convolution", "x", "c", "convolution_param { num_output: 40 kernel_size: 3 }")
+    text = "\n".join(["# phase: TRAIN", FORCE, inputs(x=(6, 20, 30, 30)), convolution, layer("LRN", "c", "y")])
+    usual = get_threads()
+    try:
+        caffe.set_threads(1)
+        alone = everything(text)
+        caffe.set_threads(5)
+        first, second = everything(text), everything(text)
+    finally:
+        caffe.set_threads(usual)
+    for one, five, again in zip(alone, first, second, strict=True):
+        np.testing.assert_array_equal(five, again)
+        assert_close(five, one)
+
+
+def test_the_kernels_pass_on_the_narrowest_vectors():
+    command = [sys.executable, "-m", "caffe_cli", "test-layer", "examples/conv.prototxt", "--layer", "grouped"]
+    environment = os.environ | {"NUMBA_CPU_NAME": "generic", "PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0 and "direct" in done.stdout, done.stdout + done.stderr
+
+
+def test_the_cache_is_read_back_and_survives_damage_and_an_unusable_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("CAFFE_PY_CACHE", str(tmp_path))
+    assert [cached("kind", "key", lambda made=made: made) for made in (b"first", b"second")] == [b"first", b"first"]
+    (entry,) = (tmp_path / "kind").iterdir()
+    entry.write_bytes(entry.read_bytes()[:-1])
+    assert cached("kind", "key", lambda: b"third") == b"third"
+    monkeypatch.setenv("CAFFE_PY_CACHE", str(entry / "below a file"))
+    assert cached("kind", "key", lambda: b"fourth") == b"fourth"
