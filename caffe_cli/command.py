@@ -1,12 +1,13 @@
 """What every command has in common: Caffe's spellings of flags, and the exit statuses."""
 
+import sys
 import traceback
 from typing import Any
 
 import click
 
 from caffe_cli.terminal import printable
-from caffe_prototxt.errors import CaffeError
+from caffe_prototxt.errors import CaffeError, DeviceError
 
 CHECK_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -29,6 +30,8 @@ class Command(click.Command):
                 traceback.print_exc()
             message = str(error) if isinstance(error, CaffeError) else f"out of memory. {error}"
             click.echo("\n".join(map(printable, f"error: {message}".split("\n"))), err=True)
+            if isinstance(error, DeviceError):  # CuPy would report the same fault for each thing that it frees.
+                sys.excepthook = sys.unraisablehook = lambda *ignored: None
             ctx.exit(BAD_INPUT)
         except KeyboardInterrupt:
             ctx.exit(INTERRUPTED)

@@ -10,7 +10,7 @@ import numpy as np
 from caffe_core import cuda
 from caffe_core.device import Array, Device, device_of
 from caffe_core.synced_memory import SyncedMemory
-from caffe_prototxt.errors import CaffeError
+from caffe_prototxt.errors import DeviceError
 
 _R_32F, _R_64F = 0, 1  # cudaDataType
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_32F_FAST_TF32 = 68, 70, 77  # cublasComputeType_t
@@ -57,4 +57,4 @@ def _call(name: str, *arguments: object) -> None:
     cublas = cuda.library("cublas")
     if status := getattr(cublas, name)(*arguments):
         cublas.cublasGetStatusString.restype = ctypes.c_char_p
-        raise CaffeError(f"{name} failed: {cublas.cublasGetStatusString(status).decode()}")
+        raise DeviceError(f"{name} failed: {cublas.cublasGetStatusString(status).decode()}")

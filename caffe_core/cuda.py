@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from caffe_prototxt.errors import CaffeError, require
+from caffe_prototxt.errors import CaffeError, DeviceError, require
 
 _INSTALL = "install caffe-py with the extra 'cuda12' or 'cuda13', to match the driver"
 
@@ -59,4 +59,4 @@ def checked() -> Iterator[None]:
     try:
         yield
     except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError) as error:
-        raise CaffeError(f"CUDA failed: {error}") from error
+        raise DeviceError(f"CUDA failed: {error}") from error

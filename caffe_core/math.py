@@ -140,3 +140,8 @@ def caffe_powx(a: Array, exponent: float, y: Array) -> None:
 
 def caffe_sign(a: Array, y: Array) -> None:
     np.sign(a, out=y)
+
+
+def row_dots(a: Array, b: Array) -> Array:
+    """The dot product of each row of a with the same row of b. Unlike `caffe_dot`, it stays on the device."""
+    return (a * b).sum(axis=-1) if device_of(a).is_gpu else np.vecdot(a, b)

@@ -74,7 +74,8 @@ sqrt: Callable[[Vector], Vector] = _word("sqrt")
 into_exponent: Callable[[Vector], Vector] = _word("into_exponent")
 """The floats whose exponent fields are the low bits of these."""
 total: Callable[[Vector], float] = _word("total")
-prefetch: Callable[[Floats], None] = _word("prefetch")
+turn: Callable[[Floats, int, Floats, int], None] = _word("turn")
+"""turn(source, its row step, target, its row step): transposes a square whose rows fill one register each."""
 as_longs: Callable[[Floats], Longs] = _word("as_longs")
 longs_at: Callable[[int], Longs] = _word("longs_at")
 

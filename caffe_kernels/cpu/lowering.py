@@ -184,10 +184,20 @@ def _store(e: Emitter) -> None:
     e.access(lambda index, pointer: e.b.store(values[index], pointer, align=4), masked)
 
 
-@word(language.prefetch, types.void, Pointer)
-def _prefetch(e: Emitter) -> None:
-    read, second_level, data = I32(0), I32(2), I32(1)
-    e.intrinsic("prefetch.p0", ir.VoidType(), e.values[0], read, second_level, data)
+@word(language.turn, types.void, Pointer, Integer, Pointer, Integer)
+def _turn(e: Emitter) -> None:
+    """Interleaving the two halves of the rows, log₂(LANES) times over, transposes them."""
+
+    def row(argument: int, index: int) -> Any:
+        start = e.b.gep(e.values[argument], [e.b.mul(e.integer(argument + 1), I64(index))])
+        return e.b.bitcast(start, REGISTER.as_pointer())
+
+    half, rows = LANES // 2, [e.b.load(row(0, index), align=4) for index in range(LANES)]
+    orders = [ir.VectorType(I32, LANES)([start + i // 2 + i % 2 * LANES for i in range(LANES)]) for start in (0, half)]
+    for _ in range(half.bit_length()):
+        rows = [e.b.shuffle_vector(rows[i], rows[i + half], order) for i in range(half) for order in orders]
+    for index, value in enumerate(rows):
+        e.b.store(value, row(2, index), align=4)
 
 
 @word(language.fetch_add, types.int64, Pointer, Integer)

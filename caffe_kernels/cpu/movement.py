@@ -1,12 +1,12 @@
 """Kernels that copy, transpose and add."""
 
 from caffe_kernels.cpu.kernel import busy_tasks, kernel
-from caffe_kernels.cpu.language import ONE_REGISTER, inline, load, share, store
+from caffe_kernels.cpu.language import ONE_REGISTER, inline, load, share, store, turn
 from caffe_kernels.cpu.target import LANES
 from caffe_kernels.jobs import Copy, Floats, Sum, Transpose
 from caffe_kernels.sizes import ceil_div
 
-_SIDE = 32  # Transposing works on squares that fit in the first cache.
+_SIDE = 64  # Transposing works on blocks that fit in the first cache.
 
 
 @inline
@@ -43,9 +43,17 @@ def add(job: Sum, task: int, tasks: int, scratch: Floats) -> None:
 def transpose(job: Transpose, task: int, tasks: int, scratch: Floats) -> None:
     rows, columns = job.rows, job.columns
     down, across = ceil_div(rows, _SIDE), ceil_div(columns, _SIDE)
-    for square in share(job.images * down * across, task, tasks):
-        image = square // (down * across) * rows * columns
-        top, left = square // across % down * _SIDE, square % across * _SIDE
-        for row in range(top, min(top + _SIDE, rows)):
-            for column in range(left, min(left + _SIDE, columns)):
-                job.y[image + column * rows + row] = job.x[image + row * columns + column]
+    for block in share(job.images * down * across, task, tasks):
+        x, y = job.x + block // (down * across) * rows * columns, job.y + block // (down * across) * rows * columns
+        top, left = block // across % down * _SIDE, block % across * _SIDE
+        bottom, right = min(top + _SIDE, rows), min(left + _SIDE, columns)
+        if min(rows, columns) < LANES:
+            for row in range(top, bottom):
+                for column in range(left, right):
+                    y[column * rows + row] = x[row * columns + column]
+            continue
+        for i in range(top, bottom, LANES):
+            for j in range(left, right, LANES):
+                # A last square that would hang over steps back, and writes some values a second time.
+                row, column = min(i, rows - LANES), min(j, columns - LANES)
+                turn(x + (row * columns + column), columns, y + (column * rows + row), rows)

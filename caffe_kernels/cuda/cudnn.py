@@ -10,7 +10,7 @@ from ctypes import byref, c_bool, c_char, c_float, c_int, c_int64, c_void_p
 from typing import Any, NamedTuple
 
 from caffe_core import cuda
-from caffe_prototxt.errors import CaffeError, require
+from caffe_prototxt.errors import DeviceError, require
 
 
 class Kind(enum.IntEnum):
@@ -85,7 +85,7 @@ TENSOR_CORE, DOWN_CONVERT_INPUTS, REDUCED_PRECISION_REDUCTION, WINOGRAD_13X13 = 
 _lock = threading.Lock()  # A handle has one stream at a time.
 
 
-class CudnnError(CaffeError):
+class CudnnError(DeviceError):
     pass
 
 

@@ -6,6 +6,8 @@ from caffe_core import CPU, Array, Blob, Shape, caffe_set
 from caffe_layers.layer import Layer
 from caffe_prototxt.errors import require
 
+_LONG_ROW = 128  # From here on, a Python loop over the rows beats NumPy's add.at.
+
 
 class Indexing(Layer):
     """A GPU cannot raise mid-pass, so a bad index is noted, read as 0, and reported by `verify`."""
@@ -29,12 +31,19 @@ class Indexing(Layer):
 
     def take_rows(self, table: Array, values: Array, out: Array) -> None:
         rows = self.indices(values.ravel(), len(table))[0]
-        out.reshape(len(rows), -1)[...] = table.reshape(len(table), -1)[rows]
+        # The rows are known to be inside, and NumPy's check would make it copy twice.
+        unchecked = {} if self.device.is_gpu else {"mode": "clip"}
+        table.reshape(len(table), -1).take(rows, axis=0, out=out.reshape(len(rows), -1), **unchecked)
 
     def add_to_rows(self, table: Array, values: Array, terms: Array) -> None:
         """The reverse of `take_rows`. A row that is named several times receives each of its terms."""
         rows = self.indices(values.ravel(), len(table))[0]
-        self.xp.add.at(table.reshape(len(table), -1), rows, terms.reshape(len(rows), -1))
+        table, terms = table.reshape(len(table), -1), terms.reshape(len(rows), -1)
+        if self.device.is_gpu or table.shape[1] < _LONG_ROW:
+            self.xp.add.at(table, rows, terms)
+        else:
+            for row, term in zip(rows.tolist(), terms, strict=True):
+                table[row] += term
 
     def verify(self) -> None:
         lowest, highest, limit = self.state[0].view("data", CPU)

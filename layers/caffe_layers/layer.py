@@ -1,7 +1,7 @@
 """The base of every layer."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -15,6 +15,7 @@ from caffe_core.ops import Op, Param
 from caffe_prototxt.errors import require, shape_text
 from caffe_prototxt.schema import TRAIN, FillerParameter, LayerParameter
 
+_PIECE = 1 << 15  # elements
 MANY = 1 << 30  # as the upper bound on a number of bottoms or tops
 
 
@@ -179,6 +180,12 @@ class Layer:
 
     def set_diff(self, blob: Blob, values: Array) -> None:
         caffe_copy(values, blob.overwritten_view("diff", self.device))
+
+    def in_pieces(self, *arrays: Array) -> Iterator[list[Array]]:
+        """Matching flat pieces of arrays of one size. On the CPU they keep NumPy's temporaries in the cache."""
+        flat = [array.reshape(-1) for array in arrays]
+        size = flat[0].size if self.device.is_gpu else _PIECE
+        return ([array[start : start + size] for array in flat] for start in range(0, flat[0].size, size))
 
     def matmul(self, a: Array, b: Array, trans_a: bool = False, trans_b: bool = False) -> Array:
         """Use this for `@`, which CuPy does not let a graph capture."""

@@ -12,8 +12,8 @@ class CaffeError(RuntimeError):
     """Bad input or a failed device. The message is complete, and fit to show without a traceback."""
 
 
-class MissingFileError(CaffeError):
-    """A named file does not exist."""
+class DeviceError(CaffeError):
+    """A call to CUDA or to one of its libraries failed. The GPU may be of no more use to this process."""
 
 
 def require(condition: object, complaint: str) -> None:
@@ -29,7 +29,7 @@ def located(place: StrPath) -> Iterator[None]:
     except CaffeError as error:
         raise type(error)(f"{place}: {error}").with_traceback(error.__traceback__) from error.__cause__
     except FileNotFoundError as error:
-        raise MissingFileError(f"{place}: no such file") from error
+        raise CaffeError(f"{place}: no such file") from error
     except OSError as error:
         raise CaffeError(f"{place}: {error.strerror or error}") from error
     except MemoryError as error:

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from caffe_core import Array, Blob, Shape
 from caffe_core.ops import Alias, Drop, Op
@@ -30,6 +30,10 @@ class Dropout(Drawing, Neuron):
 
     def slope(self, x: Array, y: Array) -> Array:
         return (self.bits(x.shape) >= self.threshold) * self.dtype.type(self.scale) if self.training else 1
+
+    def in_pieces(self, *arrays: Array) -> Iterator[list[Array]]:
+        """An element's draw depends on its place, so the arrays stay whole."""
+        yield list(arrays)
 
     def in_channels_last(self, bottom: Sequence[Shape]) -> Layer | None:
         return None  # The draws are numbered in NCHW order.

@@ -15,11 +15,13 @@ class Neuron(Layer):
         raise NotImplementedError
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        self.set_data(top[0], self.value(self.data(bottom[0])))
+        for x, y in self.in_pieces(self.data(bottom[0]), self.mutable_data(top[0])):
+            y[...] = self.value(x)
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
-        slope = self.slope(self.data(bottom[0]), self.data(top[0]))
-        caffe_mul(self.diff(top[0]), slope, self.mutable_diff(bottom[0]))
+        arrays = self.data(bottom[0]), self.data(top[0]), self.diff(top[0]), self.mutable_diff(bottom[0])
+        for x, y, dy, dx in self.in_pieces(*arrays):
+            caffe_mul(dy, self.slope(x, y), dx)
 
     def in_channels_last(self, bottom: Sequence[Shape]) -> Layer | None:
         return self

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -41,6 +41,10 @@ class PReLU(Neuron):
             self.add_diff(self.blobs[0], terms.reshape(len(terms), self.blobs[0].count, -1).sum(axis=2).sum(axis=0))
         if propagate_down[0]:
             super().backward(top, propagate_down, bottom)
+
+    def in_pieces(self, *arrays: Array) -> Iterator[list[Array]]:
+        """An element's slope depends on its place, so the arrays stay whole."""
+        yield list(arrays)
 
     def slopes(self, x: Array) -> Array:
         return self.data(self.blobs[0]).reshape(-1, *[1] * (x.ndim - 2))

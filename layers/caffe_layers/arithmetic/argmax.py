@@ -3,7 +3,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape
+from caffe_core import Blob, Shape
 from caffe_core.blob import canonical_axis
 from caffe_layers.layer import Case, Layer, around_axis
 from caffe_layers.registry import register
@@ -29,14 +29,14 @@ class ArgMax(Layer):
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         xp, param = self.xp, self.spec.argmax_param
         x = self.data(bottom[0]).reshape(self.around(bottom[0].shape))
-        places = xp.arange(1, x.shape[1] + 1, dtype=np.int32)[:, None]  # 0 once it has been picked
-        left, indices, values = x, list[Array](), list[Array]()
-        for rank in range(param.top_k):
-            if rank:
-                places = places * (places != indices[-1] + 1)
-                left = xp.where(places, x, -math.inf)
-            values.append(left.max(axis=1, keepdims=True))
-            indices.append((places * ~(left < values[-1])).max(axis=1, keepdims=True) - 1)
+        backwards, indices, values = x[:, ::-1].copy(), [], []  # argmax takes the first of equals.
+        outer, inner = xp.arange(len(x))[:, None], xp.arange(x.shape[2])
+        xp.maximum(backwards, np.finfo(self.dtype).min, out=backwards)  # That frees −inf to mark what is taken.
+        for _ in range(param.top_k):
+            place = backwards.argmax(axis=1)
+            backwards[outer, place, inner] = -math.inf
+            indices.append(x.shape[1] - 1 - place[:, None])
+            values.append(xp.take_along_axis(x, indices[-1], axis=1))
         wanted = indices if not param.out_max_val else values if param.HasField("axis") else indices + values
         self.set_data(top[0], xp.concatenate(wanted, axis=1))
 

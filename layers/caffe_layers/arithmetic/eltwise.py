@@ -1,8 +1,10 @@
 import functools
-import operator
+import itertools
 from collections.abc import Sequence
 
-from caffe_core import Array, Blob, Shape, caffe_axpby, caffe_scale
+import numpy as np
+
+from caffe_core import Array, Blob, Shape, caffe_axpby, caffe_mul
 from caffe_core.ops import Add, Op
 from caffe_layers.layer import MANY, Case, Layer, require_same_shapes
 from caffe_layers.registry import register
@@ -34,34 +36,32 @@ class Eltwise(Layer):
         return [bottom[0]]
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        xs = [self.data(blob) for blob in bottom]
-        if self.operation == EltwiseParameter.SUM:
-            for index, (coeff, x) in enumerate(zip(self.coeffs, xs, strict=True)):
-                caffe_axpby(coeff, x, min(index, 1), self.mutable_data(top[0]))
-        else:
-            combine = operator.mul if self.operation == EltwiseParameter.PROD else self.xp.maximum
-            self.set_data(top[0], functools.reduce(combine, xs))
+        for y, *xs in self.in_pieces(self.mutable_data(top[0]), *map(self.data, bottom)):
+            if self.operation == EltwiseParameter.SUM:
+                for index, (coeff, x) in enumerate(zip(self.coeffs, xs, strict=True)):
+                    caffe_axpby(coeff, x, min(index, 1), y)
+            else:
+                combine = np.multiply if self.operation == EltwiseParameter.PROD else np.maximum
+                combine(functools.reduce(combine, xs[:-1]), xs[-1], out=y)
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
-        xs, dy = [self.data(blob) for blob in bottom], self.diff(top[0])
-        winners = self.winners(xs) if self.operation == EltwiseParameter.MAX else None
-        for index, blob in enumerate(bottom):
-            if not propagate_down[index]:
-                continue
-            if self.operation == EltwiseParameter.SUM:
-                caffe_scale(self.coeffs[index], dy, self.mutable_diff(blob))
-            elif self.operation == EltwiseParameter.PROD:
-                self.set_diff(blob, functools.reduce(operator.mul, xs[:index] + xs[index + 1 :], dy))
-            else:
-                self.set_diff(blob, dy * (winners == index))
+        for index in itertools.compress(range(len(bottom)), propagate_down):
+            arrays = self.diff(top[0]), self.mutable_diff(bottom[index]), *map(self.data, bottom)
+            for dy, dx, *xs in self.in_pieces(*arrays):
+                caffe_mul(dy, self.slope(index, xs), dx)
 
-    def winners(self, xs: Sequence[Array]) -> Array:
-        """A tie between the first two bottoms goes to the second; a later one must be larger to win."""
-        best, winners = xs[1], 1
-        for index in (0, *range(2, len(xs))):
-            winners = self.xp.where(xs[index] > best, index, winners)
-            best = self.xp.maximum(best, xs[index])
-        return winners
+    def slope(self, index: int, xs: list[Array]) -> Array:
+        if self.operation == EltwiseParameter.SUM:
+            return self.coeffs[index]
+        if self.operation == EltwiseParameter.PROD:
+            return functools.reduce(np.multiply, xs[:index] + xs[index + 1 :])
+        # A tie between the first two bottoms goes to the second; a later one must be larger to win.
+        order = [1, 0, *range(2, len(xs))]
+        place = order.index(index)
+        wins = [xs[index] > xs[other] for other in order[:place]] + [
+            xs[index] >= xs[other] for other in order[place + 1 :]
+        ]
+        return functools.reduce(np.logical_and, wins)
 
     def in_channels_last(self, bottom: Sequence[Shape]) -> Layer | None:
         return self

@@ -4,6 +4,7 @@ import numpy as np
 
 from caffe_core import Array, Blob, Shape, caffe_mul
 from caffe_core.blob import canonical_axis
+from caffe_core.math import row_dots
 from caffe_layers.layer import Case, Layer
 from caffe_layers.registry import register
 from caffe_prototxt.schema import ReductionParameter
@@ -25,10 +26,11 @@ class Reduction(Layer):
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         x, operation = self.data(bottom[0]).reshape(top[0].count, -1), self.spec.reduction_param.operation
-        terms = (
-            abs(x) if operation == ReductionParameter.ASUM else x * x if operation == ReductionParameter.SUMSQ else x
-        )
-        self.set_data(top[0], terms.sum(axis=1) * self.factor(x))
+        if operation == ReductionParameter.SUMSQ:
+            sums = row_dots(x, x)
+        else:
+            sums = (abs(x) if operation == ReductionParameter.ASUM else x).sum(axis=1)
+        self.set_data(top[0], sums * self.factor(x))
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
         x, operation = self.data(bottom[0]).reshape(top[0].count, -1), self.spec.reduction_param.operation

@@ -47,7 +47,7 @@ class ImageSource(Source):
     def read(self, batch: Batch) -> None:
         records = list(itertools.islice(self._records, self.batch_size))
         images = list((self._decoders.map if callable(records[0].image) else map)(_decoded, records))
-        self.transformer.apply(images, batch.array(0, self.batch_shape(images[0])))
+        self.transformer.apply(images, batch.array(0, self.batch_shape(images[0])), self._decoders)
         batch.array(1, (self.batch_size,))[...] = [record.label for record in records]
 
     def likely_shapes(self) -> list[Shape | None]:

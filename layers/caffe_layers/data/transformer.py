@@ -1,6 +1,7 @@
 """Caffe's transform_param: (pixel − mean)·scale, cropped and mirrored."""
 
 from collections.abc import Sequence
+from concurrent.futures import Executor
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from caffe_core.random import new_generator
 from caffe_prototxt.errors import require, shape_text
 from caffe_prototxt.schema import TransformationParameter
 from caffe_prototxt.weights import read_blob
+
+_GROUP = 1 << 19  # values that one thread transforms while they are in its cache
 
 
 class Transformer:
@@ -36,7 +39,7 @@ class Transformer:
         require(crop <= min(shape[1:]), f"crop_size is {crop}, but an image is only {text}")
         return (shape[0], crop, crop) if crop else shape
 
-    def apply(self, images: Sequence[Array], out: Array) -> None:
+    def apply(self, images: Sequence[Array], out: Array, threads: Executor) -> None:
         for shape in {image.shape for image in images}:
             require(
                 self.output_shape(shape) == out.shape[1:],
@@ -46,13 +49,25 @@ class Transformer:
         slack = np.array([image.shape[1:] for image in images]) - (height, width)
         corners = self.rng.integers(slack + 1) if self.random_crop else slack // 2
         steps = self.rng.choice([1, -1], len(out)) if self.param.mirror else np.ones(len(out), int)
-        whole_mean = bool(self.param.mean_file)
-        for image, target, (top, left), step in zip(images, out, corners.tolist(), steps.tolist(), strict=True):
-            window = np.s_[:, top : top + height, left : left + width]
-            target[...] = image[window][..., ::step]
-            if whole_mean:
-                target -= self.mean[window][..., ::step]
-        if self.param.mean_value:
-            out -= self.mean
-        if self.param.scale != 1:
-            out *= np.float32(self.param.scale)
+        windows = [
+            np.s_[:, top : top + height, left : left + width]
+            if step > 0
+            else np.s_[:, top : top + height, left + width - 1 : left - 1 if left else None : -1]
+            for (top, left), step in zip(corners.tolist(), steps.tolist(), strict=True)
+        ]
+        size = max(_GROUP // out[0].size, 1)
+
+        def transform(start: int) -> None:
+            group = slice(start, start + size)
+            target = out[group]
+            for image, window, pixels in zip(images[group], windows[group], target, strict=True):
+                pixels[...] = image[window]
+                if self.param.mean_file:
+                    pixels -= self.mean[window]
+            if self.param.mean_value:
+                target -= self.mean
+            if self.param.scale != 1:
+                target *= np.float32(self.param.scale)
+
+        starts = range(0, len(out), size)
+        list((threads.map if len(starts) > 1 else map)(transform, starts))

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape
+from caffe_core import Array, Blob, Shape, caffe_mul
+from caffe_core.math import row_dots
 from caffe_layers.layer import Case, Layer, shapes_text
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require
@@ -42,7 +43,7 @@ class ContrastiveLoss(Layer):
         push = np.sign(shortfalls) if legacy else shortfalls / (np.sqrt(squares) + _DISTANCE_GUARD)
         weights = self.xp.where(similar, 1, -push) * self.diff(top[0]) / len(squares)
         for blob, sign in itertools.compress(zip(bottom, (1, -1), strict=False), propagate_down):
-            self.set_diff(blob, differences * (sign * weights[:, None]))
+            caffe_mul(differences, sign * weights[:, None], self.mutable_diff(blob).reshape(differences.shape))
 
     def terms(self, bottom: Sequence[Blob]) -> tuple[Array, Array, Array, Array]:
         """Each pair's difference, squared distance, similarity, and shortfall from the margin."""
@@ -51,7 +52,7 @@ class ContrastiveLoss(Layer):
             (self.data(blob).reshape(blob.shape[0], -1) for blob in bottom[:2]),
         )
         differences = a - b
-        squares = (differences * differences).sum(axis=1)
+        squares = row_dots(differences, differences)
         shortfalls = np.maximum(param.margin - (squares if param.legacy_version else np.sqrt(squares)), 0)
         return differences, squares, np.trunc(self.data(bottom[2]).ravel()) != 0, shortfalls
 

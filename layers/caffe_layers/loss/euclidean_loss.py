@@ -2,7 +2,8 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from caffe_core import Array, Blob, Shape, caffe_scale
+from caffe_core import Blob, Shape, caffe_scale
+from caffe_core.math import row_dots
 from caffe_layers.layer import Case, Layer, shapes_text
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require
@@ -22,14 +23,11 @@ class EuclideanLoss(Layer):
         return [()]
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        error = self.error(bottom)
-        error *= error
-        self.set_data(top[0], error.sum() / (2 * bottom[0].shape[0]))
+        errors = (a - b for a, b in self.in_pieces(*map(self.data, bottom)))
+        self.set_data(top[0], sum(row_dots(error, error) for error in errors) / (2 * bottom[0].shape[0]))
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
-        error, weight = self.error(bottom), self.diff(top[0]) / bottom[0].shape[0]
-        for blob, sign in itertools.compress(zip(bottom, (1, -1), strict=True), propagate_down):
-            caffe_scale(sign * weight, error, self.mutable_diff(blob).reshape(-1))
-
-    def error(self, bottom: Sequence[Blob]) -> Array:
-        return self.data(bottom[0]).ravel() - self.data(bottom[1]).ravel()
+        weight = self.diff(top[0]) / bottom[0].shape[0]
+        for own, other in itertools.compress([bottom, bottom[::-1]], propagate_down):
+            for a, b, da in self.in_pieces(self.data(own), self.data(other), self.mutable_diff(own)):
+                caffe_scale(weight, a - b, da)

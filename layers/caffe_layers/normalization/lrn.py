@@ -1,10 +1,9 @@
 from collections.abc import Sequence
 
 from caffe_core import Array, Blob, Shape
-from caffe_core.ops import Op, ResponseNorm, Window
+from caffe_core.ops import Op, ResponseNorm
 from caffe_layers.layer import Case, Layer
 from caffe_layers.registry import register
-from caffe_layers.vision.patches import Patches
 from caffe_prototxt.errors import require, shape_text
 
 
@@ -43,15 +42,14 @@ class LRN(Layer):
         return self.k + self.alpha * self.local_mean(x * x)
 
     def local_mean(self, x: Array) -> Array:
-        planes = x.reshape(len(x), 1, x.shape[1], -1) if self.across else x
-        kernel = (self.size, 1 if self.across else self.size)
-        window = Window(kernel, (1, 1), (kernel[0] // 2, kernel[1] // 2), (1, 1))
-        patches = Patches(self.xp, window, planes.shape[2:], planes.shape[2:])
-        windows = patches.windows(patches.pad(planes))
-        total = self.xp.zeros_like(planes)
-        for tap in patches.taps:
-            total += windows[tap]
-        return total.reshape(x.shape) / len(patches.taps)
+        for axis in (1,) if self.across else (2, 3):  # A square's sum is that of its rows' sums.
+            source, x = self.xp.moveaxis(x, axis, 0), x.copy()
+            total = self.xp.moveaxis(x, axis, 0)
+            for distance in range(1, min(self.size // 2, len(total) - 1) + 1):
+                total[distance:] += source[:-distance]
+                total[:-distance] += source[distance:]
+            x /= self.size
+        return x
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         return ResponseNorm(self.size, self.alpha, self.beta, self.k) if self.across else None

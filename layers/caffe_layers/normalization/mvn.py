@@ -4,6 +4,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Blob, Shape
+from caffe_core.math import row_dots
 from caffe_layers.layer import Case, Layer
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require, shape_text
@@ -29,7 +30,7 @@ class MVN(Layer):
         dx = self.centred(self.diff(top[0]))
         if self.spec.mvn_param.normalize_variance:
             y = self.rows(self.data(top[0]))
-            dx -= y * (dx * y).mean(axis=1, keepdims=True)
+            dx -= y * (row_dots(dx, y)[:, None] / y.shape[1])
             dx /= self.deviation(self.centred(self.data(bottom[0])))
         self.set_diff(bottom[0], dx)
 
@@ -40,4 +41,4 @@ class MVN(Layer):
         return self.rows(array) - self.rows(array).mean(axis=1, keepdims=True)
 
     def deviation(self, centred: Array) -> Array:
-        return np.sqrt((centred * centred).mean(axis=1, keepdims=True)) + self.spec.mvn_param.eps
+        return np.sqrt(row_dots(centred, centred)[:, None] / centred.shape[1]) + self.spec.mvn_param.eps

@@ -24,7 +24,8 @@ class Tile(Layer):
         self.copies(self.mutable_data(top[0]), self.spec.tile_param.tiles)[...] = self.copies(self.data(bottom[0]), 1)
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
-        self.set_diff(bottom[0], self.copies(self.diff(top[0]), self.spec.tile_param.tiles).sum(axis=1))
+        dx = self.copies(self.mutable_diff(bottom[0]), 1)
+        self.copies(self.diff(top[0]), self.spec.tile_param.tiles).sum(axis=1, keepdims=True, out=dx)
 
     def copies(self, array: Array, count: int) -> Array:
         return array.reshape(math.prod(array.shape[: self.spec.tile_param.axis]), count, -1)

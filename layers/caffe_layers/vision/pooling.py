@@ -12,6 +12,8 @@ from caffe_layers.vision.geometry import read_sizes, require_output
 from caffe_layers.vision.patches import Patches
 from caffe_prototxt.errors import require, shape_text
 
+_FEW_TAPS = 255  # as many as a byte can count
+
 
 @register
 class Pooling(Drawing):
@@ -81,15 +83,17 @@ class Pooling(Drawing):
             maxima, inside = values.max(axis=0), (rows < x.shape[2]) & (columns < x.shape[3])
             self.set_data(top[0], xp.where(inside, maxima, 0))
             if len(top) > 1:
-                down, across = xp.divmod(values.argmax(axis=0), patches.window.kernel[1])
-                self.set_data(top[1], xp.where(inside, (rows + down) * x.shape[3] + columns + across, -1))
+                taps = xp.arange(len(values), dtype=np.int32)
+                offsets = taps // patches.window.kernel[1] * x.shape[3] + taps % patches.window.kernel[1]
+                positions = offsets.take(self.winners(values)) + (rows * x.shape[3] + columns).astype(np.int32)
+                self.set_data(top[1], xp.where(inside, positions, -1))
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
         x, dy, patches = self.data(bottom[0]), self.diff(top[0]), self.patches(bottom[0], top[0])
         if self.pooling.pool == self.pooling.AVE:
             shares = self.xp.broadcast_to(dy / self.areas(patches), (len(patches.taps), *dy.shape))
         elif self.pooling.pool == self.pooling.MAX:
-            shares = self.xp.where(self.first(patches.gather(x, -math.inf)), dy, 0)
+            shares = self.first(patches.gather(x, -math.inf)) * dy
         elif self.training:
             shares = dy * self.chances(patches.gather(x))
         else:
@@ -97,9 +101,17 @@ class Pooling(Drawing):
             shares = dy * (2 * values - self.data(top[0])) * self.inverse_total(values)
         self.set_diff(bottom[0], patches.spread(shares))
 
+    def winners(self, values: Array) -> Array:
+        """The tap of each window's first maximum. Along a short first axis, argmax is several times slower."""
+        if len(values) > _FEW_TAPS:
+            return values.argmax(axis=0)
+        countdown = self.xp.arange(len(values), 0, -1, dtype=np.uint8).reshape(-1, 1, 1, 1, 1)
+        return len(values) - (~(values < values.max(axis=0)) * countdown).max(axis=0)
+
     def first(self, values: Array) -> Array:
         """A mask of each window's first maximum."""
-        return self.xp.arange(len(values)).reshape(-1, 1, 1, 1, 1) == values.argmax(axis=0)
+        winners = self.winners(values)
+        return self.xp.arange(len(values), dtype=winners.dtype).reshape(-1, 1, 1, 1, 1) == winners
 
     def chances(self, values: Array) -> Array:
         """The weight of each value in STOCHASTIC's result: in TRAIN, 1 for the one that was drawn."""
