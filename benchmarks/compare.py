@@ -11,6 +11,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -21,7 +22,7 @@ from caffe_cli.model import configured, load_model
 from caffe_cli.options import Request
 from caffe_cli.timed_net import timed_net
 from caffe_cli.timing import Runner
-from caffe_core import current_device
+from caffe_core import Timer, current_device
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 NETS = ("alexnet", "googlenet", "vgg_a", "resnet50", "mobilenet_v2", "squeezenet")
@@ -67,9 +68,18 @@ def compare(path: Path, work: str, options: argparse.Namespace) -> dict[str, flo
     request = Request(model=str(path), gpu=gpu, precision=precision, batch_size=int(batch))
     peers = [peer for peer in options.peers if peer not in ("onnxruntime", "openvino") or (not train and gpu is None)]
     with configured(request) as folder, current_device().active():
-        passes = {OURS: our_pass(request, train, folder)}
-        passes |= {peer: peer_pass(peer, path, int(batch), train, gpu, precision) for peer in peers}
-        return medians(passes, options.seconds)
+        makers = {OURS: partial(our_pass, request, train, folder)}
+        makers |= {peer: partial(peer_pass, peer, path, int(batch), train, gpu, precision) for peer in peers}
+        passes, setups = {}, {}
+        for name, make in makers.items():
+            with Timer() as timer:
+                passes[name] = make()
+                passes[name]()
+            setups[name] = timer.seconds()
+        results = medians(passes, options.seconds)
+    summary = ", ".join(f"{name} {ms:.4g} ms after {setups[name]:.0f} s of set-up" for name, ms in results.items())
+    print(f"{path.stem} {work}: {summary}", file=sys.stderr, flush=True)
+    return results
 
 
 def main() -> int:
