@@ -12,7 +12,7 @@ from caffe_cli import gradient_check
 from caffe_cli.lone_layer import lone_net
 from caffe_cli.options import Request
 from caffe_cli.random_values import randomize_inputs, randomize_output_diffs, randomize_params
-from caffe_cli.timing import Timing, measure
+from caffe_cli.timing import Row, measure
 from caffe_core import Array, Shape
 from caffe_prototxt.errors import located
 from caffe_prototxt.schema import LayerParameter
@@ -48,8 +48,7 @@ class Findings:
 
     subject: Subject
     tops: list[Shape]
-    kernel: str
-    timing: Timing
+    row: Row | None  # An Input has none.
     checks: dict[str, Check | None]
 
     @property
@@ -69,9 +68,8 @@ def examine(subject: Subject, request: Request) -> Findings:
         errors = fast.errors_against(judge)
         errors |= {f"plain {part}": error for part, error in plain.errors_against(judge).items()}
         checks["gpu"] = _worst(errors, tolerance)
-    timing = measure(fast.net, seconds=_TIMING_SECONDS)
-    kernel = next((row.kernel for row in timing.rows if row.layers), "none")
-    return Findings(subject, [blob.shape for blob in fast.top], kernel, timing, checks)
+    row = next((row for row in measure(fast.net, seconds=_TIMING_SECONDS).rows if row.layers), None)
+    return Findings(subject, [blob.shape for blob in fast.top], row, checks)
 
 
 class _Trial:

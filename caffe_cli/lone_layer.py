@@ -25,13 +25,18 @@ def input_layer(name: str, tops: Sequence[str], shapes: Sequence[Shape]) -> Laye
     return layer
 
 
+def param_field(type_name: str) -> str | None:
+    """The block of a LayerParameter that holds the type's own parameters."""
+    return layer_class(type_name).param_field or _PARAM_FIELDS.get(type_name.lower())
+
+
 def describe_layer(type_name: str, param: str, bottoms: int, tops: int | None = None) -> LayerParameter:
     """`param` is the inside of the type's own block, or else whole blocks such as `loss_param { ... }`."""
     kind, spec = layer_class(type_name), LayerParameter(name=type_name, type=type_name)
     if re.match(r"\s*\w+_param\b", param):
         parse_text(param, spec, "--param")
     elif param.strip():
-        field = kind.param_field or _PARAM_FIELDS.get(type_name.lower())
+        field = param_field(type_name)
         require(field, f"{type_name} takes no parameters")
         parse_text(param, getattr(spec, str(field)), "--param")
     spec.bottom.extend(f"bottom{index}" for index in range(bottoms))

@@ -1,5 +1,7 @@
 """The `caffe-py` command."""
 
+import os
+
 import click
 
 from caffe_cli.commands.device_query import device_query
@@ -18,3 +20,5 @@ from caffe_cli.commands.time import time
 @click.version_option(package_name="caffe-py", message="caffe-py %(version)s")
 def main() -> None:
     """Run, check and time Caffe's layers and nets, on the CPU or a GPU."""
+    # OpenBLAS's idle threads would spin for 2²⁸ cycles, on the cores that the kernels are being timed on.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")

@@ -55,9 +55,9 @@ def check_document(results: Sequence[Findings], synthetic: list[str], request: R
             "type": each.subject.spec.type,
             "bottoms": each.subject.bottoms,
             "tops": each.tops,
-            "kernel": each.kernel,
-            "forward_ms": _summary(each.timing.forward, raw=False),
-            "backward_ms": _summary(each.timing.backward, raw=False),
+            "kernel": each.row.kernel if each.row else "none",
+            "forward_ms": each.row and _summary(each.row.forward, raw=False),
+            "backward_ms": each.row and _summary(each.row.backward, raw=False),
             "checks": {name: check and _check(check) for name, check in each.checks.items()},
             "passed": each.passed,
         }

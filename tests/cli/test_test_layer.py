@@ -37,12 +37,13 @@ def test_a_gradient_wrong_by_a_thousandth_fails(cli, on, monkeypatch):
 
 
 def test_a_gradient_wrong_in_one_element_fails(report, monkeypatch):
-    def slope(self, x, y):
-        slopes = 1 - y * y
-        slopes[3, 3, 3, 3] += 1
-        return slopes
+    right = LAYER_TYPES["TanH"].backward
 
-    monkeypatch.setattr(LAYER_TYPES["TanH"], "slope", slope)
+    def backward(self, top, propagate_down, bottom):
+        right(self, top, propagate_down, bottom)
+        self.mutable_diff(bottom[0])[3, 3, 3, 3] += 1
+
+    monkeypatch.setattr(LAYER_TYPES["TanH"], "backward", backward)
     assert failed_checks(report("test-layer", "--type", "TanH", *LARGE, status=1)) == {"gradient": "bottom 0"}
 
 

@@ -75,6 +75,14 @@ def test_training_crops_and_mirrors_at_random_with_the_mean_in_step(in_tmp):
     assert {tuple(crop.ravel()) for crop in net.forward()["data"]} == expected
 
 
+def test_large_records_are_transformed_by_several_threads(in_tmp):
+    images = np.random.default_rng(0).integers(256, size=(9, 3, 260, 250), dtype=np.uint8)
+    write_database(Datum(channels=3, height=260, width=250, data=image.tobytes(), label=-1) for image in images)
+    outputs = make_net(database(9, "crop_size: 248 mean_value: [1, 2, 3] scale: 2")).forward()
+    np.testing.assert_array_equal(outputs["data"], 2 * (images[..., 6:254, 1:249] - np.c_[[1, 2, 3]][..., None]))
+    assert outputs["label"].tolist() == [-1] * 9
+
+
 def test_a_batch_of_one_follows_each_records_shape(device, in_tmp):
     write_database(Datum(channels=1, height=1, width=width, float_data=[-1] * width) for width in (2, 5, 3))
     net = make_net(database(1), layer("AbsVal", "data", "size"), layer("Reduction", "size", "sum"))

@@ -8,13 +8,16 @@ from google.protobuf.message import DecodeError
 
 from caffe_core import Array
 from caffe_layers.data import samples
-from caffe_layers.data.databases import leveldb_records, lmdb_records
+from caffe_layers.data.databases import Buffer, leveldb_records, lmdb_records
 from caffe_layers.data.image_source import ImageSource, Record
 from caffe_layers.data.images import decode_image
 from caffe_layers.layer import Case
 from caffe_layers.registry import register
 from caffe_prototxt.errors import CaffeError, located, shape_text
 from caffe_prototxt.schema import DataParameter, Datum
+from caffe_prototxt.wire import fields
+
+_WORTH_A_VIEW = 1 << 14  # bytes; a batch of copies of such records would cost more than transforming them
 
 
 @register
@@ -39,25 +42,30 @@ class Data(ImageSource):
         read = lmdb_records if self.source_param.backend == DataParameter.LMDB else leveldb_records
         return itertools.starmap(self.record, read(self.source))
 
-    def record(self, key: bytes, value: bytes) -> Record:
+    def record(self, key: Buffer, value: Buffer) -> Record:
         try:
-            datum = Datum.FromString(value)
+            datum = Datum.FromString(value)  # type: ignore[arg-type]
         except DecodeError:
             raise CaffeError(f"{self.place(key)}: this is not a Datum") from None
-        content, shape = datum.data, (datum.channels, datum.height, datum.width)
+        shape = (datum.channels, datum.height, datum.width)
         if datum.encoded:
-            return Record(functools.partial(self.decode, key, content), datum.label)
+            return Record(functools.partial(self.decode, key, datum.data), datum.label)
+        content: Buffer
+        if len(value) > _WORTH_A_VIEW and datum.HasField("data"):
+            content = next(view for number, view in fields(memoryview(value)) if number == Datum.DATA_FIELD_NUMBER)
+        else:
+            content = datum.data
         pixels = np.frombuffer(content, np.uint8) if content else np.array(datum.float_data, np.float32)
         if min(shape) <= 0 or pixels.size != math.prod(shape):
             raise CaffeError(f"{self.place(key)}: its shape is {shape_text(shape)}, but it has {pixels.size} values")
         return Record(pixels.reshape(shape), datum.label)
 
-    def decode(self, key: bytes, content: bytes) -> Array:
+    def decode(self, key: Buffer, content: bytes) -> Array:
         transform = self.spec.transform_param
         with located(self.place(key)):
             return decode_image(
                 content, transform.force_color if transform.force_color or transform.force_gray else None
             )
 
-    def place(self, key: bytes) -> str:
-        return f"{self.source}: record '{key.decode(errors='replace')}'"
+    def place(self, key: Buffer) -> str:
+        return f"{self.source}: record '{bytes(key).decode(errors='replace')}'"

@@ -10,18 +10,21 @@ from typing import Any
 
 from caffe_prototxt.errors import CaffeError, located, require
 
+Buffer = bytes | memoryview
+
 # lmdb refuses to open a database twice in one process, as a TRAIN and a TEST net would.
 _open_databases: weakref.WeakValueDictionary[tuple[int, int], Any] = weakref.WeakValueDictionary()
 _opening = threading.Lock()
 
 
-def lmdb_records(folder: Path) -> Iterator[tuple[bytes, bytes]]:
+def lmdb_records(folder: Path) -> Iterator[tuple[Buffer, Buffer]]:
+    """Views of the mapped file, which last as long as the iterator."""
     import lmdb
 
     with located(folder):
         try:
             database = _open_lmdb(folder)
-            with database.begin() as transaction:
+            with database.begin(buffers=True) as transaction:
                 require(transaction.cursor().first(), "the database is empty")
                 while True:
                     yield from transaction.cursor()
@@ -46,7 +49,7 @@ def _open_lmdb(folder: Path) -> Any:
     return database
 
 
-def leveldb_records(folder: Path) -> Iterator[tuple[bytes, bytes]]:
+def leveldb_records(folder: Path) -> Iterator[tuple[Buffer, Buffer]]:
     import rocksdict
 
     with located(folder), tempfile.TemporaryDirectory(prefix="caffe-py-") as links:
