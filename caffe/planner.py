@@ -13,7 +13,7 @@ from caffe_core import Blob, Shape
 Run = tuple[Node, ...]  # layers with no host layer among them
 
 MAX_SPARE_PLANS = 16
-MAX_SPARE_BYTES = 1 << 30  # Plans for earlier shapes are dropped, oldest first, beyond either limit.
+MAX_SPARE_BYTES = 1 << 30  # Plans for earlier shapes and ranges are dropped, oldest first, beyond either limit.
 
 
 class Planner:
@@ -72,7 +72,8 @@ class Planner:
         shapes = self._plans[key].shapes if key in self._plans else self._infer(run)
         self._reshape_blobs(run, shapes)
         self._drop_outdated(settings)
-        self._current.pop(run, None)
+        apart = [other for other in self._current if other[-1].index < run[0].index or run[-1].index < other[0].index]
+        self._current = {other: self._current[other] for other in apart}
         plan = self._plans.pop(key, None)
         self._drop_spares()
         plan = plan or Plan(run, shapes, self.blobs, self.ledger.kept, settings, self._weights_change)

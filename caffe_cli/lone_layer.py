@@ -33,7 +33,7 @@ def param_field(type_name: str) -> str | None:
 def describe_layer(type_name: str, param: str, bottoms: int, tops: int | None = None) -> LayerParameter:
     """`param` is the inside of the type's own block, or else whole blocks such as `loss_param { ... }`."""
     kind, spec = layer_class(type_name), LayerParameter(name=type_name, type=type_name)
-    if re.match(r"\s*\w+_param\b", param):
+    if re.match(r"\s*(\w+_param|top)\b", param):
         parse_text(param, spec, "--param")
     elif param.strip():
         field = param_field(type_name)

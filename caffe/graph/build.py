@@ -33,8 +33,11 @@ def build_graph(net: NetParameter, dtype: DTypeLike, gradients: Gradients) -> Gr
             node.layer.setup([shapes[value] for value in node.bottoms])
             _share_params(node.layer, shared)
         infer_shapes([node], shapes)
-        for value in node.tops:
-            require(all(shapes[value]), f"{node.layer}: its top '{value.name}' is empty: {shape_text(shapes[value])}")
+        if not spec.bottom and spec.type != "Python":  # Only code can fill a blob that starts empty.
+            for value in node.tops:
+                require(
+                    all(shapes[value]), f"{node.layer}: its top '{value.name}' is empty: {shape_text(shapes[value])}"
+                )
         nodes.append(node)
     inputs = [value.name for node in nodes if node.is_input for value in node.tops]
     outputs = sorted(name for name, value in latest.items() if not value.consumer and not name.startswith(AUTOMATIC))

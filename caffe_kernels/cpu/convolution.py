@@ -2,14 +2,14 @@
 
 import math
 
-import numpy as np
-
 from caffe_core import Array
 from caffe_core.ops import Conv
 from caffe_kernels.backend import Context, Convolver, Launch, Packed
 from caffe_kernels.cpu.depthwise import Depthwise, DepthwiseCorrelate
 from caffe_kernels.cpu.direct import CHUNK, Convolve, Correlate, blocks_of
 from caffe_kernels.cpu.filters import AddGradient, FilterView, Pack
+from caffe_kernels.cpu.fold import Fold
+from caffe_kernels.cpu.gemm import Size, multiplication
 from caffe_kernels.cpu.kernel import busy_tasks, launch, parts
 from caffe_kernels.cpu.sweep import Phase, backward_phases, forward_phase, point_count, tap_count
 from caffe_kernels.cpu.target import LANES
@@ -56,8 +56,7 @@ class _Sweeping:
     def pack(self, phase: Phase, filters: FilterView, panel: int, lasting: bool) -> tuple[Launch, Array]:
         size = filters.groups * ceil_div(filters.outputs, panel) * len(phase.taps) * filters.depth * panel
         packed = self.memory.keep(size) if lasting else self.memory.scratch(size)
-        taps: Array = np.array(phase.taps, np.int64)
-        return launch(Pack(filters, len(taps), taps, panel, packed)), packed
+        return launch(Pack(filters, len(phase.taps), phase.taps, panel, packed)), packed
 
     def bind(self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool) -> tuple[Launch, Launch]:
         raise NotImplementedError
@@ -80,6 +79,21 @@ class DirectConvolver(_Sweeping):
             x = padded
         across = self.phase.sweep.across._replace(taps=1, origin=0, extent=x.shape[2])
         self.phase = self.phase._replace(sweep=self.phase.sweep._replace(x=x, across=across))
+
+    def data_gradient(self, dy: Array, dx: Array, lasting: bool = False) -> Packed:
+        if self.op.groups > 1 or self.depth > LANES // 4 or self.taps == 1:
+            return super().data_gradient(dy, dx, lasting)
+        # So few channels would leave most lanes idle, but all the taps of a window fill them.
+        windows = self.memory.scratch(*dy.shape[:3], self.depth * self.taps)
+        matrices = (
+            dy.reshape(-1, self.outputs),
+            self.weights.reshape(self.outputs, -1),
+            windows.reshape(-1, windows.shape[3]),
+        )
+        launches = [multiplication(*matrices, Size(_BLOCK_POINTS, 256, 256), add=False)]
+        for phase in backward_phases(self.op.window, windows, dx, self.zeros):
+            launches.append(launch(Fold(phase.sweep, self.depth, phase.taps, phase.target)))
+        return Packed([], launches)
 
     def bind(self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool) -> tuple[Launch, Launch]:
         width = best_width(filters.outputs)

@@ -48,21 +48,21 @@ def gemm(
     """Covers what InnerProduct needs: a·bᵀ without accumulating, a·b and aᵀ·b."""
     rows, columns = c.shape
     if trans_a:  # c is the large one: write it along its rows.
-        return [_multiply(a.T, b, c, Size(4 * ROWS, 4096, 256), accumulate)]
+        return [multiplication(a.T, b, c, Size(4 * ROWS, 4096, 256), accumulate)]
     if not trans_b:  # b is the large one: read a few of its rows at a time.
-        return [_multiply(a, b, c, Size(32 * ROWS, ceil_div(columns, busy_tasks() // 2), 32), accumulate)]
+        return [multiplication(a, b, c, Size(32 * ROWS, ceil_div(columns, busy_tasks() // 2), 32), accumulate)]
     if rows <= _FEW_ROWS:
         return [launch(Dots(Size(rows, columns, a.shape[1]), a, b, c))]
     # cᵀ = b·aᵀ transposes only the small matrices.
     a_turned, c_turned = context.memory.scratch(*a.T.shape), context.memory.scratch(*c.T.shape)
     return [
         launch(Transpose(1, rows, a.shape[1], a, a_turned)),
-        _multiply(b, a_turned, c_turned, Size(8 * ROWS, 256, 1024), False),
+        multiplication(b, a_turned, c_turned, Size(8 * ROWS, 256, 1024), False),
         launch(Transpose(1, columns, rows, c_turned, c)),
     ]
 
 
-def _multiply(a: Array, b: Array, c: Array, block: Size, add: bool) -> Launch:
+def multiplication(a: Array, b: Array, c: Array, block: Size, add: bool) -> Launch:
     width = best_width(c.shape[1])
     block = block._replace(columns=ceil_div(block.columns, width) * width)
     a_row, a_step = (stride // a.itemsize for stride in a.strides)

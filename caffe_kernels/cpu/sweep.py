@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from caffe_core import Array
 from caffe_core.ops import Window
 from caffe_kernels.cpu.language import Longs, inline
@@ -37,7 +39,7 @@ class Phase(NamedTuple):
 
     sweep: Sweep
     target: Array
-    taps: list[int]
+    taps: Array
 
 
 @inline
@@ -83,7 +85,7 @@ def forward_phase(window: Window, x: Array, y: Array, zeros: Array) -> Phase:
     origins, steps = [-pad for pad in window.pad], _steps(y)
     sizes = (y.shape[1:3], window.kernel, origins, window.stride, window.dilation, x.shape[1:3], steps[1:3])
     down, across = map(Axis, *sizes)
-    return Phase(Sweep(len(x), down, across, x, x.shape[3], zeros, steps[0]), y, list(range(math.prod(window.kernel))))
+    return Phase(Sweep(len(x), down, across, x, x.shape[3], zeros, steps[0]), y, np.arange(math.prod(window.kernel)))
 
 
 def backward_phases(window: Window, dy: Array, dx: Array, zeros: Array) -> Iterator[Phase]:
@@ -102,7 +104,9 @@ def backward_phases(window: Window, dy: Array, dx: Array, zeros: Array) -> Itera
     for top, down, rows in classes(0):
         for left, across, columns in classes(1):
             sweep = Sweep(len(dy), down, across, dy, dy.shape[3], zeros, steps[0])
-            yield Phase(sweep, dx[:, top:, left:], [r * window.kernel[1] + s for r in rows for s in columns])
+            yield Phase(
+                sweep, dx[:, top:, left:], np.array([r * window.kernel[1] + s for r in rows for s in columns], np.int64)
+            )
 
 
 def _steps(array: Array) -> list[int]:

@@ -102,6 +102,14 @@ def test_plans_for_old_shapes_do_not_pile_up(device, plans_made):
     assert sum(plan() is not None for plan in plans_made) <= 17
 
 
+def test_plans_for_old_ranges_do_not_pile_up(plans_made):
+    net = make_net(inputs(x0=(1, 2)), *(layer("ReLU", f"x{index}", f"x{index + 1}") for index in range(40)))
+    for name in net._layer_names:
+        net.forward(end=name)
+    gc.collect()
+    assert sum(plan() is not None for plan in plans_made) <= 17
+
+
 def test_hidden_blobs_are_those_of_their_pass_whatever_changed_since(device):
     net = make_net(FORCE, inputs(x=(1, 1)), dense("x", "a", 1), layer("ReLU", "a", "b"), dense("b", "y", 1))
     net.params["a"][0].data[...], net.params["y"][0].data[...] = 2, 5
