@@ -25,6 +25,7 @@ from caffe_prototxt.errors import located
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 4)
 _COUNTER_STEP = 8  # a cache line for each launch's two counters
+_LARGEST_REUSED_BLOCK = 31 << 20  # bytes
 _PATIENCE = 20_000  # pauses, some hundreds of microseconds, before a waiting thread offers its core
 
 
@@ -152,4 +153,7 @@ class _Program:
 
 
 def program(tasks: Sequence[Task], timed: bool, debug: bool) -> Program:
+    # Once glibc has freed a block this large, it keeps smaller ones for reuse. Until then each of a plain
+    # layer's temporaries is mapped and faulted in afresh, which can triple the layer's time.
+    np.empty(_LARGEST_REUSED_BLOCK, np.uint8)
     return _Program(tasks, timed)

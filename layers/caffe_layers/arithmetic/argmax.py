@@ -29,13 +29,14 @@ class ArgMax(Layer):
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         xp, param = self.xp, self.spec.argmax_param
         x = self.data(bottom[0]).reshape(self.around(bottom[0].shape))
-        backwards, indices, values = x[:, ::-1].copy(), [], []  # argmax takes the first of equals.
-        outer, inner = xp.arange(len(x))[:, None], xp.arange(x.shape[2])
-        xp.maximum(backwards, np.finfo(self.dtype).min, out=backwards)  # That frees −inf to mark what is taken.
+        # Rows are reversed since argmax takes the first of equals, and floored to free −inf for what is taken.
+        left = xp.empty((len(x), x.shape[2], x.shape[1]), self.dtype)
+        xp.maximum(x[:, ::-1].swapaxes(1, 2), np.finfo(self.dtype).min, out=left)
+        left, indices, values = left.reshape(-1, x.shape[1]), [], []
         for _ in range(param.top_k):
-            place = backwards.argmax(axis=1)
-            backwards[outer, place, inner] = -math.inf
-            indices.append(x.shape[1] - 1 - place[:, None])
+            place = left.argmax(axis=1)
+            left[xp.arange(len(left)), place] = -math.inf
+            indices.append((x.shape[1] - 1 - place).reshape(len(x), 1, -1))
             values.append(xp.take_along_axis(x, indices[-1], axis=1))
         wanted = indices if not param.out_max_val else values if param.HasField("axis") else indices + values
         self.set_data(top[0], xp.concatenate(wanted, axis=1))

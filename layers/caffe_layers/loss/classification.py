@@ -60,7 +60,7 @@ class Classification(Indexing):
         return self.indices(self.data(bottom[1]).reshape(outer, 1, inner), classes, self.ignored)
 
     def one_hot(self, labels: Array, scores: Array) -> Array:
-        return labels == self.xp.arange(scores.shape[1])[:, None]
+        return labels.astype(np.int32) == self.xp.arange(scores.shape[1], dtype=np.int32)[:, None]
 
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
         return rng.integers(self.around_classes(bottom[0])[1], size=bottom[1]) if index == 1 else None

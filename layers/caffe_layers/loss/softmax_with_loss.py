@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape
+from caffe_core import Array, Blob, Shape, caffe_mul
 from caffe_layers.layer import Case
 from caffe_layers.loss.classification import Classification, ignored_label, loss_divisor
 from caffe_layers.normalization.softmax import softmax
@@ -44,7 +44,8 @@ class SoftmaxWithLoss(Classification):
         probabilities = softmax(self.scores(bottom), 1)
         labels, counted = self.labels(bottom)
         weights = (counted * self.diff(top[0]) / self.divisor(counted)).astype(self.dtype)
-        self.set_diff(bottom[0], (probabilities - self.one_hot(labels, probabilities)) * weights)
+        probabilities -= self.one_hot(labels, probabilities)
+        caffe_mul(probabilities, weights, self.mutable_diff(bottom[0]).reshape(probabilities.shape))
 
     def divisor(self, counted: Array) -> Array:
         return loss_divisor(self.spec.loss_param, counted, LossParameter.VALID)

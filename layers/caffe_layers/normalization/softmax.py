@@ -10,7 +10,8 @@ from caffe_layers.registry import register
 
 
 def softmax(x: Array, axis: int) -> Array:
-    powers = np.exp(x - x.max(axis=axis, keepdims=True))
+    powers = x - x.max(axis=axis, keepdims=True)
+    np.exp(powers, out=powers)
     powers /= powers.sum(axis=axis, keepdims=True)
     return powers
 
