@@ -31,7 +31,7 @@ class Command(click.Command):
             message = str(error) if isinstance(error, CaffeError) else f"out of memory. {error}"
             click.echo("\n".join(map(printable, f"error: {message}".split("\n"))), err=True)
             if isinstance(error, DeviceError):  # CuPy would report the same fault for each thing that it frees.
-                sys.excepthook = sys.unraisablehook = lambda *ignored: None
+                sys.excepthook, sys.unraisablehook = lambda *ignored: None, lambda ignored: None
             ctx.exit(BAD_INPUT)
         except KeyboardInterrupt:
             ctx.exit(INTERRUPTED)

@@ -1,4 +1,4 @@
-"""Finding the fastest way to run a convolution on this card, and remembering it on disk."""
+"""Finding the fastest accurate way to run a convolution on this card, and remembering it on disk."""
 
 import contextlib
 import itertools
@@ -15,10 +15,12 @@ from caffe_kernels.cache import cached
 from caffe_kernels.cuda import cudnn
 from caffe_kernels.cuda.engines import Choice, Problem, engine, usable_engines
 from caffe_kernels.cuda.graphs import Graph
+from caffe_kernels.cuda.trial import Trial
 from caffe_kernels.sizes import ceil_div
 from caffe_prototxt.errors import require
 
 _ENGINES_TRIED = 8  # for each way
+_FP32_ERROR, _TF32_ERROR = 1.5e-5, 1.5e-3  # three quarters of what each precision promises
 _REPEATS = 4
 _LOADING_MS, _LAUNCHING_MS = 300, 0.3  # the most that a first run, and any run from Python, adds
 _REVISION = 1  # Raise it when `engines` would rank them differently.
@@ -33,7 +35,7 @@ class Way(NamedTuple):
 
 
 def fastest(ways: Sequence[Way], memory: Memory) -> list[Launch]:
-    """Trying them overwrites their outputs. The first way must be the plainest."""
+    """Trying them overwrites what their `after` launches write. The first way must be the plainest."""
     card = cuda.cupy().cuda.runtime.getDeviceProperties(ways[0].problem.gpu)["name"]
     key = repr((_REVISION, card, cudnn.version(), [way.problem._replace(gpu=0) for way in ways]))
     index, choice = json.loads(cached("cudnn", key, lambda: json.dumps(_race(ways)).encode()))
@@ -44,17 +46,22 @@ def fastest(ways: Sequence[Way], memory: Memory) -> list[Launch]:
 
 
 def _race(ways: Sequence[Way]) -> tuple[int, Choice]:
-    times: dict[tuple[int, Choice], float] = {}
+    """The fastest of the engines that are accurate enough, or else the most accurate."""
+    plainest = ways[0].problem
+    trial, limit = Trial(plainest), _TF32_ERROR if plainest.tf32 else _FP32_ERROR
+    scores: dict[tuple[int, Choice], tuple[float, float]] = {}
     for index, way in enumerate(ways):
+        operands = trial.operands(way.problem)
         with contextlib.suppress(cudnn.CudnnError) if index else contextlib.nullcontext():
             for choice, candidate in itertools.islice(usable_engines(way.problem), _ENGINES_TRIED):
                 workspace = cuda.cupy().empty(candidate.workspace_bytes + 1, np.uint8)
+                best = min((time for error, time in scores.values() if error == limit), default=math.inf)
                 with contextlib.suppress(cudnn.CudnnError):
-                    launches = [candidate.bind(way.arrays, workspace), *way.after]
-                    best = min(times.values(), default=math.inf)
-                    times[index, choice] = _milliseconds(launches, Device(way.problem.gpu), best)
-    require(times, f"cuDNN has no engine for {ways[0].problem}")
-    return min(times, key=times.__getitem__)
+                    time = _milliseconds([candidate.bind(operands, workspace), *way.after], Device(plainest.gpu), best)
+                    if time < best:
+                        scores[index, choice] = max(trial.error(way.problem), limit), time
+    require(scores, f"cuDNN has no engine for {plainest}")
+    return min(scores, key=scores.__getitem__)
 
 
 def _milliseconds(launches: Sequence[Launch], device: Device, best: float) -> float:

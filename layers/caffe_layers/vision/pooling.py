@@ -105,7 +105,7 @@ class Pooling(Drawing):
         """The tap of each window's first maximum. Along a short first axis, argmax is several times slower."""
         if len(values) > _FEW_TAPS:
             return values.argmax(axis=0)
-        countdown = self.xp.arange(len(values), 0, -1, dtype=np.uint8).reshape(-1, 1, 1, 1, 1)
+        countdown = (len(values) - self.xp.arange(len(values), dtype=np.uint8)).reshape(-1, 1, 1, 1, 1)
         return len(values) - (~(values < values.max(axis=0)) * countdown).max(axis=0)
 
     def first(self, values: Array) -> Array:
