@@ -5,14 +5,14 @@ import functools
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from caffe_core import Array, Shape
+from caffe_core import Array, Shape, cuda
 from caffe_core.ops import Window
 from caffe_core.synced_memory import address
 from caffe_kernels.backend import Launch
 from caffe_kernels.cuda import cudnn
 from caffe_kernels.cuda.cudnn import CudnnError, Descriptor, Kind
 
-MAX_WORKSPACE_BYTES = 1 << 30
+_WORKSPACE_SHARE = 1 / 16  # of the card's memory, at most; the fastest engines for large layers need gigabytes
 _MOST_CONFIGS = 48
 
 
@@ -64,11 +64,12 @@ def engine(problem: Problem, choice: Choice) -> Engine:
 
 def usable_engines(problem: Problem) -> Iterator[tuple[Choice, Engine]]:
     """The fallback heuristic's engines are slow, so they count only where the usual one has none."""
+    most_bytes = _WORKSPACE_SHARE * cuda.cupy().cuda.Device(problem.gpu).mem_info[1]
     for mode in (cudnn.HEURISTIC_A, cudnn.HEURISTIC_FALLBACK):
         found = False
         for rank, config in enumerate(_configs(problem, mode)):
             with contextlib.suppress(CudnnError):
-                if (built := Engine(problem, config)).workspace_bytes <= MAX_WORKSPACE_BYTES:
+                if (built := Engine(problem, config)).workspace_bytes <= most_bytes:
                     found = True
                     yield Choice(mode, rank), built
         if found:
