@@ -38,7 +38,7 @@ class Request:
 def parse_shape(text: str) -> NamedShape:
     name, _, dims = text.rpartition("=")
     if not re.fullmatch(r"\s*\d{1,10}(\s*[xX×,]\s*\d{1,10})*\s*", dims):
-        raise ValueError(f"expected NAME=1x3x224x224 or 1x3x224x224, not {text!r}")
+        raise click.BadParameter(f"expected NAME=1x3x224x224 or 1x3x224x224, not {text!r}")
     return name or None, tuple(map(int, re.findall(r"\d+", dims)))
 
 

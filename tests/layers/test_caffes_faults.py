@@ -210,6 +210,13 @@ def test_a_convolution_too_large_to_unfold_runs_in_chunks(limit, monkeypatch, de
         assert_close(chunked, whole)
 
 
+def test_a_1080p_convolution_whose_windows_hold_more_than_2_to_the_31_values():
+    param = "convolution_param { num_output: 16 kernel_size: 5 pad: 2 weight_filler { value: 1 } }"
+    net = make_net(inputs(x=(1, 64, 1080, 1920)), layer("Convolution", "x", "y", param))
+    net.blobs["x"].data[...] = 1
+    assert net.forward()["y"][0, -1, -3:, -1].tolist() == [64 * 5 * 3, 64 * 4 * 3, 64 * 3 * 3]
+
+
 def test_batch_norm_statistics_can_be_shared_by_name(device):
     names = (
         "param { name: 'm' } param { name: 'v' } param { name: 'c' } batch_norm_param { moving_average_fraction: 0.5 }"

@@ -155,6 +155,7 @@ def play(seed):
             twins.compare((place, part), twins.find(twins.fast, (place, part)))
 
 
-@pytest.mark.parametrize("seed", range(120))
+# 151 edits weights between forward and backward; 977 cuts a plan at an in-place top that passes no gradient.
+@pytest.mark.parametrize("seed", [*range(120), 151, 977])
 def test_random_use_of_a_random_net(seed, device):
     play(seed)
