@@ -13,7 +13,7 @@ from caffe_layers.data.images import decode_image
 from caffe_prototxt.schema import Datum
 from tests.support import ROOT, inputs, layer, make_net
 
-IMAGES, LABELS = samples.bars()
+IMAGES, _ = samples.bars()
 
 
 def database(batch=5, transform="", source="lmdb"):
