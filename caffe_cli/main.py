@@ -1,16 +1,19 @@
 """The `caffe-py` command."""
 
+import importlib
 import os
+import pkgutil
 
 import click
 
-from caffe_cli.commands.device_query import device_query
-from caffe_cli.commands.test_layer import test_layer
-from caffe_cli.commands.time import time
+from caffe_cli import commands
 
 
 @click.group(
-    commands=[time, test_layer, device_query],
+    commands=[
+        getattr(importlib.import_module(f"{commands.__name__}.{module.name}"), module.name)
+        for module in pkgutil.iter_modules(commands.__path__)
+    ],
     context_settings={
         "help_option_names": ["-h", "--help"],
         "token_normalize_func": lambda token: token.replace("_", "-"),

@@ -1,1 +1,4 @@
-"""One module for each command. Each imports the library only when it runs, so that --help is instant."""
+"""One module for each command, which has the module's name.
+
+Each imports the library only when it runs, so that --help is instant.
+"""
