@@ -12,7 +12,7 @@ _files = descriptor_pb2.FileDescriptorSet.FromString(Path(__file__).with_name("c
 _pool = descriptor_pool.DescriptorPool()
 DESCRIPTOR = _pool.AddSerializedFile(_files.file[0].SerializeToString())
 
-Phase = EnumTypeWrapper(DESCRIPTOR.enum_types_by_name["Phase"])
+Phase, Type = (EnumTypeWrapper(DESCRIPTOR.enum_types_by_name[name]) for name in ("Phase", "Type"))
 TRAIN, TEST = Phase.Value("TRAIN"), Phase.Value("TEST")
 globals().update(
     {name: message_factory.GetMessageClass(kind) for name, kind in DESCRIPTOR.message_types_by_name.items()}
