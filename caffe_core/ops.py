@@ -1,5 +1,6 @@
 """Ops: how a hot layer describes itself to the planner and the kernels, which never see the layer."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -74,10 +75,14 @@ class Add:
 
 @dataclass(frozen=True)
 class Activation:
-    """x where it is positive and slope·x elsewhere. The slope is not negative, unless it is each channel's own."""
+    """x where it is positive and slope·x elsewhere. The slope is not negative, unless it is each channel's own.
+
+    A result is held at `ceiling`, and passes no gradient there. That goes with a slope below 1.
+    """
 
     slope: float = 0
     slopes: Param | None = None
+    ceiling: float = math.inf
 
 
 @dataclass(frozen=True)

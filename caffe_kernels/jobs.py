@@ -5,6 +5,7 @@ channels-last, seen as `rows` of `channels`. A pointer left as None switches its
 """
 
 import functools
+import math
 import struct
 import typing
 from collections.abc import Iterator
@@ -93,7 +94,10 @@ class Sum(NamedTuple):
 
 
 class Epilogue(NamedTuple):
-    """v = (x − centre)·scale + shift + addend, then slope·v where v is negative. `slopes` has one for each channel."""
+    """v = (x − centre)·scale + shift + addend, then slope·v where v is negative, and `ceiling` at most.
+
+    `slopes` has a slope for each channel. A slope of 1 means that there is no activation.
+    """
 
     centre: Floats = ABSENT
     scale: Floats = ABSENT
@@ -101,6 +105,7 @@ class Epilogue(NamedTuple):
     addend: Floats = ABSENT
     slope: float = 1
     slopes: Floats = ABSENT
+    ceiling: float = math.inf
 
     @property
     def is_identity(self) -> bool:
@@ -160,7 +165,7 @@ class Coefficients(NamedTuple):
 
 
 class Gate(NamedTuple):
-    """g = dy, times the epilogue's slope where its result was not positive: by y, or else worked out from x."""
+    """g = dy times the activation's derivative, going by y, or else by the result worked out from x."""
 
     dy: Floats
     y: Floats

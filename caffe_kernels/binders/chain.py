@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from caffe_core import Array
-from caffe_core.ops import Chain, Gemm
+from caffe_core.ops import Activation, Chain, Gemm
 from caffe_kernels import jobs
 from caffe_kernels.backend import Context, Launch
 from caffe_kernels.binders.base import Binder, Layout, as_any_rows, as_rows
@@ -43,11 +43,13 @@ class ChainBinder(Binder):
 
     def forward(self) -> list[Launch]:
         op, launches = self.op, list[Launch]()
+        activation = op.activation or Activation(slope=1)
         self.epilogue = Epilogue(
             shift=self.context.data(self.bias),
             addend=self.x[-1] if op.add else ABSENT,
-            slope=op.activation.slope if op.activation else 1,
+            slope=activation.slope,
             slopes=self.context.data(self.slopes),
+            ceiling=activation.ceiling,
         )
         if op.normalize or op.affine:
             (launches if self.measures else self.prepare).extend(self.coefficients())

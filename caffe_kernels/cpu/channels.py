@@ -34,7 +34,8 @@ def finished(x: Vector, epilogue: Epilogue, channel: int, at: int, count: int, w
     x = rescaled(x, epilogue, channel, count, width)
     if epilogue.addend:
         x += load(epilogue.addend + at, count, width)
-    return select(x < 0, fma(x, slopes(epilogue, channel, count, width), 0), x)  # Adding 0 turns −0 into Caffe's 0.
+    x = select(x < 0, fma(x, slopes(epilogue, channel, count, width), 0), x)  # Adding 0 turns −0 into Caffe's 0.
+    return select(x > epilogue.ceiling, epilogue.ceiling, x)
 
 
 @kernel()
@@ -113,6 +114,8 @@ def gated(gate: jobs.Gate, channel: int, at: int, count: int) -> Vector:
         y = get(gate.y + at, count)
     else:
         y = rescaled(get(gate.x + at, count), gate.epilogue, channel, count, ONE_REGISTER)
+    if gate.epilogue.ceiling < math.inf:
+        dy = select(y < gate.epilogue.ceiling, dy, splat(0, ONE_REGISTER))
     return select(y > 0, dy, dy * slopes(gate.epilogue, channel, count, ONE_REGISTER))
 
 

@@ -7,15 +7,15 @@ from caffe_core.ops import Conv
 from caffe_kernels.backend import Context, Convolver, Launch, Packed
 from caffe_kernels.cpu.depthwise import Depthwise, DepthwiseCorrelate
 from caffe_kernels.cpu.direct import CHUNK, Convolve, Correlate, blocks_of
-from caffe_kernels.cpu.filters import AddGradient, FilterView, Pack
+from caffe_kernels.cpu.filters import AddGradient, Pack
 from caffe_kernels.cpu.fold import Fold
 from caffe_kernels.cpu.gemm import Size, multiplication
 from caffe_kernels.cpu.kernel import busy_tasks, launch, parts
-from caffe_kernels.cpu.sweep import Phase, backward_phases, forward_phase, point_count, tap_count
 from caffe_kernels.cpu.target import LANES
 from caffe_kernels.cpu.tile import ROWS, best_width
 from caffe_kernels.jobs import ABSENT, Copy, Epilogue
 from caffe_kernels.sizes import ceil_div
+from caffe_kernels.sweep import FilterView, Phase, backward_phases, filter_view, forward_phase, point_count, tap_count
 
 _BLOCK_POINTS = 32 * ROWS
 _GRADIENT_BLOCK = (32 * ROWS, 576)  # rows and columns of the filters' gradient that stay in the second cache
@@ -38,20 +38,14 @@ class _Sweeping:
         self.before: list[Launch] = []
 
     def forward(self, epilogue: Epilogue) -> Packed:
-        pack, sweep = self.bind(self.phase, self.filters(turned=False), epilogue, lasting=True)
+        pack, sweep = self.bind(self.phase, filter_view(self.op, self.weights, turned=False), epilogue, lasting=True)
         return Packed([pack], [*self.before, sweep])
 
     def data_gradient(self, dy: Array, dx: Array, lasting: bool = False) -> Packed:
         phases = backward_phases(self.op.window, dy, dx, self.zeros)
-        bound = [self.bind(phase, self.filters(turned=True), Epilogue(), lasting) for phase in phases]
+        filters = filter_view(self.op, self.weights, turned=True)
+        bound = [self.bind(phase, filters, Epilogue(), lasting) for phase in phases]
         return Packed([pack for pack, _ in bound], [sweep for _, sweep in bound])
-
-    def filters(self, turned: bool) -> FilterView:
-        """With `turned`, the filters' inputs count as their outputs."""
-        sizes, steps = (self.outputs, self.depth), (self.depth * self.taps, self.taps)
-        (outputs, depth), (output_step, depth_step) = (sizes[::-1], steps[::-1]) if turned else (sizes, steps)
-        group_step = self.outputs * self.depth * self.taps
-        return FilterView(self.weights, self.op.groups, outputs, depth, group_step, output_step, depth_step)
 
     def pack(self, phase: Phase, filters: FilterView, panel: int, lasting: bool) -> tuple[Launch, Array]:
         size = filters.groups * ceil_div(filters.outputs, panel) * len(phase.taps) * filters.depth * panel

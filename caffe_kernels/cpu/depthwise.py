@@ -6,8 +6,9 @@ from caffe_kernels.cpu.channels import finished
 from caffe_kernels.cpu.kernel import kernel, parts
 from caffe_kernels.cpu.language import TWO_REGISTERS, as_longs, fma, lanes, load, share, splat, store
 from caffe_kernels.cpu.movement import zero_floats
-from caffe_kernels.cpu.sweep import Sweep, locate, point_count, source, tap_count
+from caffe_kernels.cpu.sweep import locate, source
 from caffe_kernels.jobs import Epilogue, Floats
+from caffe_kernels.sweep import Sweep, point_count, tap_count
 
 WIDTH = TWO_REGISTERS
 CHUNK = 16  # points at a time

@@ -6,11 +6,12 @@ from caffe_kernels.cpu.channels import finished
 from caffe_kernels.cpu.kernel import kernel
 from caffe_kernels.cpu.language import Width, as_longs, lanes, load, share, store
 from caffe_kernels.cpu.movement import copy_floats
-from caffe_kernels.cpu.sweep import Sweep, locate, point_count, source, tap_count
+from caffe_kernels.cpu.sweep import locate, source
 from caffe_kernels.cpu.target import LANES
 from caffe_kernels.cpu.tile import ROWS, accumulate, empty_tile, multiply_panel
 from caffe_kernels.jobs import Epilogue, Floats
 from caffe_kernels.sizes import ceil_div
+from caffe_kernels.sweep import Sweep, point_count, tap_count
 
 CHUNK = 96  # points at a time for the filters' gradient, so that a panel of them stays in the first cache
 

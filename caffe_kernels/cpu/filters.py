@@ -6,20 +6,9 @@ from caffe_kernels.cpu.kernel import busy_tasks, kernel
 from caffe_kernels.cpu.language import Longs, share
 from caffe_kernels.jobs import Floats
 from caffe_kernels.sizes import ceil_div
+from caffe_kernels.sweep import FilterView
 
 _DEPTH_BLOCK = 16  # one cache line of a 1×1 filter
-
-
-class FilterView(NamedTuple):
-    """Caffe's filters as (groups, outputs, depth, taps), with the distance between neighbours on three axes."""
-
-    weights: Floats
-    groups: int
-    outputs: int
-    depth: int
-    group_step: int
-    output_step: int
-    depth_step: int
 
 
 class Pack(NamedTuple):

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from caffe_kernels.cpu.kernel import kernel, parts
 from caffe_kernels.cpu.language import Longs, as_longs, share
-from caffe_kernels.cpu.sweep import Sweep, locate, point_count, tap_count
+from caffe_kernels.cpu.sweep import locate
 from caffe_kernels.jobs import Floats
+from caffe_kernels.sweep import Sweep, point_count, tap_count
 
 CHUNK = 32  # points at a time
 

@@ -82,6 +82,7 @@ __device__ Vector gated(const Gate& gate, Rescaler rescale, unsigned at, Vector 
   if (gate.epilogue.slope == 1) return dy;
   Vector y = gate.y ? load(gate.y + at) : rescale(x);
   EACH_LANE if (!(y[lane] > 0)) dy[lane] *= rescale.slopes[lane];
+  EACH_LANE if (y[lane] >= gate.epilogue.ceiling && !isinf(gate.epilogue.ceiling)) dy[lane] = 0;
   return dy;
 }
 

@@ -68,9 +68,12 @@ struct Rescaler {
   __device__ Vector operator()(Vector x) const { return multiply_add(x - centre, scale, shift); }
 };
 
-__device__ inline Vector finished(const Epilogue& epilogue, Rescaler rescale, Vector x, unsigned at) {
-  Vector y = rescale(x) + load_or(epilogue.addend, at, 0);
+__device__ inline Vector activated(Vector y, Vector slopes, float ceiling) {
   // Adding zero turns -0 into the 0 that Caffe gives.
-  EACH_LANE y[lane] = y[lane] < 0 ? fmaf(y[lane], rescale.slopes[lane], 0.f) : y[lane];
+  EACH_LANE y[lane] = y[lane] < 0 ? fmaf(y[lane], slopes[lane], 0.f) : y[lane] > ceiling ? ceiling : y[lane];
   return y;
+}
+
+__device__ inline Vector finished(const Epilogue& epilogue, Rescaler rescale, Vector x, unsigned at) {
+  return activated(rescale(x) + load_or(epilogue.addend, at, 0), rescale.slopes, epilogue.ceiling);
 }

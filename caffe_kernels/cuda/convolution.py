@@ -38,7 +38,7 @@ class CudnnConvolver:
         if rest.is_identity:
             return Packed(packing, fastest([Way(self.problem, arrays)], self.memory))
         ways = [Way(self.problem, arrays, [launch(jobs.Finish(*as_rows(self.y), self.y, rest, self.y))])]
-        if rest.slope in (0, 1) and rest.slopes is None:
+        if rest.slope in (0, 1) and rest.slopes is None and rest.ceiling == math.inf:
             extras = {letter: array for letter, array in (("z", rest.addend), ("b", rest.shift)) if array is not None}
             fused = self.problem._replace(addend="z" in extras, bias="b" in extras, relu=rest.slope == 0)
             ways.append(Way(fused, arrays | extras))

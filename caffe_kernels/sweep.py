@@ -1,0 +1,101 @@
+"""Where a convolution reads and writes, described so that forward and the data's gradient are the same loop."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from caffe_core import Array
+from caffe_core.ops import Conv, Window
+from caffe_kernels.jobs import Floats
+
+
+class Axis(NamedTuple):
+    """Tap t of point i reads position origin + i·stride + t·step, or zero outside the extent."""
+
+    points: int
+    taps: int
+    origin: int
+    stride: int
+    step: int
+    extent: int
+    target_step: int  # floats between the results of neighbouring points
+
+
+class Sweep(NamedTuple):
+    images: int
+    down: Axis
+    across: Axis
+    x: Floats
+    channels: int  # of x
+    zeros: Floats  # which the CPU reads in place of padding
+    image_step: int  # floats between the results of neighbouring images
+
+
+class Phase(NamedTuple):
+    """A sweep, the array that its first point goes to, and the filter's tap behind each of its own."""
+
+    sweep: Sweep
+    target: Array
+    taps: Array
+
+
+class FilterView(NamedTuple):
+    """Caffe's filters as (groups, outputs, depth, taps), with the distance between neighbours on three axes."""
+
+    weights: Floats
+    groups: int
+    outputs: int
+    depth: int
+    group_step: int
+    output_step: int
+    depth_step: int
+
+
+def filter_view(op: Conv, weights: Array, turned: bool) -> FilterView:
+    """With `turned`, the filters' inputs count as their outputs."""
+    outputs, depth, taps = len(weights) // op.groups, weights.shape[1], math.prod(op.window.kernel)
+    if turned:
+        return FilterView(weights, op.groups, depth, outputs, outputs * depth * taps, taps, depth * taps)
+    return FilterView(weights, op.groups, outputs, depth, outputs * depth * taps, depth * taps, taps)
+
+
+def point_count(sweep: Sweep) -> int:
+    return sweep.images * sweep.down.points * sweep.across.points
+
+
+def tap_count(sweep: Sweep) -> int:
+    return sweep.down.taps * sweep.across.taps
+
+
+def forward_phase(window: Window, x: Array, y: Array, zeros: Array) -> Phase:
+    origins, steps = [-pad for pad in window.pad], _steps(y)
+    sizes = (y.shape[1:3], window.kernel, origins, window.stride, window.dilation, x.shape[1:3], steps[1:3])
+    down, across = map(Axis, *sizes)
+    return Phase(Sweep(len(x), down, across, x, x.shape[3], zeros, steps[0]), y, np.arange(math.prod(window.kernel)))
+
+
+def backward_phases(window: Window, dy: Array, dx: Array, zeros: Array) -> Iterator[Phase]:
+    """Input positions that are equal modulo the stride meet the same taps, so each such class is one sweep."""
+    steps = _steps(dx)
+
+    def classes(axis: int) -> Iterator[tuple[int, Axis, list[int]]]:
+        kernel, stride, pad, dilation = (sizes[axis] for sizes in window)
+        size, step = dx.shape[axis + 1], -dilation // math.gcd(stride, dilation)
+        for first in range(min(stride, size)):
+            taps = [tap for tap in range(kernel) if (first + pad - tap * dilation) % stride == 0]
+            origin = (first + pad - taps[0] * dilation) // stride if taps else 0
+            points = len(range(first, size, stride))
+            yield (first, Axis(points, len(taps), origin, 1, step, dy.shape[axis + 1], stride * steps[axis + 1]), taps)
+
+    for top, down, rows in classes(0):
+        for left, across, columns in classes(1):
+            sweep = Sweep(len(dy), down, across, dy, dy.shape[3], zeros, steps[0])
+            yield Phase(
+                sweep, dx[:, top:, left:], np.array([r * window.kernel[1] + s for r in rows for s in columns], np.int64)
+            )
+
+
+def _steps(array: Array) -> list[int]:
+    return [math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim)]
