@@ -1,7 +1,11 @@
 """Caffe's Python interface, under pycaffe's names."""
 
+from caffe import io, proto
 from caffe.graph import Gradients
+from caffe.image_nets import Classifier, Detector
+from caffe.logs import init_log, log
 from caffe.net import Net
+from caffe.net_spec import NetSpec, layers, params, to_proto
 from caffe_core import Blob, SyncedMemory, Timer, set_device, set_mode_cpu, set_mode_gpu, set_random_seed, set_threads
 from caffe_layers import LAYER_TYPES
 from caffe_layers.python.base import PythonLayer as Layer
@@ -13,19 +17,37 @@ __all__ = [
     "TRAIN",
     "Blob",
     "CaffeError",
+    "Classifier",
+    "Detector",
     "Gradients",
     "Layer",
     "Net",
+    "NetSpec",
     "SyncedMemory",
     "Timer",
+    "has_nccl",
+    "init_log",
+    "io",
     "layer_type_list",
+    "layers",
+    "log",
+    "params",
+    "proto",
     "set_device",
     "set_mode_cpu",
     "set_mode_gpu",
     "set_random_seed",
     "set_threads",
+    "to_proto",
 ]
+
+__version__ = "1.0.0"  # of the Caffe whose interface this is, which is what scripts ask
 
 
 def layer_type_list() -> list[str]:
     return sorted(LAYER_TYPES)
+
+
+def has_nccl() -> bool:
+    """Whether pycaffe's class `NCCL` is there. It is not: several GPUs train through `caffe-py train`."""
+    return False

@@ -1,30 +1,36 @@
 """pycaffe's Net."""
 
 import functools
+import numbers
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from caffe.batches import Arrays, batches, common_length, joined
 from caffe.graph import Gradients, build_graph
 from caffe.passes import Passes
 from caffe.plan import PRECISIONS, Settings
 from caffe.staleness import Ledger
 from caffe.weights import initialize, load_weights, stored_layers
-from caffe_core import CPU, Array, Blob, Shape, caffe_set, current_device, get_threads
-from caffe_core.blob import Part
+from caffe_core import Array, Blob, Shape, caffe_set, cuda, current_device, get_threads
+from caffe_core.blob import DLPACK_CUDA, PARTS, Part
 from caffe_layers.data.memory_data import MemoryData
 from caffe_prototxt.errors import CaffeError, StrPath, located, require, shape_text, suggestion
 from caffe_prototxt.nets import read_net
 from caffe_prototxt.schema import TEST, TRAIN, NetParameter
 from caffe_prototxt.weights import write_caffemodel, write_hdf5
 
+Callback = Callable[[int], object]  # takes a layer's index
+
 
 class Net:
     """A net of layers. It runs on the device of the moment: see `set_mode_cpu` and `set_mode_gpu`.
 
-    `Net(model, phase, weights=None, level=0, stages=None)` and `Net(model, weights, phase)` are pycaffe's
-    forms. `model` may also be a NetParameter, which `source` then names in errors. Beyond pycaffe:
+    The phase, `weights`, `level` and `stages` are keywords, or follow the model in either of pycaffe's orders:
+    `Net(model, phase, level, stages, weights)` and `Net(model, weights, phase)`. The model may also be a
+    NetParameter, which `source` then names in errors. Beyond pycaffe:
 
     - `precision`: "fp32", "tf32" or "fp64".
     - `gradients`: which ones backward computes, where Caffe's rule is not what is wanted.
@@ -35,11 +41,11 @@ class Net:
     def __init__(
         self,
         network_file: StrPath | NetParameter,
-        phase: int | StrPath,
-        weights: StrPath | int | None = None,
+        *arguments: int | StrPath | Sequence[str] | None,
+        phase: int | None = None,
+        weights: StrPath | None = None,
         level: int | None = None,
         stages: Sequence[str] | None = None,
-        *,
         precision: str = "fp32",
         gradients: Gradients | None = None,
         tuned: bool = True,
@@ -47,19 +53,21 @@ class Net:
         debug: bool = False,
         source: str | None = None,
     ) -> None:
-        if isinstance(weights, int):
-            phase, weights = weights, phase
-        require(phase in (TRAIN, TEST), f"the phase must be caffe.TRAIN or caffe.TEST, not {phase!r}")
+        phase, level, stages, weights = _by_type(arguments, phase=phase, level=level, stages=stages, weights=weights)
+        if phase is None or phase not in (TRAIN, TEST):
+            raise CaffeError(f"the phase must be caffe.TRAIN or caffe.TEST, not {phase!r}")
         require(precision in PRECISIONS, f"the precision must be one of {', '.join(PRECISIONS)}, not '{precision}'")
-        assert isinstance(phase, int) and not isinstance(weights, int)
-        from_file = not isinstance(network_file, NetParameter)
-        self.source = source or (os.fspath(network_file) if from_file else "the net")  # type: ignore[arg-type]
-        definition = in_state(
-            network_file if isinstance(network_file, NetParameter) else read_net(network_file), phase, level, stages
-        )
+        if isinstance(network_file, NetParameter):
+            self.source, definition = source or "the net", network_file
+        else:
+            self.source, definition = source or os.fspath(network_file), read_net(network_file)
+        definition = in_state(definition, phase, level, stages)
         self.name, self.phase = definition.name, phase
-        self._settings = functools.partial(Settings, precision=precision, tuned=tuned, fuse=fuse, debug=debug)
-
+        self._settings = functools.cache(
+            functools.partial(Settings, precision=precision, tuned=tuned, fuse=fuse, debug=debug)
+        )
+        self._before: dict[Part, list[Callback]] = {part: [] for part in PARTS}
+        self._after: dict[Part, list[Callback]] = {part: [] for part in PARTS}
         with located(self.source):
             self.graph = build_graph(definition, PRECISIONS[precision], gradients or Gradients())
         nodes = self.graph.nodes
@@ -92,28 +100,67 @@ class Net:
 
     def forward(
         self, blobs: Iterable[str] | None = None, start: str | None = None, end: str | None = None, **inputs: Array
-    ) -> dict[str, Array]:
+    ) -> Arrays:
         """Run the layers from `start` to `end`. Returns live views of the outputs or `end`'s tops, and of `blobs`."""
-        with located(self.source):
+        try:
             first, last = self._index(start, 0), self._index(end, len(self.layers) - 1)
-            names = self._known([*(self.top_names[end] if end else self.outputs), *(blobs or ())])
+            names = self._known(self.top_names[end] if end else self.outputs, blobs)
             self._assign("data", inputs, self.inputs, "inputs")
-            self.passes.forward(first, last, self.settings)
+            self._forward(first, last)
             return {name: self.blobs[name].data for name in names}
+        except Exception:
+            with located(self.source):  # Entering it on every pass would cost as much as a small net.
+                raise
+
+    def run(self, /, **inputs: Array) -> None:
+        """A whole forward pass that returns nothing, so that on a GPU nothing is copied to the host."""
+        with located(self.source):
+            self._assign("data", inputs, self.inputs, "inputs")
+            self._forward(0, len(self.layers) - 1)
 
     def backward(
         self, diffs: Iterable[str] | None = None, start: str | None = None, end: str | None = None, **outputs: Array
-    ) -> dict[str, Array]:
+    ) -> Arrays:
         """Run the layers from `start` back to `end`. Returns the diffs of the inputs or `end`'s bottoms, and `diffs`.
 
         As in Caffe, the inputs' diffs stay zero unless the net has `force_backward: true`.
         """
         with located(self.source):
             last, first = self._index(start, len(self.layers) - 1), self._index(end, 0)
-            names = self._known([*(self.bottom_names[end] if end else self.inputs), *(diffs or ())])
+            names = self._known(self.bottom_names[end] if end else self.inputs, diffs)
             self._assign("diff", outputs, self.outputs, "outputs")
-            self.passes.backward(first, last, self.settings)
+            self._backward(last, first)
             return {name: self.blobs[name].diff for name in names}
+
+    def forward_all(self, blobs: Sequence[str] | None = None, **inputs: Array) -> Arrays:
+        """`forward` on inputs of any length, a batch at a time. Returns copies."""
+        size = self._batch_size
+        results = [_copies(self.forward(blobs, **batch)) for batch in batches(inputs, size)]
+        return joined(results, size, common_length(inputs))
+
+    def forward_backward_all(
+        self, blobs: Sequence[str] | None = None, diffs: Sequence[str] | None = None, **arrays: Array
+    ) -> tuple[Arrays, Arrays]:
+        """As `forward_all`, with `backward` after each batch. `arrays` holds the inputs, and the outputs' diffs."""
+        size, data, gradients = self._batch_size, [], []
+        for batch in batches(arrays, size):
+            seeds = {name: batch.pop(name) for name in self.outputs if name in batch and name not in self.inputs}
+            data.append(_copies(self.forward(blobs, **batch)))
+            gradients.append(_copies(self.backward(diffs, **seeds)))
+        return joined(data, size, common_length(arrays)), joined(gradients, size, common_length(arrays))
+
+    def before_forward(self, callback: Callback) -> None:
+        """Call this with each layer's index. With any such callback, `forward` runs the layers one at a time."""
+        self._before["data"].append(callback)
+
+    def after_forward(self, callback: Callback) -> None:
+        self._after["data"].append(callback)
+
+    def before_backward(self, callback: Callback) -> None:
+        self._before["diff"].append(callback)
+
+    def after_backward(self, callback: Callback) -> None:
+        self._after["diff"].append(callback)
 
     def reshape(self) -> None:
         """Pass the inputs' shapes on to every blob. `forward` does so too."""
@@ -153,27 +200,90 @@ class Net:
                     caffe_set(0, blob.overwritten_view("diff", device))
         self.passes.ledger.after_pass()
 
+    # Scripts use these of pycaffe's private members, which know layers and blobs by number.
+
+    def _forward(self, start: int, end: int) -> None:
+        if self._before["data"] or self._after["data"]:
+            self._one_at_a_time("data", self.passes.forward, range(start, end + 1))
+        else:
+            self.passes.forward(start, end, self.settings)
+
+    def _backward(self, start: int, end: int) -> None:
+        if self._before["diff"] or self._after["diff"]:
+            self._one_at_a_time("diff", self.passes.backward, range(start, end - 1, -1))
+        else:
+            self.passes.backward(end, start, self.settings)
+
+    @property
+    def _blobs(self) -> list[Blob]:
+        return list(self.blobs.values())
+
+    def _bottom_ids(self, layer: int) -> list[int]:
+        return [self._blob_names.index(value.name) for value in self.graph.nodes[layer].bottoms]
+
+    def _top_ids(self, layer: int) -> list[int]:
+        return [self._blob_names.index(value.name) for value in self.graph.nodes[layer].tops]
+
+    @property
+    def _batch_size(self) -> int:
+        return self._blobs[0].shape[0]
+
+    def _one_at_a_time(self, part: Part, run: Callable[[int, int, Settings], None], indices: range) -> None:
+        for index in indices:
+            for callback in self._before[part]:
+                callback(index)
+            run(index, index, self.settings)
+            for callback in self._after[part]:
+                callback(index)
+
     def _index(self, layer: str | None, default: int) -> int:
         if layer is not None and layer not in self.layer_dict:
             raise CaffeError(f"there is no layer '{layer}'{suggestion(layer, self.layer_dict)}")
         return default if layer is None else self._layer_names.index(layer)
 
-    def _known(self, names: list[str]) -> list[str]:
+    def _known(self, usual: list[str], extra: Iterable[str] | None) -> list[str]:
+        names = [*usual, *extra] if extra else usual
         for name in names:
             if name not in self.blobs:
                 raise CaffeError(f"there is no blob '{name}'{suggestion(name, self.blobs)}")
         return names
 
     def _assign(self, part: Part, arrays: Mapping[str, Array], names: Sequence[str], what: str) -> None:
-        if arrays and set(arrays) != set(names):
+        if arrays and arrays.keys() != set(names):
             raise CaffeError(f"the arrays given are {sorted(arrays)}, but the {what} are {sorted(names)}")
-        for name, array in arrays.items():
-            blob, shape = self.blobs[name], np.shape(array)
-            if shape[:1] != blob.shape[:1] or not _broadcasts(shape, blob.shape):
+        for name, given in arrays.items():
+            blob, array = self.blobs[name], _as_array(given)
+            shape = array.shape
+            if shape != blob.shape and (shape[:1] != blob.shape[:1] or not _broadcasts(shape, blob.shape)):
                 raise CaffeError(
                     f"the array for '{name}' is {shape_text(shape)}, but the blob is {shape_text(blob.shape)}"
                 )
-            blob.edit(part, CPU)[...] = array
+            blob.assign(part, array)
+
+
+def _by_type(arguments: Iterable[object], **named: Any) -> list[Any]:
+    """Net's phase, level, stages and weights. Their types tell them apart in every order that pycaffe takes."""
+    for argument in arguments:
+        if isinstance(argument, numbers.Integral):
+            name = "phase" if named["phase"] is None else "level"
+        else:
+            name = "weights" if isinstance(argument, str | os.PathLike) else "stages"
+        if argument is not None:
+            require(named[name] is None, f"Net was given its {name} twice: {named[name]!r} and {argument!r}")
+            named[name] = argument
+    return list(named.values())
+
+
+def _as_array(given: Any) -> Array:
+    """NumPy's array or, for any library's array on a GPU, CuPy's view of it."""
+    if isinstance(given, np.ndarray):
+        return given
+    on_gpu = hasattr(given, "__dlpack_device__") and given.__dlpack_device__()[0] == DLPACK_CUDA
+    return cuda.cupy().from_dlpack(given) if on_gpu else np.asarray(given)
+
+
+def _copies(arrays: Arrays) -> Arrays:
+    return {name: array.copy() for name, array in arrays.items()}
 
 
 def _broadcasts(shape: Shape, target: Shape) -> bool:

@@ -1,15 +1,16 @@
 """An N-dimensional array and its gradient, each on a SyncedMemory."""
 
+import contextlib
 import math
 import operator
 import weakref
 from collections.abc import Sequence
-from typing import Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from caffe_core.device import CPU, Array, Device, Shape, current_device, current_gpu
+from caffe_core.device import CPU, Array, Device, Shape, current_device, current_gpu, device_of
 from caffe_core.math import caffe_axpy, caffe_copy
 from caffe_core.synced_memory import SyncedMemory
 from caffe_prototxt.arrays import StoredBlob, decode_blob, encode_blob
@@ -21,6 +22,7 @@ PARTS: tuple[Part, Part] = ("data", "diff")
 
 MAX_AXES = 32
 MAX_COUNT = 2**31 - 1  # Caffe's own limit
+DLPACK_CPU, DLPACK_CUDA = 1, 2  # DLPack's numbers for these kinds of device
 
 
 def checked_shape(dims: Sequence[int]) -> Shape:
@@ -47,12 +49,15 @@ class Watcher(Protocol):
     def after_reshape(self, blob: "Blob", moved: bool) -> None: ...
 
 
+class _Claim:
+    """What all the leases on one part of a blob share, so that it lives as long as any of them."""
+
+
 class _Lease:
     """The base of every writable host array handed out. While it lives, somebody can still write."""
 
-    def __init__(self, array: Array) -> None:
-        self.array = array
-        self.__array_interface__ = array.__array_interface__
+    def __init__(self, array: Array, claim: _Claim) -> None:
+        self.__array_struct__, self.claim = array.__array_struct__, claim  # The struct keeps the array alive.
 
 
 class Blob:
@@ -64,7 +69,7 @@ class Blob:
         self.count = 0
         self.memory: dict[Part, SyncedMemory] = {part: SyncedMemory() for part in PARTS}
         self.watchers: list[Watcher] = []
-        self._leases: dict[Part, weakref.WeakSet[_Lease]] = {}
+        self._claims: dict[Part, weakref.ref[_Claim]] = {}
         if shape is not None:
             self.reshape(*shape)
 
@@ -122,11 +127,11 @@ class Blob:
 
     @property
     def data(self) -> Array:
-        return self.mutable_cpu_data()
+        return self.edit("data", CPU)
 
     @property
     def diff(self) -> Array:
-        return self.mutable_cpu_diff()
+        return self.edit("diff", CPU)
 
     def cpu_data(self) -> Array:
         return self.read("data", CPU)
@@ -164,6 +169,21 @@ class Blob:
         array = self.mutable_view(part, device)
         return array if device.is_gpu else np.asarray(self._lease(part, array))
 
+    def assign(self, part: Part, array: Array) -> None:
+        """Overwrite a part with an array that broadcasts to it, on the device where that array is."""
+        device = device_of(array)
+        self._announce_access(part, device, writing=True)
+        with device.active() if device.is_gpu else contextlib.nullcontext():
+            self.overwritten_view(part, device)[...] = array
+
+    def __dlpack__(self, **options: Any) -> Any:
+        """The data on the current device, writable and not copied, for `torch.from_dlpack` and its like."""
+        return self.edit("data", current_device()).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        gpu = current_device().gpu
+        return (DLPACK_CPU, 0) if gpu is None else (DLPACK_CUDA, gpu)
+
     def set_cpu_data(self, array: Array) -> None:
         """Use the caller's array as the host's data, without copying it."""
         require(array.dtype == self.dtype, f"the array holds {array.dtype}, and the blob {self.dtype}")
@@ -178,7 +198,7 @@ class Blob:
 
     def is_held(self, part: Part) -> bool:
         """Whether a writable host array that was handed out is still alive."""
-        return bool(self._leases.get(part))
+        return self._claim(part) is not None
 
     # Access for layers and plans, which nobody hears of
 
@@ -244,12 +264,17 @@ class Blob:
         )
 
     def _shaped(self, memory: Array) -> Array:
+        if isinstance(memory, np.ndarray):  # the same in one call, since every pass makes several
+            return np.ndarray(self.extent, self.dtype, memory)
         return memory[: self.nbytes].view(self.dtype).reshape(self.extent)
 
     def _lease(self, part: Part, array: Array) -> _Lease:
-        lease = _Lease(array)
-        self._leases.setdefault(part, weakref.WeakSet()).add(lease)
-        return lease
+        claim = self._claim(part) or _Claim()
+        self._claims[part] = weakref.ref(claim)
+        return _Lease(array, claim)
+
+    def _claim(self, part: Part) -> _Claim | None:
+        return self._claims[part]() if part in self._claims else None
 
     def _announce_access(self, part: Part, device: Device, writing: bool) -> None:
         for watcher in self.watchers:
