@@ -1,0 +1,65 @@
+"""A solver's update of all its parameters, bound to their arrays as one program."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from caffe_core import Array, Device
+from caffe_core.synced_memory import address
+from caffe_kernels.rules import Numbers, Rule, gradient_scale, read_numbers
+
+PIECE = 1 << 13  # weights that one thread, or one block of threads, updates at a time
+
+
+class Learner(NamedTuple):
+    """One parameter's flat arrays. A rule with one accumulator has it as both."""
+
+    data: Array
+    diff: Array
+    first: Array
+    second: Array
+    lr_mult: float
+    decay_mult: float
+
+
+class Pieces(NamedTuple):
+    """All the parameters cut up evenly, so that one launch serves them. Each table has a row for each piece."""
+
+    places: Array  # int64: the addresses of a Learner's four arrays, and the count
+    multipliers: Array  # float32: lr_mult and decay_mult
+
+
+def cut(learners: Sequence[Learner]) -> Pieces:
+    places, multipliers = [], []
+    for learner in learners:
+        starts = np.arange(0, learner.data.size, PIECE, np.int64)
+        addresses = [address(array) + 4 * starts for array in learner[:4]]
+        places.append(np.column_stack([*addresses, np.minimum(learner.data.size - starts, PIECE)]))
+        multipliers += [learner[4:]] * len(starts)
+    return Pieces(np.concatenate(places), np.array(multipliers, np.float32))
+
+
+def update_plainly(rule: Rule, learners: Sequence[Learner], numbers: Array, clips: bool) -> None:
+    """The update in NumPy or CuPy, for float64 and as the kernels' judge."""
+    n, update = read_numbers(numbers), rule.fused()
+    counted = (learner.diff for learner in learners if clips and learner.lr_mult)
+    scale = gradient_scale(sum(((diff * diff).sum() for diff in counted), 0 * n.scale), n)
+    for learner in learners:
+        results = update(*learner[:4], scale, *learner[4:], n)
+        for array, result in zip(learner[: 2 + rule.accumulators], results, strict=False):
+            array[...] = result
+
+
+class NumbersOnDevice:
+    """Writing them never waits for a GPU, since each travels as a kernel's argument."""
+
+    def __init__(self, device: Device, dtype: np.dtype[np.generic]) -> None:
+        self.array = device.xp.zeros(len(Numbers._fields), dtype)
+        self._written = Numbers(*[0.0] * len(Numbers._fields))
+
+    def write(self, numbers: Numbers) -> None:
+        for index, (new, old) in enumerate(zip(numbers, self._written, strict=True)):
+            if new != old:
+                self.array[index : index + 1].fill(new)
+        self._written = numbers
