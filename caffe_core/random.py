@@ -1,5 +1,8 @@
 """Seeded random numbers. A seed gives the same ones on both devices and at both precisions."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from caffe_core.device import Array
@@ -14,9 +17,22 @@ def set_random_seed(seed: int) -> None:
     _generator.bit_generator.state = np.random.default_rng(seed).bit_generator.state
 
 
+def random_state() -> Mapping[str, Any]:
+    """Plain data, fit for JSON."""
+    return _generator.bit_generator.state
+
+
+def set_random_state(state: Mapping[str, Any]) -> None:
+    _generator.bit_generator.state = state
+
+
+def new_seed() -> int:
+    return int(_generator.integers(1 << 63))
+
+
 def new_generator() -> np.random.Generator:
     """A stream of its own that follows from the seed, for a consumer with its own timing."""
-    return np.random.default_rng(_generator.integers(1 << 63))
+    return np.random.default_rng(new_seed())
 
 
 def caffe_rng_uniform(low: float, high: float, out: Array) -> None:

@@ -1,23 +1,21 @@
 import functools
-import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from caffe_core import Array
+from caffe_core import Array, Shape
 from caffe_layers.data import samples
-from caffe_layers.data.databases import Buffer, leveldb_records, lmdb_records
+from caffe_layers.data.databases import Buffer, Cursor, leveldb_records, lmdb_records
+from caffe_layers.data.datums import RawLayout
 from caffe_layers.data.image_source import ImageSource, Record
 from caffe_layers.data.images import decode_image
+from caffe_layers.data.transformer import Images
 from caffe_layers.layer import Case
 from caffe_layers.registry import register
 from caffe_prototxt.errors import CaffeError, located, shape_text
 from caffe_prototxt.schema import DataParameter, Datum
-from caffe_prototxt.wire import fields
-
-_WORTH_A_VIEW = 1 << 14  # bytes; a batch of copies of such records would cost more than transforming them
 
 
 @register
@@ -38,9 +36,20 @@ class Data(ImageSource):
     def source_param(self) -> DataParameter:
         return self.spec.data_param
 
-    def records(self) -> Iterator[Record]:
+    def open(self) -> list[Shape]:
         read = lmdb_records if self.source_param.backend == DataParameter.LMDB else leveldb_records
-        return itertools.starmap(self.record, read(self.source))
+        self.cursor = Cursor(functools.partial(read, self.source))
+        self.layout: RawLayout | None = None
+        return super().open()
+
+    def images(self, start: int, count: int) -> tuple[Images, Sequence[int]]:
+        stored = self.cursor.take(start, count)
+        if self.layout and (parsed := self.layout.parse([value for _, value in stored])):
+            return parsed
+        records = [self.record(key, value) for key, value in stored]
+        if not self.layout and not callable(image := records[0].image):
+            self.layout = RawLayout(image.shape)
+        return self.decoded(records)
 
     def record(self, key: Buffer, value: Buffer) -> Record:
         try:
@@ -50,11 +59,7 @@ class Data(ImageSource):
         shape = (datum.channels, datum.height, datum.width)
         if datum.encoded:
             return Record(functools.partial(self.decode, key, datum.data), datum.label)
-        content: Buffer
-        if len(value) > _WORTH_A_VIEW and datum.HasField("data"):
-            content = next(view for number, view in fields(memoryview(value)) if number == Datum.DATA_FIELD_NUMBER)
-        else:
-            content = datum.data
+        content = datum.data
         pixels = np.frombuffer(content, np.uint8) if content else np.array(datum.float_data, np.float32)
         if min(shape) <= 0 or pixels.size != math.prod(shape):
             raise CaffeError(f"{self.place(key)}: its shape is {shape_text(shape)}, but it has {pixels.size} values")

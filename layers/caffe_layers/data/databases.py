@@ -1,10 +1,12 @@
 """Reading a database's records in key order, over and over, without altering it."""
 
+import itertools
+import math
 import re
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +14,39 @@ from caffe_prototxt.errors import CaffeError, located, require
 
 Buffer = bytes | memoryview
 
+_LONGEST_WALK = 1 << 16  # records
+
 # lmdb refuses to open a database twice in one process, as a TRAIN and a TEST net would.
 _open_databases: weakref.WeakValueDictionary[tuple[int, int], Any] = weakref.WeakValueDictionary()
 _opening = threading.Lock()
+
+
+class Cursor:
+    """A database's records by number, counting on through the epochs."""
+
+    def __init__(self, records: Callable[[], Iterator[tuple[Buffer, Buffer]]]) -> None:
+        self._open, self._records = records, records()
+        self._position: float = 0
+
+    def take(self, start: int, count: int) -> list[tuple[Buffer, Buffer]]:
+        gap = start - self._position
+        if not 0 <= gap <= _LONGEST_WALK:
+            self._records, gap = self._from(start), 0
+        self._position = math.inf  # A reader that fails is spent, and the next call must open another.
+        records = list(itertools.islice(self._records, int(gap), int(gap) + count))
+        self._position = start + count
+        return records
+
+    def _from(self, start: int) -> Iterator[tuple[Buffer, Buffer]]:
+        """It walks less than two epochs, however far the start is."""
+        records, first_key = self._open(), None
+        for index, record in enumerate(records):
+            if index == start:
+                break
+            if record[0] == first_key:
+                return self._from(start % index)
+            first_key = bytes(record[0]) if first_key is None else first_key
+        return itertools.chain([record], records)
 
 
 def lmdb_records(folder: Path) -> Iterator[tuple[Buffer, Buffer]]:

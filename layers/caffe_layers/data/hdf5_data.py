@@ -1,11 +1,10 @@
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from caffe_core import Array, Shape
-from caffe_core.random import new_generator
 from caffe_layers.data import samples
+from caffe_layers.data.lists import listed_path
 from caffe_layers.data.source import Batch, Source, listed_lines
 from caffe_layers.layer import MANY, Case, shapes_text
 from caffe_layers.registry import register
@@ -48,6 +47,16 @@ class Table:
                     target[...] = [column[row] for row in rows]
 
 
+class Turn(NamedTuple):
+    """One file's turn in one epoch."""
+
+    seed: int
+    epoch: int
+    paths: list[str]  # in that epoch's order
+    place: int  # among them
+    numbers: range  # of its rows, counted on through the epochs
+
+
 @register
 class HDF5Data(Source):
     """Rows of the datasets named after the tops, from the HDF5 files that a text file lists."""
@@ -61,32 +70,54 @@ class HDF5Data(Source):
 
     def open(self) -> list[Shape]:
         require(not self.spec.HasField("transform_param"), "it does not transform data; remove transform_param")
-        self.paths = [line for _, line in listed_lines(read_text(self.source))]
+        self.paths = [listed_path(line) for _, line in listed_lines(read_text(self.source))]
         require(self.paths, f"{self.source}: it lists no files")
         self.row_shapes = Table(self.paths[0], list(self.spec.top)).row_shapes
-        self.runs = self.endless_runs(new_generator())
+        self.lengths: dict[str, int] = {}
+        self.epoch_length = 0  # known once every file has been met
+        self.table: Table | None = None
+        self.turn: Turn | None = None
         return [(self.batch_size, *shape) for shape in self.row_shapes]
 
-    def read(self, batch: Batch) -> None:
+    def read(self, batch: Batch, start: int) -> None:
         arrays = [batch.array(index, shape) for index, shape in enumerate(self.shapes)]
         filled = 0
         while filled < self.batch_size:
-            table, rows, count = next(self.runs)
+            table, first = self.locate(start + filled)
+            count = min(self.batch_size - filled, table.length - first)
+            rows = self.order[first : first + count] if self.source_param.shuffle else slice(first, first + count)
             table.copy(rows, [array[filled : filled + count] for array in arrays])
             filled += count
 
-    def endless_runs(self, rng: np.random.Generator) -> Iterator[tuple[Table, slice | Array, int]]:
-        """Runs of rows and their lengths, which end where a file or a batch does."""
-        shuffle, wanted, table = self.source_param.shuffle, self.batch_size, None
-        while True:
-            for path in map(str, rng.permutation(self.paths)) if shuffle else self.paths:
-                if table is None or table.path != path:
-                    table = self.load(path)
-                order, start = rng.permutation(table.length) if shuffle else None, 0
-                while count := min(wanted, table.length - start):
-                    span = slice(start, start + count)
-                    yield table, span if order is None else order[span], count
-                    start, wanted = span.stop, wanted - count or self.batch_size
+    def locate(self, number: int) -> tuple[Table, int]:
+        """The file that holds a row, and the row's place in its `order`."""
+        turn = self.turn
+        if not turn or turn.seed != self.seed or number < turn.numbers.start:
+            turn = self.first_turn(0)
+        while number not in turn.numbers:
+            place, stop = turn.place + 1, turn.numbers.stop
+            if place < len(turn.paths):
+                turn = turn._replace(place=place, numbers=range(stop, stop + self.length(turn.paths[place])))
+            else:
+                self.epoch_length = stop // (turn.epoch + 1)
+                turn = self.first_turn(number // self.epoch_length)
+        if not self.table or self.table.path != turn.paths[turn.place]:
+            self.table = self.load(turn.paths[turn.place])
+        if turn is not self.turn and self.source_param.shuffle:
+            self.order = np.random.default_rng([self.seed, turn.epoch, turn.place + 1]).permutation(self.table.length)
+        self.turn = turn
+        return self.table, number - turn.numbers.start
+
+    def first_turn(self, epoch: int) -> Turn:
+        paths, start = list(self.paths), epoch * self.epoch_length
+        if self.source_param.shuffle:
+            np.random.default_rng([self.seed, epoch]).shuffle(paths)
+        return Turn(self.seed, epoch, paths, 0, range(start, start + self.length(paths[0])))
+
+    def length(self, path: str) -> int:
+        if path not in self.lengths:
+            self.lengths[path] = Table(path, list(self.spec.top)).length
+        return self.lengths[path]
 
     def load(self, path: str) -> Table:
         table = Table(path, list(self.spec.top))

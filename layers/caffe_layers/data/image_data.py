@@ -1,18 +1,18 @@
 import functools
-import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from caffe_core import Array
-from caffe_core.random import new_generator
+from caffe_core import Array, Shape
 from caffe_layers.data import samples
 from caffe_layers.data.image_source import ImageSource, Record
 from caffe_layers.data.images import decode_image, resize_image
+from caffe_layers.data.lists import listed_path
 from caffe_layers.data.source import listed_lines
+from caffe_layers.data.transformer import Images
 from caffe_layers.layer import Case
 from caffe_layers.registry import register
 from caffe_prototxt.errors import CaffeError, located, require
@@ -44,25 +44,27 @@ class ImageData(ImageSource):
     def source_param(self) -> ImageDataParameter:
         return self.spec.image_data_param
 
-    def records(self) -> Iterator[Record]:
-        param, rng = self.source_param, new_generator()
+    def open(self) -> list[Shape]:
+        param = self.source_param
         require(bool(param.new_height) == bool(param.new_width), "give both new_height and new_width, or neither")
-        entries = [self.entry(number, line) for number, line in listed_lines(read_text(self.source))]
-        require(entries, f"{self.source}: it lists no images")
-        skipped = int(rng.integers(param.rand_skip or 1))
-        for entry in itertools.islice(self.epochs(entries, rng), skipped % len(entries), None):
-            yield Record(functools.partial(self.load, entry), entry.label)
+        self.entries = [self.entry(number, line) for number, line in listed_lines(read_text(self.source))]
+        require(self.entries, f"{self.source}: it lists no images")
+        self.order = functools.lru_cache(2)(functools.partial(_shuffled, len(self.entries)))
+        return super().open()
 
-    def epochs(self, entries: list[Entry], rng: np.random.Generator) -> Iterator[Entry]:
-        while True:
-            if self.source_param.shuffle:
-                rng.shuffle(entries)
-            yield from entries
+    def images(self, start: int, count: int) -> tuple[Images, Sequence[int]]:
+        start += self.seed % (self.source_param.rand_skip or 1)
+        entries = map(self.entry_at, range(start, start + count))
+        return self.decoded([Record(functools.partial(self.load, entry), entry.label) for entry in entries])
+
+    def entry_at(self, number: int) -> Entry:
+        epoch, index = divmod(number, len(self.entries))
+        return self.entries[self.order(self.seed, epoch)[index] if self.source_param.shuffle else index]
 
     def entry(self, number: int, line: str) -> Entry:
         if not (match := re.fullmatch(r"(.*\S)\s+([-+]?\d{1,10})(\.0*)?", line)):
             raise CaffeError(f"{self.source}:{number}: expected a path and a whole-number label, not '{line[:200]}'")
-        return Entry(number, self.source_param.root_folder + match[1], int(match[2]))
+        return Entry(number, listed_path(match[1], self.source_param.root_folder), int(match[2]))
 
     def load(self, entry: Entry) -> Array:
         param = self.source_param
@@ -72,3 +74,7 @@ class ImageData(ImageSource):
 
     def likely_image(self) -> tuple[int, int, int]:
         return ((3 if self.source_param.is_color else 1), self.source_param.new_height, self.source_param.new_width)
+
+
+def _shuffled(count: int, seed: int, epoch: int) -> Array:
+    return np.random.default_rng([seed, epoch]).permutation(count)

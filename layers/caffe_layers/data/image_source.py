@@ -1,16 +1,16 @@
 """The base of sources whose records are labelled images."""
 
-import itertools
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+import numpy as np
 from google.protobuf.message import Message
 
-from caffe_core import Array, Shape, get_threads
+from caffe_core import Array, Blob, Shape, get_threads
 from caffe_layers.data.source import Batch, Source
-from caffe_layers.data.transformer import Transformer
+from caffe_layers.data.transformer import Images, Transformer
 from caffe_prototxt.upgrade import TRANSFORM_FIELDS
 
 
@@ -24,8 +24,8 @@ class ImageSource(Source):
 
     tops = (1, 2)
 
-    def records(self) -> Iterator[Record]:
-        """The records in reading order, without end."""
+    def images(self, start: int, count: int) -> tuple[Images, Sequence[int]]:
+        """So many records' images and labels."""
         raise NotImplementedError
 
     def open(self) -> list[Shape]:
@@ -34,21 +34,31 @@ class ImageSource(Source):
             # Models were trained with these having no effect, so obeying them would change results.
             message = "%s: %s has no effect outside transform_param, as in Caffe"
             logging.getLogger("caffe").warning(message, self, ", ".join(ignored))
-        records = self.records()
-        first = next(records)
-        self._records = itertools.chain([first], records)
-        self._decoders = ThreadPoolExecutor(get_threads(), "caffe-decode")
+        self._threads = ThreadPoolExecutor(get_threads(), "caffe-decode")
+        self._finishers = ThreadPoolExecutor(get_threads(), "caffe-transform")  # The net must not wait for decoding.
+        (first,), _ = self.images(0, 1)
         self.transformer = Transformer(self.spec.transform_param, self.training)
-        return [self.batch_shape(_decoded(first)), (self.batch_size,)]
+        return [self.batch_shape(first), (self.batch_size,)]
 
     def batch_shape(self, image: Array) -> Shape:
         return (self.batch_size, *self.transformer.output_shape(image.shape))
 
-    def read(self, batch: Batch) -> None:
-        records = list(itertools.islice(self._records, self.batch_size))
-        images = list((self._decoders.map if callable(records[0].image) else map)(_decoded, records))
-        self.transformer.apply(images, batch.array(0, self.batch_shape(images[0])), self._decoders)
-        batch.array(1, (self.batch_size,))[...] = [record.label for record in records]
+    def read(self, batch: Batch, start: int) -> None:
+        images, labels = self.images(start, self.batch_size)
+        dtype = np.uint8 if self.transformer.leaves_bytes(images) else self.dtype
+        pixels = batch.array(0, self.batch_shape(images[0]), dtype)
+        self.transformer.cut(images, pixels, self.seed, start, self._threads)
+        batch.array(1, (self.batch_size,))[...] = labels
+
+    def deliver(self, batch: Batch, top: Sequence[Blob]) -> None:
+        pixels, labels = map(self.data, batch.blobs)
+        self.transformer.finish(pixels, top[0].overwritten_view("data", self.device), self._finishers)
+        if len(top) > 1:
+            self.set_data(top[1], labels)
+
+    def decoded(self, records: Sequence[Record]) -> tuple[Images, Sequence[int]]:
+        images = (self._threads.map if callable(records[0].image) else map)(_decoded, records)
+        return list(images), [record.label for record in records]
 
     def likely_shapes(self) -> list[Shape | None]:
         channels, height, width = self.likely_image()

@@ -3,11 +3,14 @@
 import collections
 import functools
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any, Protocol
 
+from numpy.typing import DTypeLike
+
 from caffe_core import CPU, Array, Blob, Device, Shape, cuda
+from caffe_core.random import new_seed
 from caffe_layers.layer import Layer
 from caffe_prototxt.errors import require
 from caffe_prototxt.schema import LayerParameter
@@ -27,14 +30,20 @@ class Batch:
         self.blobs = blobs
         self.copied: Any = None  # the CUDA event after which the blobs may be filled again
 
-    def array(self, index: int, shape: Shape) -> Array:
+    def array(self, index: int, shape: Shape, dtype: DTypeLike | None = None) -> Array:
         """The host array to fill for one top."""
+        if dtype is not None and dtype != self.blobs[index].dtype:
+            self.blobs[index] = Blob(dtype=dtype)
         self.blobs[index].reshape(*shape)
         return self.blobs[index].overwritten_view("data", CPU)
 
 
 class Source(Layer):
-    """A subclass defines `open`, which finds the tops' shapes, and `read`, which fills the next batch."""
+    """A subclass defines `open`, which finds the tops' shapes, and `read`, which fills a batch.
+
+    The records are numbered on through the epochs, and a batch follows from `seed` and its first number alone.
+    So training resumes anywhere, and several processes read between them just what one would.
+    """
 
     bottoms = (0, 0)
     on_host = True
@@ -46,8 +55,13 @@ class Source(Layer):
     def open(self) -> list[Shape]:
         raise NotImplementedError
 
-    def read(self, batch: Batch) -> None:
+    def read(self, batch: Batch, start: int) -> None:
+        """It is quickest when each `start` is a little above the last."""
         raise NotImplementedError
+
+    def deliver(self, batch: Batch, top: Sequence[Blob]) -> None:
+        for target, blob in zip(top, batch.blobs, strict=False):
+            self.set_data(target, self.data(blob))
 
     @classmethod
     def set_batch_size(cls, spec: LayerParameter, size: int) -> None:
@@ -57,6 +71,8 @@ class Source(Layer):
         self.source, self.batch_size = Path(self.source_param.source), self.source_param.batch_size
         require(self.source_param.source, "source is missing")
         require(self.batch_size > 0, "batch_size must be given and be at least 1")
+        self.seed, self.position = new_seed(), 0  # The position counts the records that all ranks have used.
+        self.rank, self.ranks = 0, 1
         self.shapes = self.open()
         self._reader = ThreadPoolExecutor(1, f"caffe-{self.type}")
         self._ahead: collections.deque[Future[Batch]] = collections.deque()
@@ -69,22 +85,35 @@ class Source(Layer):
             self._request(Batch([Blob(dtype=self.dtype) for _ in self.shapes]))
         batch = self._ahead[0].result()  # A failed read stays at the front, so later passes fail alike.
         self._ahead.popleft()
+        self.position += self.stride
         self.shapes = [blob.shape for blob in batch.blobs]
         for target, blob in zip(top, batch.blobs, strict=False):
             target.reshape_like(blob)
-            self.set_data(target, self.data(blob))
+        self.deliver(batch, top)
         if self.device.is_gpu:
             batch.copied = cuda.cupy().cuda.get_current_stream().record()
         self._request(batch)
 
-    def _request(self, batch: Batch) -> None:
-        self._ahead.append(self._reader.submit(self._load, batch, self.device))
+    @property
+    def stride(self) -> int:
+        """The records that a pass uses, on all ranks together."""
+        return self.batch_size * self.ranks
 
-    def _load(self, batch: Batch, device: Device) -> Batch:
+    def seek(self, seed: int, position: int) -> None:
+        wait(self._ahead)
+        self.device.synchronize()  # The batches may still be being copied.
+        self._ahead.clear()
+        self.seed, self.position = seed, position
+
+    def _request(self, batch: Batch) -> None:
+        start = self.position + len(self._ahead) * self.stride + self.rank * self.batch_size
+        self._ahead.append(self._reader.submit(self._load, batch, start, self.device))
+
+    def _load(self, batch: Batch, start: int, device: Device) -> Batch:
         with device.active():
             if batch.copied:
                 batch.copied.synchronize()
-            self.read(batch)
+            self.read(batch, start)
             if device.is_gpu:
                 with _upload_stream(device):
                     for blob in batch.blobs:

@@ -1,17 +1,25 @@
-"""Caffe's transform_param: (pixel − mean)·scale, cropped and mirrored."""
+"""Caffe's transform_param: (pixel − mean)·scale, cropped and mirrored.
 
-from collections.abc import Sequence
+Images are cut while they are still bytes, which are a quarter as much to move, and become floats where the net is.
+"""
+
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 
 import numpy as np
 
-from caffe_core import Array, Shape
-from caffe_core.random import new_generator
+from caffe_core import Array, Blob, Shape, get_threads
+from caffe_core.device import device_of
+from caffe_core.random import random_bits
 from caffe_prototxt.errors import require, shape_text
 from caffe_prototxt.schema import TransformationParameter
 from caffe_prototxt.weights import read_blob
 
-_GROUP = 1 << 19  # values that one thread transforms while they are in its cache
+Images = Sequence[Array] | Array  # each (channels, height, width); one array if they were read in one piece
+
+_GROUP = 1 << 17  # values that one thread transforms while they are in its cache
+_WORTH_A_THREAD = 1 << 19  # values
+_WORTH_SWAPPING = 1 << 12  # bytes in an image
 
 
 class Transformer:
@@ -19,12 +27,13 @@ class Transformer:
         require(not (param.mean_file and param.mean_value), "give mean_file or mean_value, not both")
         require(not (param.force_color and param.force_gray), "give force_color or force_gray, not both")
         self.param, self.random_crop = param, training and param.crop_size > 0
-        self.rng = new_generator()
         if param.mean_file:
             mean = read_blob(param.mean_file).data
             self.mean = mean.reshape((1, 1, 1, *mean.shape)[-3:])
         else:
             self.mean = np.array(param.mean_value or [0], np.float32).reshape(-1, 1, 1)
+        self._mean_values = Blob((len(param.mean_value), 1, 1))
+        self._mean_values.mutable_cpu_data().flat = param.mean_value
 
     def output_shape(self, shape: Shape) -> Shape:
         """What becomes of an image of (channels, height, width)."""
@@ -39,35 +48,79 @@ class Transformer:
         require(crop <= min(shape[1:]), f"crop_size is {crop}, but an image is only {text}")
         return (shape[0], crop, crop) if crop else shape
 
-    def apply(self, images: Sequence[Array], out: Array, threads: Executor) -> None:
-        for shape in {image.shape for image in images}:
+    def leaves_bytes(self, images: Images) -> bool:
+        """Whether `cut` can write uint8."""
+        return not self.param.mean_file and all(each.dtype == np.uint8 for each in _distinct(images))
+
+    def cut(self, images: Images, out: Array, seed: int, start: int, threads: Executor) -> None:
+        """Crop and mirror, with a mean file in step. The draws follow from the seed and the records' numbers."""
+        for shape in {image.shape for image in _distinct(images)}:
             require(
                 self.output_shape(shape) == out.shape[1:],
                 f"the images of a batch differ in shape: {shape_text(images[0].shape)} and {shape_text(shape)}",
             )
-        height, width = out.shape[2:]
-        slack = np.array([image.shape[1:] for image in images]) - (height, width)
-        corners = self.rng.integers(slack + 1) if self.random_crop else slack // 2
-        steps = self.rng.choice([1, -1], len(out)) if self.param.mirror else np.ones(len(out), int)
-        windows = [
-            np.s_[:, top : top + height, left : left + width]
-            if step > 0
-            else np.s_[:, top : top + height, left + width - 1 : left - 1 if left else None : -1]
-            for (top, left), step in zip(corners.tolist(), steps.tolist(), strict=True)
-        ]
-        size = max(_GROUP // out[0].size, 1)
+        if isinstance(images, np.ndarray) and not (self.param.crop_size or self.param.mirror):
+            out[...] = images
+            if self.param.mean_file:
+                out -= self.mean
+            return
+        numbers = np.arange(start, start + len(out)).astype(np.uint32)
+        draws = random_bits(seed % 2**32, np.arange(3, dtype=np.uint32)[:, None], numbers).T
+        slack = np.array([image.shape[1:] for image in _distinct(images)]) - out.shape[2:]
+        corners = draws[:, :2] % (slack + 1) if self.random_crop else np.broadcast_to(slack // 2, (len(out), 2))
+        cuts = np.column_stack([corners, draws[:, 2] % 2 * self.param.mirror]).tolist()
 
-        def transform(start: int) -> None:
-            group = slice(start, start + size)
-            target = out[group]
-            for image, window, pixels in zip(images[group], windows[group], target, strict=True):
-                pixels[...] = image[window]
+        def cut_some(some: slice) -> None:
+            for image, pixels, cut in zip(images[some], out[some], cuts[some], strict=True):
+                pixels[...] = _window(image, pixels.shape, *cut)
                 if self.param.mean_file:
-                    pixels -= self.mean[window]
-            if self.param.mean_value:
-                target -= self.mean
-            if self.param.scale != 1:
-                target *= np.float32(self.param.scale)
+                    pixels -= _window(self.mean, pixels.shape, *cut)
 
-        starts = range(0, len(out), size)
-        list((threads.map if len(starts) > 1 else map)(transform, starts))
+        _in_shares(cut_some, out, threads)
+
+    def finish(self, pixels: Array, out: Array, threads: Executor) -> None:
+        """From what `cut` wrote to the net's values, on either device."""
+        device = device_of(out)
+        group = len(out) if device.is_gpu else max(_GROUP // out[0].size, 1)
+        mean = self._mean_values.view("data", device) if self.param.mean_value else None
+
+        def finish_some(some: slice) -> None:
+            for first in range(some.start, some.stop, group):
+                rows = slice(first, min(first + group, some.stop))
+                target = out[rows]
+                target[...] = pixels[rows]
+                if mean is not None:
+                    target -= mean
+                if self.param.scale != 1:
+                    target *= np.float32(self.param.scale)
+
+        _in_shares(finish_some, out, threads)
+
+
+def _distinct(images: Images) -> Images:
+    """Enough of the images to meet every shape and type among them."""
+    return images[:1] if isinstance(images, np.ndarray) else images
+
+
+def _in_shares(work: Callable[[slice], None], batch: Array, threads: Executor) -> None:
+    """Split a batch on the host among as many threads as it can keep busy, this one included."""
+    count = 1 if device_of(batch).is_gpu else min(batch.size // _WORTH_A_THREAD + 1, len(batch), get_threads())
+    own, *shares = (slice(len(batch) * each // count, len(batch) * (each + 1) // count) for each in range(count))
+    others = threads.map(work, shares)
+    work(own)
+    list(others)
+
+
+def _window(image: Array, shape: Shape, top: int, left: int, mirror: bool) -> Array:
+    _, height, width = shape
+    if mirror:
+        image, left = _mirrored(image), image.shape[2] - left - width
+    return image[:, top : top + height, left : left + width]
+
+
+def _mirrored(image: Array) -> Array:
+    """NumPy copies a reversed row byte by byte, but swaps eight bytes in one instruction."""
+    if image.itemsize > 1 or image.size % 8 or image.size < _WORTH_SWAPPING:
+        return image[..., ::-1]
+    backwards = image.reshape(-1).view(">u8")[::-1].astype("<u8")
+    return backwards.view(np.uint8).reshape(image.shape)[::-1, ::-1]

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from caffe_core import Array, Shape, caffe_set, get_threads
-from caffe_core.random import new_generator
 from caffe_layers.data import samples
 from caffe_layers.data.images import decode_image, resize_image
+from caffe_layers.data.lists import listed_path
 from caffe_layers.data.source import Batch, Source
 from caffe_layers.data.transformer import Transformer
 from caffe_layers.data.window_file import Box, read_boxes
@@ -60,20 +60,21 @@ class WindowData(Source):
         self.mean = np.broadcast_to(
             mean[:, margin : margin + self.size, margin : margin + self.size], (3, self.size, self.size)
         )
-        self.rng, self.decoders = new_generator(), ThreadPoolExecutor(get_threads(), "caffe-decode")
+        self.decoders = ThreadPoolExecutor(get_threads(), "caffe-decode")
         self.content = functools.cache(Path.read_bytes) if param.cache_images else Path.read_bytes
         return [(self.batch_size, 3, self.size, self.size), (self.batch_size,)]
 
-    def read(self, batch: Batch) -> None:
+    def read(self, batch: Batch, start: int) -> None:
+        rng = np.random.default_rng([self.seed, start])
         foreground = int(np.float32(self.batch_size) * np.float32(self.source_param.fg_fraction))
         pools = [self.background] * (self.batch_size - foreground) + [self.foreground] * foreground
-        boxes = [pool[self.rng.integers(len(pool))] for pool in pools]
-        mirrors = self.rng.integers(1 + self.spec.transform_param.mirror, size=len(boxes))
+        boxes = [pool[rng.integers(len(pool))] for pool in pools]
+        mirrors = rng.integers(1 + self.spec.transform_param.mirror, size=len(boxes))
         list(self.decoders.map(self.warp, boxes, mirrors, batch.array(0, self.shapes[0])))
         batch.array(1, self.shapes[1])[...] = [box.label for box in boxes]
 
     def warp(self, box: Box, mirror: bool, crop: Array) -> None:
-        path = Path(self.source_param.root_folder + box.image)
+        path = Path(listed_path(box.image, self.source_param.root_folder))
         with located(f"{self.source}: {path}"):
             image = decode_image(self.content(path), color=True)
             sides = (box.bottom - box.top + 1, box.right - box.left + 1)
