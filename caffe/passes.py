@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from caffe.graph import Graph, Node, Value
@@ -11,7 +11,7 @@ from caffe.plan import Plan, Settings
 from caffe.planner import Planner
 from caffe.recall import BackwardRecall, ForwardRecall, Recall
 from caffe.staleness import Ledger, same_data
-from caffe_core import CPU, Blob, Device, caffe_copy, caffe_set
+from caffe_core import CPU, Array, Blob, Device, caffe_copy, caffe_set
 from caffe_core.blob import Part
 from caffe_layers import Layer
 from caffe_prototxt.errors import located, require
@@ -24,41 +24,63 @@ class Passes:
         self._device = CPU
         self._last_forward: dict[Node, ForwardRecall] = {}
         self._verifying = [node for node in graph.nodes if type(node.layer).verify is not Layer.verify]
+        layers = (node.layer for node in graph.nodes)
+        self._writes_params = any(blob in layer.blobs for layer in layers for blob in layer.written_blobs())
         versions = Counter(value.name for value in graph.shapes)
         self._versioned = {value for value in graph.shapes if versions[value.name] > 1}
         self._in_place_losses = [value for value in self._versioned if value.loss_weight]
 
-    def forward(self, first: int, last: int, settings: Settings) -> None:
+    def forward(self, first: int, last: int, settings: Settings, verify: bool = True) -> None:
+        """Verifying waits for the device. A caller with more work to send first may call `verify` later."""
         with self._pass(settings.device):
+            if self._writes_params:
+                self.ledger.warn_sharers()
             for stage in self.planner.stages(first, last, settings):
                 self._run(stage, "data", ForwardRecall(stage) if isinstance(stage, Plan) else None)
-            for node in self._verifying:
-                if first <= node.index <= last:
-                    with located(str(node.layer)):
-                        node.layer.verify()
+            if verify:
+                self.verify(first, last)
+
+    def verify(self, first: int, last: int) -> None:
+        for node in self._verifying:
+            if first <= node.index <= last:
+                with located(str(node.layer)):
+                    node.layer.verify()
+
+    def last_data(self, value: Value) -> Array:
+        """A value of the last forward pass on the host, even if a layer has since worked in place on it."""
+        recall = self._last_forward.get(value.producer) if value.producer else None
+        recall = recall or (self._last_forward.get(value.consumer) if value.consumer else None)
+        with self._device.active():
+            return recall.get(value).view("data", CPU) if recall else self.blobs[value.name].cpu_data()
 
     def backward(self, first: int, last: int, settings: Settings) -> None:
         with self._pass(settings.device):
             for value in self._in_place_losses:  # Such a diff was last that of an earlier version.
                 self.ledger.seed_loss(self.blobs[value.name])
-            can_replay, index = functools.cache(lambda recall: self._can_replay(recall, first, last)), last
-            while index >= first:
-                node = self.graph.nodes[index]
-                recall = self._last_forward.get(node)
-                if recall and can_replay(recall):
-                    if recall.plan.has_backward:
-                        self._zero_dead_ends(recall.plan.exports, last)
-                        recall.plan.prepare(self.ledger.weights_version)
-                        self._run(recall.plan, "diff", BackwardRecall(recall))
-                    index = recall.plan.nodes[0].index
-                elif node.backward and node.layer.on_host:
-                    self._zero_dead_ends(node.tops, last)
-                    self._run(self.planner.host_stages[node], "diff", None)
-                elif node.backward:
-                    self._zero_dead_ends(node.tops, last)
-                    self._plain_backward(node, recall)
-                    self.planner.cut_before(first, last + 1)
-                index -= 1
+            for tops, run in self._backward_work(first, last):
+                self._zero_dead_ends(tops, last)
+                run()
+
+    def _backward_work(self, first: int, last: int) -> Iterator[tuple[Iterable[Value], Callable[[], None]]]:
+        """Each piece of a backward pass, with the tops whose diffs it reads: a whole plan, or else one layer."""
+        can_replay, index = functools.cache(lambda recall: self._can_replay(recall, first, last)), last
+        while index >= first:
+            node = self.graph.nodes[index]
+            recall = self._last_forward.get(node)
+            if recall and can_replay(recall):
+                if recall.plan.has_backward:
+                    yield recall.plan.exports, functools.partial(self._replay, recall)
+                index = recall.plan.nodes[0].index
+            elif node.backward and node.layer.on_host:
+                yield node.tops, functools.partial(self._run, self.planner.host_stages[node], "diff", None)
+            elif node.backward:
+                yield node.tops, functools.partial(self._plain_backward, node, recall)
+                self.planner.cut_before(first, last + 1)
+            index -= 1
+
+    def _replay(self, recall: ForwardRecall) -> None:
+        recall.plan.prepare(self.ledger.weights_version)
+        self._run(recall.plan, "diff", BackwardRecall(recall))
 
     @contextmanager
     def _pass(self, device: Device) -> Iterator[None]:

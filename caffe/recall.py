@@ -16,6 +16,7 @@ class Recall:
     """One pass of one plan. `originals` maps blobs that have changed since to copies of what the pass saw."""
 
     part: Part
+    has_all_originals = False  # of the parameters
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan

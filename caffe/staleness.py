@@ -5,14 +5,16 @@ recompute from. The ledger hears of every access to a blob, and settles these ju
 """
 
 import weakref
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
 from caffe.graph import Value
 from caffe.plan import Plan
 from caffe.recall import ForwardRecall, Recall
-from caffe_core import CPU, Blob, Device, caffe_copy, caffe_set
+from caffe_core import CPU, Blob, Device, SyncedMemory, caffe_copy, caffe_set
 from caffe_core.blob import PARTS, Part
 
 
@@ -26,6 +28,8 @@ class Ledger:
         self._recalls: weakref.WeakSet[Recall] = weakref.WeakSet()
         self._held: set[tuple[Blob, Part]] = set()  # handed out for writing, and perhaps still held
         self._as_last_used: dict[Blob, Blob] = {}  # copies of the parameters among those
+        self._group = weakref.WeakSet([self])  # the ledgers of all nets that share parameters with this one
+        self._by_memory: dict[SyncedMemory, list[Blob]] | None = None  # the parameters
         for blob in (*activations, *self.params):
             blob.watchers.append(self)
 
@@ -33,15 +37,18 @@ class Ledger:
 
     def before_access(self, blob: Blob, part: Part, device: Device, writing: bool) -> None:
         self.show(blob, part)
-        if writing and not device.is_gpu:
-            self._held.add((blob, part))
-        if writing and part == "data" and blob in self.params:
-            self.weights_version += 1
-            self._preserve(blob)
+        for ledger, twin in self._twins(blob, part) if writing else ():
+            if not device.is_gpu:
+                ledger._held.add((twin, part))
+            if part == "data" and twin in ledger.params:
+                ledger.weights_version += 1
+                ledger._preserve(twin)
 
     def after_reshape(self, blob: Blob, moved: bool) -> None:
         self.shapes_version += 1
         self.plans_version += moved
+        if moved and blob in self.params:
+            self._by_memory = None
         for part in PARTS:
             self._unshown[part].pop(blob, None)
         if blob in self.loss_weights:
@@ -82,7 +89,7 @@ class Ledger:
 
     def after_pass(self) -> None:
         """Held arrays are live views, as in pycaffe: bring them up to date."""
-        self._held = {(blob, part) for blob, part in self._held if blob.is_held(part)}
+        self._held = {(blob, part) for blob, part in self._held if self._is_held(blob, part)}
         unchanged, self._as_last_used = self._as_last_used, {}
         for blob, part in self._held:
             self.show(blob, part)
@@ -107,6 +114,63 @@ class Ledger:
         """As in Caffe, a loss's diff holds its weight."""
         self._unshown["diff"].pop(blob, None)
         caffe_set(self.loss_weights[blob], blob.overwritten_view("diff", CPU))
+
+    # What solvers and other nets report
+
+    def forget_diffs(self) -> None:
+        """Nobody will look at the last backward pass again, so the next forward pass need save nothing for it."""
+        self._unshown["diff"].clear()
+
+    @contextmanager
+    def updating(self, observed: bool) -> Iterator[None]:
+        """The block writes the parameters' memory. Unless `observed`, another pass follows before anyone looks."""
+        self.before_pass()
+        self.warn_sharers()
+        self._expect_new_weights(observed)
+        yield
+        self.after_pass()
+
+    def warn_sharers(self) -> None:
+        """This net is about to write parameters, of which other nets may have packed some."""
+        for ledger in self._group:
+            if ledger is not self:
+                ledger._expect_new_weights(observed=True)
+
+    def share(self, sources: dict[Blob, Blob], owner: "Ledger") -> None:
+        """Put the data of each of these parameters on the memory of its source, which `owner` watches."""
+        for ledger in list(self._group):
+            owner._group.add(ledger)
+            ledger._group = owner._group
+        self._expect_new_weights(observed=True)
+        for blob, source in sources.items():
+            blob.memory = blob.memory | {"data": source.memory["data"]}
+            self._as_last_used.pop(blob, None)
+            self.after_reshape(blob, moved=True)
+        self._held |= {(blob, "data") for blob in sources if self._is_held(blob, "data")}
+
+    def _expect_new_weights(self, observed: bool) -> None:
+        self.weights_version += 1
+        if observed and not all(recall.has_all_originals for recall in self._recalls):
+            for param in self.params:
+                self._preserve(param)
+            for recall in self._recalls:
+                recall.has_all_originals = True
+
+    def _twins(self, blob: Blob, part: Part) -> list[tuple["Ledger", Blob]]:
+        """Every blob on the same memory, itself included, with its ledger."""
+        if part == "diff" or blob not in self.params:
+            return [(self, blob)]
+        return [(ledger, twin) for ledger in self._group for twin in ledger._params_on(blob.memory["data"])]
+
+    def _params_on(self, memory: SyncedMemory) -> list[Blob]:
+        if self._by_memory is None:
+            self._by_memory = defaultdict(list)
+            for param in self.params:
+                self._by_memory[param.memory["data"]].append(param)
+        return self._by_memory.get(memory, [])
+
+    def _is_held(self, blob: Blob, part: Part) -> bool:
+        return any(twin.is_held(part) for _, twin in self._twins(blob, part))
 
     def _preserve(self, param: Blob) -> None:
         """Give each pass that may yet be recomputed a copy of the parameter as it used it."""

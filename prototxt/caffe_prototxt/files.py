@@ -1,5 +1,6 @@
 """Writing a file so that nobody ever finds half of it."""
 
+import os
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -18,6 +19,8 @@ def replacing(destination: StrPath) -> Iterator[Path]:
     temporary = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.tmp")
     try:
         yield temporary
+        with temporary.open("r+b") as file:  # A full disk may show only now, and a power cut must not empty it.
+            os.fsync(file.fileno())
         if path.exists():
             shutil.copymode(path, temporary)
         temporary.replace(path)

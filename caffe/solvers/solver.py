@@ -1,0 +1,280 @@
+"""pycaffe's Solver: the training loop."""
+
+import collections
+import enum
+import functools
+import math
+import operator
+import time
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from caffe.net import Net
+from caffe.sharing import share_weights
+from caffe.solvers import definition, diagnosis, progress, rates
+from caffe.solvers.definition import Definition, NetDefinition
+from caffe.solvers.log import LOG, log_outputs
+from caffe.solvers.ranks import Ranks
+from caffe.solvers.runs import Runner, Score
+from caffe.solvers.snapshots import Snapshots
+from caffe.solvers.updater import Updater
+from caffe_core import set_random_seed
+from caffe_core.random import new_seed
+from caffe_kernels.rules import Numbers, Rule
+from caffe_prototxt.arrays import StoredBlob
+from caffe_prototxt.errors import CaffeError, StrPath, located
+from caffe_prototxt.schema import TEST, TRAIN, SolverParameter
+from caffe_prototxt.solver_state import State
+
+
+class Request(enum.Flag):
+    """What a signal handler or another thread may ask for. It happens at the end of an iteration."""
+
+    NONE = 0
+    SNAPSHOT = enum.auto()
+    STOP = enum.auto()
+
+
+class Solver:
+    """Trains `net`, and now and then scores `test_nets`, which share its weights.
+
+    It runs on the device of the moment, whatever `solver_mode` says. `ranks` are the processes that train together,
+    and the other options are those of `Net`, such as `precision`.
+    """
+
+    type: ClassVar[str]
+    rule: ClassVar[Rule]
+
+    def __init__(
+        self, solver_file: StrPath | SolverParameter | Definition, *, ranks: Ranks | None = None, **options: Any
+    ) -> None:
+        given = definition.read_definition(solver_file)
+        self.param, self.source, self.ranks = given.param, given.source, ranks or Ranks()
+        self.iter = self._steps_down = 0
+        self.smoothed_loss = math.nan
+        self.stopped_early = False
+        self.after_iteration: Callable[[], None] = lambda: None
+        self._callbacks: list[tuple[Callable[[], None], Callable[[], None]]] = []
+        self._requests: collections.deque[Request] = collections.deque()
+        self._is_root, self._exchanges, self._has_started = self.ranks.rank == 0, ranks is not None, False
+        self._last_display, self._last_snapshot = (time.perf_counter(), 0), -1
+        with located(self.source):
+            definition.check(self.param)
+            self._check()
+            self._build(definition.train_net(given), definition.test_nets(given), options)
+            self._runner, self._updater = Runner(self.net), Updater(self.net, self.rule)
+            hdf5 = self.param.snapshot_format == SolverParameter.HDF5
+            self._snapshots = Snapshots(self.net, self._updater.history, given.snapshot_prefix, hdf5)
+            if self.param.snapshot and self._is_root:
+                self._snapshots.prepare()
+
+    # pycaffe's members
+
+    @property
+    def lr(self) -> float:
+        """The rate of the next update."""
+        return rates.learning_rate(self.param, self.iter, rates.steps_down(self.param, self.iter, self._steps_down))
+
+    def step(self, iterations: int) -> None:
+        """Afterwards the parameters' diffs hold the last update, as in Caffe."""
+        self._losses: collections.deque[float] = collections.deque(maxlen=self.param.average_loss)
+        end, self.stopped_early = self.iter + iterations, False
+        if iterations > 0:
+            self._start()
+        while self.iter < end and not self.stopped_early:
+            self._iterate(is_last=self.iter == end - 1)
+
+    def solve(self, resume_file: StrPath | None = None) -> None:
+        """Train up to max_iter."""
+        if self._is_root and self.param.snapshot_after_train:
+            self.prepare_snapshots()
+        self._log("Solving %s", self.net.name)
+        self._log("Learning Rate Policy: %s", self.param.lr_policy)
+        if resume_file:
+            self.restore(resume_file)
+        self.step(self.param.max_iter - self.iter)
+        if (self.param.snapshot_after_train or self.stopped_early) and self._last_snapshot != self.iter:
+            self.snapshot()
+        if self.stopped_early:
+            self._log("Optimization stopped early.")
+            return
+        if self._is_due(self.param.display):
+            self._agree_on(self._runner.forward())
+            self._log("Iteration %d, loss = %g", self.iter, self.smoothed_loss)
+        if self._is_due(self.param.test_interval):
+            self._test()
+        self._log("Optimization Done.")
+
+    def apply_update(self) -> None:
+        """Update the weights from the diffs as they are, and count an iteration."""
+        self._update(observed=True)
+
+    def snapshot(self) -> None:
+        """Every rank must call it."""
+        recorded = self.ranks.gather(progress.record([self.net, *self.test_nets]))
+        if self._is_root:
+            self.prepare_snapshots()
+            history = [StoredBlob(blob.cpu_data(), None, legacy=False) for blob in self._updater.history]
+            self._snapshots.write(State(self.iter, self._steps_down, "", history, recorded))
+        self._last_snapshot = self.iter
+
+    def restore(self, state_file: StrPath) -> None:
+        self._log("Restoring previous solver status from %s", state_file)
+        state = self._snapshots.load(state_file)
+        if state.progress:
+            progress.resume([self.net, *self.test_nets], state.progress, self.ranks.rank)
+        else:  # Caffe's own snapshot, whose iteration still tells how much data was used
+            progress.rewind(self.net)
+            progress.skip_batches(self.net, state.iteration * self.param.iter_size)
+        self.iter, self._steps_down = state.iteration, state.current_step
+        self._last_display, self._last_snapshot = (time.perf_counter(), self.iter), -1
+
+    def add_callback(self, on_start: Callable[[], None], on_gradients_ready: Callable[[], None]) -> None:
+        self._callbacks.append((on_start, on_gradients_ready))
+
+    def share_weights(self, net: Net) -> None:
+        share_weights(net, self.net)
+
+    # Beyond pycaffe
+
+    def request(self, request: Request) -> None:
+        self._requests.append(request)
+
+    def prepare_snapshots(self) -> None:
+        """Make and check their folder."""
+        with located(self.source):
+            self._snapshots.prepare()
+
+    # What a kind of solver refines
+
+    def _check(self) -> None:
+        """Refuse parameters that make no sense for this rule."""
+
+    def _refine(self, numbers: Numbers) -> Numbers:
+        return numbers
+
+    # Setting up
+
+    def _build(self, train: NetDefinition, tests: list[NetDefinition], options: dict[str, Any]) -> None:
+        def make(given: NetDefinition, phase: int, weights: str | None = None) -> Net:
+            state = given.state
+            phase = state.phase if state.HasField("phase") else phase
+            return Net(given.net, phase, weights, state.level, state.stage, source=given.source, **options)
+
+        # One seed gives every rank the same first weights and the same order of data.
+        if self.param.random_seed >= 0 or self.ranks.size > 1:
+            set_random_seed(self.param.random_seed if self.param.random_seed >= 0 else self.ranks.gather(new_seed())[0])
+        files = definition.weight_files(self.param)
+        self.net = make(train, TRAIN)
+        self.test_nets = [make(test, TEST) for test in tests] if self._is_root else []
+        for net in [self.net, *(net for net in self.test_nets if net.params.keys() - self.net.params.keys())]:
+            for path in files:
+                self._log("Finetuning from %s", path)
+                net.copy_from(path)
+        for net in self.test_nets:
+            share_weights(net, self.net)
+        progress.take_share(self.net, self.ranks.rank, self.ranks.size)
+        if not self._is_root:
+            set_random_seed(new_seed() + self.ranks.rank)
+
+    def _start(self) -> None:
+        if not self._has_started and self._is_root:  # Scripts set weights between making a solver and stepping it.
+            for warning in diagnosis.zero_weights(self.net):
+                LOG.warning("%s: %s", self.net.source, warning)
+        self._has_started = True
+        self.net.clear_param_diffs()
+
+    # One iteration
+
+    def _iterate(self, is_last: bool) -> None:
+        param = self.param
+        if self._is_due(param.test_interval) and (self.iter or param.test_initialization):
+            self._test()
+        for on_start, _ in self._callbacks:
+            on_start()
+        settings = self.net.settings
+        loss = sum(self._runner.forward_backward(settings) for _ in range(param.iter_size)) / param.iter_size
+        request = self._agree_on(loss)
+        if self._is_due(param.display) and self._is_root:
+            self._display()
+        for _, on_gradients_ready in self._callbacks:
+            on_gradients_ready()
+        self.stopped_early = Request.STOP in request
+        is_last = is_last or self.stopped_early
+        self._update(observed=is_last or bool(self._callbacks))
+        if self._is_due(param.snapshot) or Request.SNAPSHOT in request:
+            self.snapshot()
+        if self._callbacks and not is_last:
+            self.net.clear_param_diffs()
+        self.after_iteration()
+
+    def _agree_on(self, own_loss: float) -> Request:
+        """Take in every rank's loss, and return all that any of them was asked for."""
+        asked = functools.reduce(
+            operator.or_, (self._requests.popleft() for _ in range(len(self._requests))), Request.NONE
+        )
+        fault = "" if math.isfinite(own_loss) else diagnosis.first_not_finite(self.net)
+        losses, requests, faults = zip(*self.ranks.gather((own_loss, asked, fault)), strict=True)
+        loss = sum(losses) / len(losses)
+        if any(faults):
+            kind = "NaN" if math.isnan(loss) else "infinite"
+            raise CaffeError(
+                f"{self.net.source}: the loss is {kind} at iteration {self.iter}: {next(filter(None, faults))}"
+            )
+        self._losses.append(loss)
+        self.smoothed_loss = sum(self._losses) / len(self._losses)
+        return functools.reduce(operator.or_, requests)
+
+    def _update(self, observed: bool) -> None:
+        """Unless `observed`, it clears the diffs, and the last pass's blobs may no longer be read."""
+        param, settings, rate = self.param, self.net.settings, self.lr
+        if self._is_due(param.display):
+            self._log("Iteration %d, lr = %g", self.iter, rate)
+        clips = param.clip_gradients >= 0
+        numbers = Numbers(
+            rate=rate,
+            momentum=param.momentum,
+            memory=0.0,
+            delta=param.delta,
+            l1=param.weight_decay * (param.regularization_type == "L1"),
+            l2=param.weight_decay * (param.regularization_type == "L2"),
+            longest=param.clip_gradients * self.ranks.size if clips else math.inf,  # The diffs are the ranks' sum.
+            scale=1 / (param.iter_size * self.ranks.size),
+            keep=float(observed),
+        )
+        with located(self.source), settings.device.active(), self.net.passes.ledger.updating(observed):
+            if self._exchanges and (gradients := self._updater.gradients(settings, clips)):
+                self.ranks.add_up(gradients)
+            self._updater.run(self._refine(numbers), settings, clips)
+        self._steps_down = rates.steps_down(param, self.iter, self._steps_down)
+        self.iter += 1
+
+    def _display(self) -> None:
+        (then, first), self._last_display = self._last_display, (time.perf_counter(), self.iter)
+        seconds = self._last_display[0] - then
+        pace = f"{(self.iter - first) / (seconds or 1):g} iter/s, {seconds:g}s/{self.param.display} iters"
+        for line in diagnosis.magnitudes(self.net) if self.param.debug_info else ():
+            LOG.info("    %s", line)
+        LOG.info("Iteration %d (%s), loss = %g", self.iter, pace, self.smoothed_loss)
+        log_outputs("Train", self._runner.outputs(), self.net.blob_loss_weights)
+
+    def _test(self) -> None:
+        for index, (net, batches) in enumerate(zip(self.test_nets, self.param.test_iter, strict=False)):
+            LOG.info("Iteration %d, Testing net (#%d)", self.iter, index)
+            score = Score(Runner(net))
+            for _ in score.batches(batches):
+                if any(Request.STOP in request for request in list(self._requests)):
+                    progress.skip_batches(net, batches - score.count)  # The resumed run's tests see the usual records.
+                    LOG.info("Test interrupted.")
+                    break
+            else:
+                if self.param.test_compute_loss:
+                    LOG.info("Test loss: %g", score.loss)
+                log_outputs("Test", score.outputs, net.blob_loss_weights)
+
+    def _is_due(self, interval: int) -> bool:
+        return interval > 0 and self.iter % interval == 0
+
+    def _log(self, message: str, *arguments: object) -> None:
+        if self._is_root:
+            LOG.info(message, *arguments, stacklevel=2)
