@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from caffe_cli.terminal import printable
-from caffe_prototxt.errors import CaffeError, DeviceError
+from caffe_prototxt.errors import CaffeError, DeviceError, shortage
 
 CHECK_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -28,7 +28,7 @@ class Command(click.Command):
         except (CaffeError, MemoryError) as error:
             if ctx.params.get("debug"):
                 traceback.print_exc()
-            message = str(error) if isinstance(error, CaffeError) else f"out of memory. {error}"
+            message = str(error) if isinstance(error, CaffeError) else shortage(error)
             click.echo("\n".join(map(printable, f"error: {message}".split("\n"))), err=True)
             if isinstance(error, DeviceError):  # CuPy would report the same fault for each thing that it frees.
                 sys.excepthook, sys.unraisablehook = lambda *ignored: None, lambda ignored: None

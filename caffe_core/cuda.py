@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from caffe_prototxt.errors import CaffeError, DeviceError, require
+from caffe_prototxt.errors import CaffeError, DeviceError, OutOfMemoryError, bytes_text, require
 
 _INSTALL = "install caffe-py with the extra 'cuda12' or 'cuda13', to match the driver"
 
@@ -53,10 +53,18 @@ def current_stream() -> ctypes.c_void_p:
 
 
 @contextmanager
-def checked() -> Iterator[None]:
+def checked(gpu: int | None = None) -> Iterator[None]:
     """Report what CuPy raises for a failed CUDA call as a CaffeError."""
     cuda = cupy().cuda
     try:
         yield
+    except cuda.memory.OutOfMemoryError as error:
+        raise OutOfMemoryError(_shortage(error, gpu)) from error
     except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError) as error:
         raise DeviceError(f"CUDA failed: {error}") from error
+
+
+def _shortage(error: Exception, gpu: int | None) -> str:
+    """CuPy's own words give the size that it was asked for, and what it had allocated before."""
+    free, total = cupy().cuda.Device(gpu).mem_info
+    return f"out of GPU memory: {bytes_text(free)} is free of {bytes_text(total)}. {error} Try a smaller batch"

@@ -37,7 +37,7 @@ class Device:
         """Send this thread's work here. CUDA's failures become CaffeError; a NaN is a result, not a warning."""
         with np.errstate(all="ignore"):
             if self.is_gpu:
-                with cuda.checked(), cuda.cupy().cuda.Device(self.gpu):
+                with cuda.checked(self.gpu), cuda.cupy().cuda.Device(self.gpu):
                     yield
             else:
                 yield

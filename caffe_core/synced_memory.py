@@ -6,6 +6,7 @@ import numpy as np
 
 from caffe_core import cuda
 from caffe_core.device import CPU, Array, Device, current_device, current_gpu, device_of
+from caffe_core.memory import host_zeros
 from caffe_prototxt.errors import require
 
 _ALIGNMENT = 64  # a cache line, and the widest vector
@@ -101,7 +102,7 @@ class SyncedMemory:
     def _storage(self, device: Device) -> Array:
         if not device.is_gpu:
             if self._host is None:
-                self._host = _pinned_zeros(self.size) if current_device().is_gpu else _aligned_zeros(self.size)
+                self._host = host_zeros(self.size, _pinned_zeros if current_device().is_gpu else _aligned_zeros)
             return self._host
         if self._gpu is None or self._gpu.device.id != device.gpu:
             with device.active():

@@ -4,8 +4,9 @@ from numpy.typing import DTypeLike
 
 from caffe.graph.gradients import mark_gradients
 from caffe.graph.model import Gradients, Graph, Node, Shapes, Value, infer_shapes
-from caffe.graph.rules import filter_layers
+from caffe.graph.rules import filter_layers, require_whole
 from caffe.graph.splits import insert_splits
+from caffe.graph.support import require_support
 from caffe_core import Blob
 from caffe_layers import Layer, layer_class
 from caffe_layers.layer import MANY
@@ -17,7 +18,8 @@ AUTOMATIC = "(automatic)"  # the name of a loss that was given none
 
 def build_graph(net: NetParameter, dtype: DTypeLike, gradients: Gradients) -> Graph:
     specs = filter_layers(net)
-    require(specs, "no layer is left in this phase, level and stage")
+    require_support(net, specs)
+    require_whole(net, specs)
     _complete_tops(specs)
     nodes: list[Node] = []
     shapes: Shapes = {}
@@ -50,8 +52,7 @@ def _complete_tops(specs: list[LayerParameter]) -> None:
     """Check each layer's connections, and spell out the tops and loss weights that Caffe implies."""
     unnamed = 0
     for spec in specs:
-        with located(f"layer '{spec.name}'"):
-            kind = layer_class(spec.type)
+        kind = layer_class(spec.type)
         with located(f"layer '{spec.name}' ({spec.type})"):
             if kind.is_loss and not spec.top:
                 unnamed += 1

@@ -1,7 +1,9 @@
 """Which layers take part, by phase, level and stage."""
 
-from caffe_prototxt.errors import require
-from caffe_prototxt.schema import LayerParameter, NetParameter, NetState, NetStateRule
+from collections.abc import Sequence
+
+from caffe_prototxt.errors import CaffeError, require
+from caffe_prototxt.schema import LayerParameter, NetParameter, NetState, NetStateRule, Phase
 
 
 def filter_layers(net: NetParameter) -> list[LayerParameter]:
@@ -13,6 +15,19 @@ def filter_layers(net: NetParameter) -> list[LayerParameter]:
             layer.MergeFrom(original)
             layers.append(layer)
     return layers
+
+
+def require_whole(net: NetParameter, layers: Sequence[LayerParameter]) -> None:
+    """The state must have left in the `layers` all that they read."""
+    state = f"phase {Phase.Name(net.state.phase)}, at this level and stage"
+    require(layers, f"no layer is left in {state}")
+    makers = {top: layer for layer in reversed(net.layer) for top in layer.top}
+    made = {top for layer in layers for top in set(layer.top).difference(layer.bottom)}
+    for layer in layers:
+        for name in layer.bottom:
+            if name not in made and name in makers and not _included(makers[name], net.state):
+                cause = f"its bottom '{name}' comes from layer '{makers[name].name}', which takes no part in {state}"
+                raise CaffeError(f"layer '{layer.name}' ({layer.type}): {cause}")
 
 
 def _included(layer: LayerParameter, state: NetState) -> bool:

@@ -1,11 +1,14 @@
 """The one exception that bad input raises, and help with wording it."""
 
+import copy
 import difflib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 StrPath = str | os.PathLike[str]
+
+_LONGEST_WORD = 100  # that a message repeats
 
 
 class CaffeError(RuntimeError):
@@ -14,6 +17,10 @@ class CaffeError(RuntimeError):
 
 class DeviceError(CaffeError):
     """A call to CUDA or to one of its libraries failed. The GPU may be of no more use to this process."""
+
+
+class OutOfMemoryError(CaffeError, MemoryError):
+    """The host or the GPU lacks the memory that the message names."""
 
 
 def require(condition: object, complaint: str) -> None:
@@ -27,20 +34,45 @@ def located(place: StrPath) -> Iterator[None]:
     try:
         yield
     except CaffeError as error:
-        raise type(error)(f"{place}: {error}").with_traceback(error.__traceback__) from error.__cause__
+        if str(error).startswith(f"{place}:"):
+            raise
+        placed = copy.copy(error)
+        placed.args = (f"{place}: {error}",)
+        raise placed.with_traceback(error.__traceback__) from error.__cause__
     except FileNotFoundError as error:
-        raise CaffeError(f"{place}: no such file") from error
+        from_windows = os.sep != "\\" and "\\" in str(error.filename or place)
+        hint = "; backslashes separate folders only on Windows" if from_windows else ""
+        raise CaffeError(f"{place}: no such file{hint}") from error
     except OSError as error:
         raise CaffeError(f"{place}: {error.strerror or error}") from error
     except MemoryError as error:
-        raise CaffeError(f"{place}: out of memory. {error}") from error
+        raise OutOfMemoryError(f"{place}: {shortage(error)}") from error
+
+
+def shortage(error: MemoryError) -> str:
+    """NumPy's own words give the size that it was asked for."""
+    return f"out of host memory. {error}".rstrip()
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown word: the nearest known one, if any is near."""
     by_lower_case = {choice.lower(): choice for choice in choices}
-    nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.7)
+    nearest = difflib.get_close_matches(word[:_LONGEST_WORD].lower(), by_lower_case, n=1, cutoff=0.7)
     return f"; did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""
+
+
+def quoted(word: str) -> str:
+    shown = word if len(word) <= _LONGEST_WORD else f"{word[:_LONGEST_WORD]}..."
+    return shown if shown[:1] in ("'", '"') else f"'{shown}'"
+
+
+def some_names(names: Sequence[str], most: int) -> str:
+    return ", ".join(map(quoted, names[:most])) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def bytes_text(size: int) -> str:
+    power = min(max(size.bit_length() - 1, 0) // 10, 4)
+    return f"{size / 1024**power:.1f} {'KMGT'[power - 1]}iB" if power else f"{size} B"
 
 
 def shape_text(shape: Sequence[int]) -> str:

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caffe_prototxt.arrays import StoredBlob, StoredWeights
-from caffe_prototxt.errors import StrPath, require
+from caffe_prototxt.errors import CaffeError, StrPath, require, shape_text
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 _TRUE_NAME = "layer_name"  # an attribute of the group of a layer whose name HDF5 would take for a path
 _MOST_BLOBS = 1000
+_MOST_COMPRESSION = 1100  # Deflate reaches 1032.
 
 
 def read(path: StrPath) -> StoredWeights:
@@ -24,15 +25,28 @@ def read(path: StrPath) -> StoredWeights:
     def visit(place: str, item: Any) -> None:
         group, _, index = place.rpartition("/")
         if isinstance(item, h5py.Dataset) and index.isdecimal() and int(index) < _MOST_BLOBS:
-            require(item.dtype.kind in "fiu", f"the dataset '{place}' does not hold numbers")
-            blobs = weights.setdefault(item.parent.attrs.get(_TRUE_NAME, group), [])
+            blobs = weights.setdefault(str(item.parent.attrs.get(_TRUE_NAME, group)), [])
             blobs += [None] * (int(index) + 1 - len(blobs))
-            blobs[int(index)] = StoredBlob(np.asarray(item[()]), None, legacy=item.ndim == 4)
+            blobs[int(index)] = StoredBlob(_numbers(item, place), None, legacy=item.ndim == 4)
 
-    with h5py.File(path, "r", locking=False) as file:
-        require(isinstance(file.get("data"), h5py.Group), "this HDF5 file holds no weights: it has no group 'data'")
-        file["data"].visititems(visit)
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            require(isinstance(file.get("data"), h5py.Group), "this HDF5 file holds no weights: it has no group 'data'")
+            file["data"].visititems(visit)
+    except CaffeError:
+        raise
+    except (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError) as error:  # as h5py raises them
+        raise CaffeError(f"this HDF5 file is cut short or damaged: {error}") from error
     return weights
+
+
+def _numbers(dataset: Any, place: str) -> NDArray[Any]:
+    """A few bytes can declare a dataset of any size, or one that stands for other files."""
+    require(dataset.dtype.kind in "fiu" and dataset.shape is not None, f"the dataset '{place}' does not hold numbers")
+    require(not dataset.external and not dataset.is_virtual, f"the dataset '{place}' is stored in other files")
+    stored = dataset.nbytes <= dataset.id.get_storage_size() * _MOST_COMPRESSION
+    require(stored, f"the dataset '{place}' is {shape_text(dataset.shape)}, but its values are not in the file")
+    return np.asarray(dataset[()])
 
 
 def write(path: StrPath, layers: Mapping[str, Sequence[NDArray[Any]]]) -> None:

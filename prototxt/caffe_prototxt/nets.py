@@ -1,56 +1,82 @@
 """Net definitions, from a file to a NetParameter in the current syntax."""
 
-import re
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
 from caffe_prototxt.errors import CaffeError, StrPath, located, require
-from caffe_prototxt.schema import NetParameter
-from caffe_prototxt.text import decode_text, parse_text
+from caffe_prototxt.impostors import HEAD_BYTES, is_binary, refuse_impostor
+from caffe_prototxt.parser import MAX_LAYERS, Unknown
+from caffe_prototxt.schema import LayerParameter, NetParameter
+from caffe_prototxt.text import decode_text, parse_known
+from caffe_prototxt.unsupported import attach, refuse
 from caffe_prototxt.upgrade import upgrade_net
-from caffe_prototxt.wire import MAX_MESSAGE_BYTES
+from caffe_prototxt.wire import mapped
 
-_NEVER_IN_TEXT = re.compile(rb"[\x00-\x08\x0e-\x19]")
-
-# What people pass by mistake, by a pattern that no net's text has.
-_OTHER_FILES = {
-    r"(?i)\A\s*<(!doctype|html)": "this is an HTML page, not a net; download the raw file",
-    r"\Aversion https://git-lfs": "this is a Git LFS pointer, not a net; run 'git lfs pull'",
-    r"(?m)^[ \t]*(base_lr|lr_policy|max_iter)\s*:": "this is a solver, not a net; pass the net that it names",
+_ONLY_IN_SOLVERS = {"base_lr", "lr_policy", "max_iter", "net", "net_param", "train_net", "train_net_param"}
+_BINARY_FILES = {
+    ".caffemodel": "these are weights; give them beside a model, not in its place",
+    ".h5": "this is an HDF5 file; give weights beside a model, not in its place",
+    ".solverstate": "this is a solver's snapshot, not a net",
+    ".binaryproto": "this is a mean, not a net",
+    ".onnx": "this is an ONNX model, not one of Caffe's",
 }
 
 
 def read_net(path: StrPath) -> NetParameter:
-    """From text, or from the binary form that Caffe's upgrade tools write."""
+    """From text, or from the binary form that Caffe's upgrade tools write. See `parse_net` for unknown fields."""
     with located(path), Path(path).open("rb") as file:
-        if _NEVER_IN_TEXT.search(file.peek()):
-            return _upgraded(_parse_binary(file.read(MAX_MESSAGE_BYTES), Path(path)))
+        refuse_impostor(head := file.peek(HEAD_BYTES))
+        if is_binary(head):
+            return _upgraded(_read_binary(Path(path)))
         text = decode_text(file)
     return parse_net(text, path)
 
 
 def parse_net(text: str, source: StrPath = "<text>") -> NetParameter:
-    try:
-        net = parse_text(text, NetParameter(), source)
-    except CaffeError:
-        with located(source):
-            for pattern, complaint in _OTHER_FILES.items():
-                require(not re.search(pattern, text), complaint)
-        raise
+    """Unknown fields and values stay attached to the net, for `build_graph` or `require_understood` to refuse."""
+    net = NetParameter()
     with located(source):
-        return _upgraded(net)
+        unknown = parse_known(text, net, source)
+        top_level = {each.finding.name for each in unknown if each.owner is net.DESCRIPTOR}
+        require(top_level.isdisjoint(_ONLY_IN_SOLVERS), "this is a solver, not a net; pass the net that it names")
+        # Upgrading may put a layer before the others, and takes some out of the first syntax.
+        count = 0 if any(old.HasField("layer") for old in net.layers) else len(net.layer) + len(net.layers)
+        try:
+            _upgraded(net)
+        except CaffeError:
+            refuse(each.finding for each in unknown)  # They are the likelier cause.
+            raise
+    _attach_all(unknown, net, count)
+    return net
 
 
-def _parse_binary(content: bytes, path: Path) -> NetParameter:
-    require(path.suffix not in (".caffemodel", ".h5"), "these are weights; give them beside a model, not in its place")
+def _attach_all(unknown: list[Unknown], net: NetParameter, count: int) -> None:
+    """The file's layers are the last `count` of the net's."""
+    for finding, _, index in unknown:
+        attach(finding, net if index is None or not count else net.layer[index - count])
+
+
+def _read_binary(path: Path) -> NetParameter:
+    require(path.suffix not in _BINARY_FILES, _BINARY_FILES.get(path.suffix, ""))
     try:
-        return NetParameter.FromString(content)
+        net = NetParameter.FromString(bytes(mapped(path)))
     except DecodeError:
         raise CaffeError("this is neither UTF-8 text nor a whole binary net") from None
+    require(len(net.layer) + len(net.layers) <= MAX_LAYERS, f"a net may have {MAX_LAYERS:,} layers at most")
+    size = net.ByteSize()
+    net.DiscardUnknownFields()
+    require(net.ByteSize() == size, "this binary file has fields that Caffe's nets lack; give a fork's net as text")
+    return net
 
 
 def _upgraded(net: NetParameter) -> NetParameter:
+    shapeless = [] if net.input_shape or net.input_dim else list(net.input)
     upgrade_net(net)
     require(net.layer, "the net is empty: it has no layers")
+    # Caffe drops inputs that have no shapes. Those that are needed stay, so that they can be given one.
+    read = {name for layer in net.layer for name in layer.bottom}
+    made = {name for layer in net.layer for name in set(layer.top).difference(layer.bottom)}
+    if needed := [name for name in shapeless if name in read and name not in made]:
+        net.layer.insert(0, LayerParameter(name="input", type="Input", top=needed))
     return net

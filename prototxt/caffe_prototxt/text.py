@@ -1,61 +1,46 @@
-"""Protobuf's text format, with errors that point at the mistake."""
+"""Text files, and messages from their text."""
 
-import re
+from io import BufferedReader, BytesIO, TextIOWrapper
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import TypeVar
 
-from google.protobuf import text_format
 from google.protobuf.message import Message
 
-from caffe_prototxt import schema
-from caffe_prototxt.errors import CaffeError, StrPath, located, require, suggestion
+from caffe_prototxt.errors import StrPath, located, require
+from caffe_prototxt.impostors import HEAD_BYTES, refuse_impostor
+from caffe_prototxt.parser import Parser, Unknown
+from caffe_prototxt.unsupported import refuse
 
 M = TypeVar("M", bound=Message)
 
 MAX_TEXT_BYTES = 256 << 20
-_EXCERPT = 50  # characters shown on each side of a mistake
+_PIECE_BYTES = 1 << 20
 
 
 def read_text(path: StrPath) -> str:
     with located(path), Path(path).open("rb") as file:
+        refuse_impostor(file.peek(HEAD_BYTES))
         return decode_text(file)
 
 
-def decode_text(file: BinaryIO) -> str:
-    content = file.read(MAX_TEXT_BYTES + 1)
-    require(len(content) <= MAX_TEXT_BYTES, f"a text file may hold {MAX_TEXT_BYTES >> 20} MiB at most")
-    return content.decode("utf-8-sig", errors="replace")
+def decode_text(file: BufferedReader) -> str:
+    content = BytesIO()
+    while piece := file.read(_PIECE_BYTES):  # A pipe has no size to ask for.
+        content.write(piece)
+        require(content.tell() <= MAX_TEXT_BYTES, f"a text file may hold {MAX_TEXT_BYTES >> 20} MiB at most")
+    content.seek(0)
+    return TextIOWrapper(content, "utf-8-sig", errors="replace").read()
 
 
 def parse_text(text: str, message: M, source: StrPath) -> M:
     """Fill `message` from `text`. Errors name `source`, the line and the column."""
-    try:
-        return text_format.Parse(text, message)
-    except text_format.ParseError as error:
-        raise CaffeError(_explain(error, text, source)) from None
+    with located(source):
+        refuse(each.finding for each in parse_known(text, message, source))
+    return message
 
 
-def _explain(error: text_format.ParseError, text: str, source: StrPath) -> str:
-    line_number, column = error.GetLine(), error.GetColumn()
-    if line_number is None or column is None:
-        return f"{source}: {error}"
-    line = text.split("\n")[line_number - 1]
-    cause = str(error).removeprefix(f"{line_number}:{column} : ").removeprefix(f"'{line}': ")
-    start = max(column - 1 - _EXCERPT, 0)
-    excerpt = line[start : column + _EXCERPT].replace("\t", " ").rstrip()
-    pointer = " " * (column - 1 - start) + "^"
-    return f"{source}:{line_number}:{column}: {_reword(cause, excerpt)}\n  {excerpt}\n  {pointer}"
-
-
-def _reword(cause: str, excerpt: str) -> str:
-    if unknown := re.match(r'Message type "caffe\.(\w+)" has no field named "(\w{1,80})"', cause):
-        owner, field = unknown.groups()
-        fields = schema.DESCRIPTOR.message_types_by_name[owner].fields_by_name
-        return f"{owner} has no field '{field}'{suggestion(field, fields)}"
-    if re.search("[“”‘’]", excerpt):
-        return 'strings need straight quotes ("), not typographic ones'
-    if "\\" in excerpt and "escape" in cause:
-        return "a backslash starts an escape; write paths with forward slashes"
-    if "LayerType" in cause and re.search(r"""type\s*:\s*["']""", excerpt):
-        return "a quoted type belongs in a 'layer' block; 'layers' is the older syntax"
-    return cause[:200]
+def parse_known(text: str, message: Message, source: StrPath) -> list[Unknown]:
+    """Fill `message` with what the schema knows, and return the rest."""
+    parser = Parser(text, source)
+    parser.fill(message)
+    return parser.unknown

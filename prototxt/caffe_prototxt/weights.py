@@ -10,6 +10,7 @@ from caffe_prototxt import hdf5_weights
 from caffe_prototxt.arrays import StoredBlob, StoredWeights, decode_blob, encode_blob
 from caffe_prototxt.errors import StrPath, located, require
 from caffe_prototxt.files import replacing
+from caffe_prototxt.impostors import HEAD_BYTES, is_text, refuse_impostor
 from caffe_prototxt.schema import LayerParameter, NetParameter, V0LayerParameter, V1LayerParameter
 from caffe_prototxt.wire import MAX_MESSAGE_BYTES, fields, mapped
 
@@ -24,6 +25,9 @@ def read_weights(path: StrPath) -> StoredWeights:
         content = mapped(path)
         if content[: len(hdf5_weights.SIGNATURE)] == hdf5_weights.SIGNATURE:
             return hdf5_weights.read(path)
+        refuse_impostor(head := bytes(content[:HEAD_BYTES]))
+        require(not is_text(head), "this is text, such as a net or a solver; weights are a .caffemodel or HDF5")
+        require(Path(path).suffix != ".solverstate", "this is a solver's snapshot; give the .caffemodel beside it")
         weights: StoredWeights = {}
         for number, layer in fields(content):
             if number in _LAYER_FIELDS:
@@ -49,7 +53,9 @@ def _read_layer(content: memoryview, kind: Any, weights: StoredWeights) -> None:
 
 def read_blob(path: StrPath) -> StoredBlob:
     with located(path):
-        return decode_blob(memoryview(Path(path).read_bytes()))
+        content = Path(path).read_bytes()
+        refuse_impostor(content[:HEAD_BYTES])
+        return decode_blob(memoryview(content))
 
 
 def write_caffemodel(path: StrPath, name: str, layers: Layers) -> None:

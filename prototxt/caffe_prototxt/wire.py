@@ -33,8 +33,10 @@ def fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
             position = start + _FIXED_SIZES[kind]
         else:
             raise CaffeError(_BROKEN)
-        if number == 0 or position > len(message):
+        if number == 0:
             raise CaffeError(_BROKEN)
+        if position > len(message):
+            raise CaffeError(f"{_BROKEN}: at least {position - len(message):,} bytes are missing")
         yield number, message[start:position]
 
 

@@ -4,6 +4,7 @@ from google.protobuf import text_format
 from caffe_prototxt.errors import CaffeError
 from caffe_prototxt.nets import parse_net, read_net
 from caffe_prototxt.schema import NetParameter
+from caffe_prototxt.unsupported import require_understood
 
 CLEAN = """\
 name: "small"
@@ -37,8 +38,8 @@ def test_a_file_as_saved_reads_like_the_clean_one(tmp_path, content):
     [
         (CLEAN.replace("bottom", "botom"), r"net:3:34: LayerParameter has no field 'botom'; did you mean 'bottom'"),
         (CLEAN.replace('"act"', "“act”"), "net:3:.*straight quotes"),
-        (CLEAN.replace('top: "y"', 'name: "again"'), 'multiple "name"'),
-        (CLEAN[:-3], 'Expected "}"'),
+        (CLEAN.replace('top: "y"', 'name: "again"'), "net:3:46: name is given twice"),
+        (CLEAN[:-3], "net:3:7: this block lacks its closing '}'"),
         (CLEAN.replace("small", r"C:\Users"), "forward slashes"),
         ('layers { name: "x" type: "ReLU" }', "belongs in a 'layer' block"),
         (CLEAN + "layers { type: RELU }", "mixes 'layer' with the older 'layers'"),
@@ -47,13 +48,13 @@ def test_a_file_as_saved_reads_like_the_clean_one(tmp_path, content):
         ('net: "train.prototxt"\nbase_lr: 0.1', "solver"),
         ("\n<!DOCTYPE html><html>", "HTML"),
         ("version https://git-lfs.github.com/spec/v1\n", "LFS"),
-        (CLEAN.encode("utf-16").decode("latin-1"), "neither UTF-8 text nor"),
+        (CLEAN.encode("utf-16").decode("latin-1"), "UTF-16"),
     ],
 )
 def test_mistakes_are_named(tmp_path, content, complaint):
     (tmp_path / "net").write_bytes(content.encode("latin-1" if "\0" in content else "utf-8"))
     with pytest.raises(CaffeError, match=complaint) as caught:
-        read_net(tmp_path / "net")
+        require_understood(read_net(tmp_path / "net"))
     assert str(caught.value).startswith(str(tmp_path / "net"))
 
 

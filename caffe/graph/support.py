@@ -1,0 +1,50 @@
+"""Finding all that keeps a net from running, before any layer is set up."""
+
+import functools
+import importlib.util
+import sys
+from collections.abc import Iterator, Sequence
+
+from caffe_layers import LAYER_TYPES
+from caffe_prototxt.errors import quoted, suggestion
+from caffe_prototxt.fork_fields import unobeyed
+from caffe_prototxt.forks import fork_of
+from caffe_prototxt.schema import LayerParameter, NetParameter
+from caffe_prototxt.unsupported import Unsupported, attached, refuse
+
+
+def require_support(net: NetParameter, layers: Sequence[LayerParameter]) -> None:
+    """`layers` are those that take part. What the others hold changes no result."""
+    refuse(attached(net) + [each._replace(layers=(spec.name,)) for spec in layers for each in unsupported_in(spec)])
+
+
+def unsupported_in(spec: LayerParameter) -> list[Unsupported]:
+    """What belongs to no known fork is put down to that of the rest."""
+    findings = list(_findings(spec))
+    fork = next((each.fork for each in findings if each.fork), None)
+    return [each._replace(fork=each.fork or fork) for each in findings]
+
+
+def _findings(spec: LayerParameter) -> Iterator[Unsupported]:
+    unknown = attached(spec)
+    if spec.type in LAYER_TYPES:
+        for path in unobeyed(spec):
+            block, _, name = path.rpartition(".")
+            owner = functools.reduce(getattr, filter(None, block.split(".")), spec).DESCRIPTOR.name
+            yield Unsupported(
+                "field", name, f"{path} would change the results, and is not supported", fork_of(name, owner)
+            )
+    elif not any(each.kind == "type" for each in unknown):  # In the older syntax, the parser has met it.
+        fork = fork_of(spec.type)
+        complaint = f"unknown layer type {quoted(spec.type)}{'' if fork else suggestion(spec.type, LAYER_TYPES)}"
+        yield Unsupported("type", spec.type, complaint if spec.type else "it has no type", fork)
+    if spec.type == "Python" and (module := spec.python_param.module) and not _can_import(module):
+        complaint = f"No module named {quoted(module)}; add its folder to PYTHONPATH"
+        yield Unsupported("module", module, complaint, fork_of(module))
+    yield from unknown
+
+
+def _can_import(module: str) -> bool:
+    """Only its outermost package is looked for, since looking inside that would run its code."""
+    package = module.partition(".")[0]
+    return module in sys.modules or package in sys.modules or bool(package and importlib.util.find_spec(package))

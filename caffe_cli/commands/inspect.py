@@ -1,0 +1,45 @@
+import dataclasses
+
+import click
+
+from caffe_cli.command import Command
+from caffe_cli.options import Request, json_option, request_options
+from caffe_cli.reports.output import check_destination, publish
+
+_EXAMPLES = """\b
+Examples:
+  caffe-py inspect examples/resnet50.prototxt
+  caffe-py inspect examples/alexnet.prototxt --batch-size 1 --layer 'conv*' --json -
+"""
+
+
+@click.command(cls=Command, epilog=_EXAMPLES)
+@request_options
+@json_option
+def inspect(request: Request, json_path: str | None) -> None:
+    """Show a net's shapes, parameters, MACs and memory, without running it.
+
+    A net that cannot run gets a list of all that is unsupported. No Python layer's module is imported.
+    """
+    if not request.model and not request.layer_type:
+        raise click.UsageError("Give a MODEL or --type.")
+    check_destination(json_path, request.model)
+    from caffe_cli.model import configured, load_model
+    from caffe_cli.reports.inspection import inspect_document, unsupported_document
+    from caffe_cli.reports.inspection_table import draw_inspection
+    from caffe_prototxt.unsupported import UnsupportedError
+
+    try:
+        with configured(dataclasses.replace(request, gpu=None)) as folder:
+            report = inspect_document(load_model(request, "TRAIN", folder, shapes_only=True), request)
+    except UnsupportedError as error:
+        if json_path:
+            publish(unsupported_document(error, request), lambda report: (), json_path)
+        raise
+    publish(report, draw_inspection, json_path)
+
+
+# These change nothing here. They are accepted so that a `time` command can be inspected as it stands.
+for option in inspect.params:
+    if isinstance(option, click.Option) and option.name in ("gpu", "seed", "threads"):
+        option.hidden = True

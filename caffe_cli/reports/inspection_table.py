@@ -1,0 +1,68 @@
+"""`inspect`'s document as text. Rich's Table would take longer to lay out a deep net than all the rest together."""
+
+from collections.abc import Iterator
+
+from rich.cells import cell_len
+from rich.console import RenderableType
+from rich.segment import Segment, Segments
+from rich.style import Style
+from rich.text import Text
+
+from caffe_cli.reports.output import Document
+from caffe_cli.terminal import printable
+from caffe_prototxt.errors import bytes_text, shape_text
+
+_HEADINGS = ("Layer", "Type", "Output", "Parameters", "MACs", "Memory")
+_WORD_COLUMNS = 3  # The others hold figures.
+_WIDEST = 44  # A longer cell pushes only its own row aside.
+
+
+def draw_inspection(report: Document) -> Iterator[RenderableType]:
+    yield Text(printable(f"{report['name'] or report['model']}, {report['phase']}, {report['precision']}"), "bold")
+    for note in report["assumed_shapes"]:
+        yield Text(printable(f"ASSUMED SHAPES: {note}"), "yellow")
+    rows = [_row(layer) for layer in report["layers"] if layer["type"] != "Split"]
+    widths = [min(max(map(cell_len, column)), _WIDEST) for column in zip(_HEADINGS, *rows, strict=True)]
+    heading = Segment(f"\n{_line(_HEADINGS, widths)}", Style(bold=True))
+    yield Segments([heading, Segment("".join(_line(row, widths) for row in rows) + "\n")])
+    yield from _totals(report)
+
+
+def _row(layer: Document) -> tuple[str, ...]:
+    names = printable(layer["name"]), printable(layer["type"])
+    if layer["shapes"] is None:
+        return (*names, "?", "?", "?", "?")
+    memory = layer["param_bytes"] + layer["output_bytes"]
+    counts = (f"{layer[figure]:,}" if layer[figure] else "" for figure in ("params", "macs"))
+    return (*names, ", ".join(map(shape_text, layer["shapes"])), *counts, bytes_text(memory) if memory else "")
+
+
+def _line(cells: tuple[str, ...], widths: list[int]) -> str:
+    padded = []
+    for column, (cell, width) in enumerate(zip(cells, widths, strict=True)):
+        blanks = " " * (width - cell_len(cell))
+        padded.append(cell + blanks if column < _WORD_COLUMNS else blanks + cell)
+    return "  ".join(padded).rstrip() + "\n"
+
+
+def _totals(report: Document) -> Iterator[Text]:
+    totals, batch = report["totals"], report["batch_size"]
+    params, macs, weights, outputs = (totals[name] for name in ("params", "macs", "param_bytes", "output_bytes"))
+    statistics = params - totals["learnable_params"]
+    of_statistics = f", of which {statistics:,} are statistics" if statistics else ""
+    for_each = f"; {_short(macs / batch)} for each of {batch}" if batch > 1 else ""
+    parts = f"{bytes_text(weights)} of parameters, {bytes_text(outputs)} of outputs"
+    lines = {
+        "Parameters": (_short(params), f"{params:,}{of_statistics}"),
+        "MACs": (_short(macs), f"multiply-accumulates, forward{for_each}"),
+        "Memory": (bytes_text(weights + outputs), parts),
+    }
+    for label, (figure, detail) in lines.items():
+        yield Text.assemble((f"{label:<11}{figure:>10}", "bold"), f"   {detail}")
+    if unknown := sum(layer["shapes"] is None for layer in report["layers"]):
+        yield Text(f"Not counted: {unknown} marked ?, whose shapes depend on a Python layer's code.", "yellow")
+
+
+def _short(count: float) -> str:
+    power = min((len(str(round(count))) - 1) // 3, 4)
+    return f"{count / 1000**power:.2f} {'kMGT'[power - 1]}" if power else f"{count:.0f}"

@@ -1,0 +1,106 @@
+"""Running out of host memory with an error.
+
+Linux grants memory that it does not have, and kills the process when the pages are first written. So what is granted
+is counted here, against what Linux says is available. Other systems refuse or swap, and are left to that.
+"""
+
+import re
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from caffe_core.device import Array
+from caffe_prototxt.errors import OutOfMemoryError, bytes_text
+
+ROOT = Path("/")
+
+_BYTES_BETWEEN_CHECKS = 64 << 20
+# For control groups of version 2 and 1: the line that names ours, their folder, and their files of limit and usage.
+_CONTROL_GROUPS = (
+    (r"^0::/(.*)", "sys/fs/cgroup", "memory.max", "memory.current"),
+    (r"^\d+:memory:/(.*)", "sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes"),
+)
+
+
+class _Grants:
+    held = 0  # bytes in the arrays of `host_zeros` that are alive
+    unchecked = 0  # bytes granted since the last check
+
+
+def host_zeros(size: int, allocate: Callable[[int], Array]) -> Array:
+    """`allocate(size)`, if there is room to write all of it beside what was granted before."""
+    _Grants.unchecked += size
+    if _Grants.unchecked >= _BYTES_BETWEEN_CHECKS:
+        _require_room(size)
+        _Grants.unchecked = 0
+    array = allocate(size)
+    _Grants.held += size
+    weakref.finalize(array, _release, size).atexit = False
+    return array
+
+
+def _release(size: int) -> None:
+    _Grants.held -= size
+
+
+def _require_room(size: int) -> None:
+    if (available := available_bytes()) is None:
+        return
+    process = _figures("proc/self/status")
+    written = min(_Grants.held, sum(process.get(name, 0) for name in ("RssAnon", "RssShmem", "VmSwap")))
+    if (needed := _Grants.held + size) > (room := available + written):
+        raise OutOfMemoryError(
+            f"out of host memory: {bytes_text(size)} more makes {bytes_text(needed)} needed so far, "
+            f"and {bytes_text(room)} is available. Try a smaller batch"
+        )
+
+
+def available_bytes() -> int | None:
+    """What the machine, and each container that the process is in, can still give. None except on Linux."""
+    machine = _figures("proc/meminfo")
+    if "MemAvailable" not in machine:
+        return None
+    return min([machine["MemAvailable"], *_room_in_groups()]) + machine.get("SwapFree", 0)
+
+
+def _room_in_groups() -> Iterator[int]:
+    for pattern, folder, limit_file, usage_file in _CONTROL_GROUPS:
+        if own := re.search(pattern, _content("proc/self/cgroup"), re.MULTILINE):
+            for group in (Path(folder, each) for each in (Path(own[1]), *Path(own[1]).parents)):
+                limit, usage = _content(group / limit_file), _content(group / usage_file)
+                if limit.isdecimal() and usage.isdecimal():
+                    use = _figures(group / "memory.stat")  # Cached files give way.
+                    cached = (use.get(f"total_{kind}", use.get(kind, 0)) for kind in ("active_file", "inactive_file"))
+                    yield max(int(limit) - int(usage) + sum(cached), 0)
+
+
+@contextmanager
+def allocations_bounded() -> Iterator[None]:
+    """Have Linux refuse this process more than is available, so that NumPy's temporaries raise MemoryError too."""
+    available, process = available_bytes(), _figures("proc/self/status")
+    if available is None or "VmData" not in process:
+        yield
+        return
+    import resource
+
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    bound = min([process["VmData"] + available, *(each for each in before if each != resource.RLIM_INFINITY)])
+    resource.setrlimit(resource.RLIMIT_DATA, (bound, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)
+
+
+def _figures(path: str | Path) -> dict[str, int]:
+    """A file of names and sizes, in bytes."""
+    lines = re.findall(r"^(\w+):?\s+(\d+)( kB)?$", _content(path), re.MULTILINE)
+    return {name: int(number) << (10 if unit else 0) for name, number, unit in lines}
+
+
+def _content(path: str | Path) -> str:
+    try:
+        return (ROOT / path).read_text(errors="replace").strip()
+    except OSError:
+        return ""
