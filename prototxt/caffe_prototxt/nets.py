@@ -38,7 +38,7 @@ def parse_net(text: str, source: StrPath = "<text>") -> NetParameter:
     net = NetParameter()
     with located(source):
         unknown = parse_known(text, net, source)
-        top_level = {each.finding.name for each in unknown if each.owner is net.DESCRIPTOR}
+        top_level = {each.finding.name for each in unknown if each.owner == net.DESCRIPTOR.name}
         require(top_level.isdisjoint(_ONLY_IN_SOLVERS), "this is a solver, not a net; pass the net that it names")
         # Upgrading may put a layer before the others, and takes some out of the first syntax.
         count = 0 if any(old.HasField("layer") for old in net.layers) else len(net.layer) + len(net.layers)

@@ -40,7 +40,7 @@ _NUMBERS: dict[int, Callable[[str], Any]] = {
 
 class Unknown(NamedTuple):
     finding: Unsupported
-    owner: Descriptor  # of the block that it stands in
+    owner: str  # the message of the block that it stands in
     layer: int | None  # which layer of the file it concerns, if only one
 
 
@@ -57,7 +57,7 @@ class Parser:
     def fill(self, message: Message | None, opening: re.Match[str] | None = None) -> None:
         """Read fields to the end of the block or the text. Without a message they are skipped."""
         end = _CLOSING[opening[1]] if opening else ""
-        fields = _fields_of(type(message)) if message is not None else {}
+        fields = _fields_of(message.DESCRIPTOR) if message is not None else {}
         while (name := self.token) != end:
             at = self.match
             if not name.isidentifier():
@@ -189,8 +189,9 @@ class Parser:
 
     def _note(self, finding: Unsupported, message: Message, at: re.Match[str]) -> None:
         place, excerpt = self._locate(at)
-        layer = None if message.DESCRIPTOR.name in _RULES else self._layer  # A rule decides whether its layer counts.
-        self.unknown.append(Unknown(finding._replace(place=place, excerpt=excerpt), message.DESCRIPTOR, layer))
+        owner = message.DESCRIPTOR.name
+        layer = None if owner in _RULES else self._layer  # A rule decides whether its layer counts.
+        self.unknown.append(Unknown(finding._replace(place=place, excerpt=excerpt), owner, layer))
         if len(self.unknown) == _MOST_UNKNOWN:
             refuse(each.finding for each in self.unknown)
 
@@ -221,9 +222,9 @@ class Parser:
 
 
 @functools.cache
-def _fields_of(kind: type[Message]) -> dict[str, tuple[FieldDescriptor, bool]]:
+def _fields_of(descriptor: Descriptor) -> dict[str, tuple[FieldDescriptor, bool]]:
     """Each field and whether it is repeated, which protobuf's versions have no common word for."""
-    return {field.name: (field, not field.has_presence) for field in kind.DESCRIPTOR.fields}
+    return {field.name: (field, not field.has_presence) for field in descriptor.fields}
 
 
 def _is_string(token: str) -> bool:

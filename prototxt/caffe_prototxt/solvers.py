@@ -25,7 +25,7 @@ def parse_solver(text: str, source: StrPath = "<text>") -> SolverParameter:
     solver = SolverParameter()
     with located(source):
         unknown = parse_known(text, solver, source)
-        top_level = {each.finding.name for each in unknown if each.owner is solver.DESCRIPTOR}
+        top_level = {each.finding.name for each in unknown if each.owner == solver.DESCRIPTOR.name}
         require(top_level.isdisjoint(("layer", "layers")), "this is a net, not a solver; name it in a solver's 'net'")
         refuse(each.finding for each in unknown)
         require(solver.ListFields(), "the solver is empty")

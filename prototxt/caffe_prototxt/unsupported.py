@@ -7,7 +7,7 @@ inside its message as one of protobuf's own unknown fields, which every copy of 
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
@@ -39,7 +39,8 @@ def attach(finding: Unsupported, message: Message) -> None:
 
 
 def attached(message: Message) -> list[Unsupported]:
-    return [Unsupported(*json.loads(each.data)) for each in UnknownFieldSet(message) if each.field_number == _NUMBER]
+    fields: Any = UnknownFieldSet(message)
+    return [Unsupported(*json.loads(each.data)) for each in fields if each.field_number == _NUMBER]
 
 
 def require_understood(net: NetParameter) -> None:
