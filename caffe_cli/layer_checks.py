@@ -18,7 +18,7 @@ from caffe_prototxt.errors import located
 from caffe_prototxt.schema import LayerParameter
 
 # Relative L2 errors against float64.
-TOLERANCES = {"fp32": 2e-5, "tf32": 2e-3, "fp64": 1e-12}
+TOLERANCES = {"fp32": 2e-5, "tf32": 2e-3, "fp16": 2e-3, "bf16": 1e-2, "fp64": 1e-12}
 _TIMING_SECONDS = 0.05
 
 

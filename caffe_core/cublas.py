@@ -13,19 +13,19 @@ from caffe_core.synced_memory import SyncedMemory
 from caffe_prototxt.errors import DeviceError
 
 _R_32F, _R_64F = 0, 1  # cudaDataType
-_COMPUTE_32F, _COMPUTE_64F, _COMPUTE_32F_FAST_TF32 = 68, 70, 77  # cublasComputeType_t
+_COMPUTE = {"fp32": 68, "fp64": 70, "fp16": 74, "bf16": 75, "tf32": 77}  # cublasComputeType_t
 _DEFAULT_ALGORITHM = -1
 _WORKSPACE_BYTES = 32 << 20  # what cuBLAS recommends for the largest cards
 
 _lock = threading.Lock()  # A handle has one stream at a time.
 
 
-def gemm(trans_a: bool, trans_b: bool, alpha: float, a: Array, b: Array, beta: float, c: Array, tf32: bool) -> None:
+def gemm(trans_a: bool, trans_b: bool, alpha: float, a: Array, b: Array, beta: float, c: Array, precision: str) -> None:
     """`caffe_gemm` on contiguous GPU arrays. A matrix beside a stack serves the whole stack."""
     if c.dtype == np.float64:
-        kind, compute, scalar = _R_64F, _COMPUTE_64F, c_double
+        kind, compute, scalar = _R_64F, _COMPUTE["fp64"], c_double
     else:
-        kind, compute, scalar = _R_32F, _COMPUTE_32F_FAST_TF32 if tf32 else _COMPUTE_32F, c_float  # type: ignore[assignment]
+        kind, compute, scalar = _R_32F, _COMPUTE[precision], c_float  # type: ignore[assignment]
 
     def operand(array: Array) -> tuple[c_void_p, int, int, c_longlong]:
         stride = array.shape[-2] * array.shape[-1] if array.ndim == 3 else 0

@@ -38,11 +38,11 @@ caffe_gpu_set = caffe_set
 
 
 def caffe_gemm(
-    trans_a: bool, trans_b: bool, alpha: float, a: Array, b: Array, beta: float, c: Array, *, tf32: bool = False
+    trans_a: bool, trans_b: bool, alpha: float, a: Array, b: Array, beta: float, c: Array, *, precision: str = "fp32"
 ) -> None:
     """c = alpha·op(a)·op(b) + beta·c, where op transposes if asked. With beta 0, c is not read.
 
-    Each operand is a matrix or a stack of them. `tf32` lets a GPU round the factors to TensorFloat-32.
+    Each operand is a matrix or a stack of them. A coarser `precision` lets a GPU round the factors.
     """
     left, right = a.swapaxes(-1, -2) if trans_a else a, b.swapaxes(-1, -2) if trans_b else b
     stack = max(a.shape[:-2], b.shape[:-2])
@@ -53,7 +53,7 @@ def caffe_gemm(
         xp = device_of(c).xp
         a, b = (xp.ascontiguousarray(_matrix_if_single(operand), c.dtype) for operand in (a, b))
         packed = xp.ascontiguousarray(c)
-        cublas.gemm(trans_a, trans_b, alpha, a, b, beta, packed, tf32)
+        cublas.gemm(trans_a, trans_b, alpha, a, b, beta, packed, precision)
         if address(packed) != address(c):
             caffe_copy(packed, c)
     elif (alpha, beta) == (1, 0):

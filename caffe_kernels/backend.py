@@ -45,7 +45,7 @@ class Packed(NamedTuple):
 class Convolver(Protocol):
     """One convolution on channels-last arrays."""
 
-    name: str
+    name: str  # known once a product is bound
 
     def forward(self, epilogue: Epilogue) -> Packed:
         """The epilogue has no centre."""
@@ -78,7 +78,7 @@ class Context:
     device: Device
     backend: Backend
     memory: Memory
-    tf32: bool
+    precision: str
     backward: bool  # A backward pass may follow, so forward must keep what that needs.
 
     def data(self, param: Param | None) -> Array:

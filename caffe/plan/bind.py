@@ -51,7 +51,7 @@ class Binding:
         self.shapes, self.ports, self.lasting, self.settings = shapes, ports, lasting, settings
         self.device, self.dtype = settings.device, np.dtype(PRECISIONS[settings.precision])
         self.buffers, self.backend = Buffers(self.device), backend_for(self.device)
-        self.context = Context(self.device, self.backend, self.buffers, settings.precision == "tf32", backward=False)
+        self.context = Context(self.device, self.backend, self.buffers, settings.precision, backward=False)
         self.tensors: dict[Part, dict[Value, Tensor]] = {
             part: {port: Tensor(blob.memory[part], blob.shape, self.dtype, Layout.NCHW) for port, blob in ports.items()}
             for part in PARTS

@@ -7,7 +7,8 @@ import numpy as np
 from caffe_core import Device
 from caffe_prototxt.errors import require
 
-PRECISIONS = {"fp32": np.float32, "tf32": np.float32, "fp64": np.float64}
+# What blobs hold. The coarse precisions round the factors of matrix products, on tensor cores.
+PRECISIONS = {"fp32": np.float32, "tf32": np.float32, "bf16": np.float32, "fp16": np.float32, "fp64": np.float64}
 
 
 @dataclass(frozen=True)
@@ -20,10 +21,10 @@ class Settings:
     debug: bool = False  # Wait for the device after every launch.
 
     def __post_init__(self) -> None:
-        if self.precision == "tf32":
-            require(self.device.is_gpu, "tf32 needs a GPU; the CPU has fp32 and fp64")
+        if (name := self.precision) not in ("fp32", "fp64"):
+            require(self.device.is_gpu, f"{name} needs a GPU; the CPU has fp32 and fp64")
             capability = self.device.xp.cuda.Device(self.device.gpu).compute_capability
-            require(int(capability) >= 80, f"tf32 needs compute capability 8.0, which GPU {self.device.gpu} lacks")
+            require(int(capability) >= 80, f"{name} needs compute capability 8.0, which GPU {self.device.gpu} lacks")
 
     @property
     def uses_kernels(self) -> bool:

@@ -25,7 +25,7 @@ class ChainBinder(Binder):
         self.rows, self.channels = as_any_rows(y) if self.layout(op) is None else as_rows(y)
         self.measures = bool(op.normalize and op.normalize.batch_statistics)
         self.product = op.product and bind_product(context, op.product, x[0], y)
-        self.name = self.product.name if self.product else "batch norm" if self.measures else "pointwise"
+        self.name = "batch norm" if self.measures else "pointwise"
         self.bias = op.product.bias if op.product else None
         self.gamma, self.beta = (op.affine.scale, op.affine.shift) if op.affine else (None, None)
         self.slopes = op.activation.slopes if op.activation else None
@@ -56,6 +56,7 @@ class ChainBinder(Binder):
         if self.product:
             packing, product = self.product.forward(self.epilogue)
             self.prepare += packing
+            self.name = self.product.name
             return launches + product
         return [*launches, self.launch(jobs.Finish(self.rows, self.channels, self.x[0], self.epilogue, self.y))]
 

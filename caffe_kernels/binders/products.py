@@ -38,11 +38,12 @@ class Deconvolver:
 
     def __init__(self, context: Context, op: Conv, x: Array, y: Array) -> None:
         self.context, self.op, self.x, self.y = context, op, x, y
-        self.reverse = self._convolver(y, x)
-        self.name = self.reverse.name
+        self.name = ""
 
     def forward(self, epilogue: Epilogue) -> Packed:
-        packing, product = self.reverse.data_gradient(self.x, self.y, lasting=True)
+        reverse = self._convolver(self.y, self.x)
+        packing, product = reverse.data_gradient(self.x, self.y, lasting=True)
+        self.name = reverse.name
         return Packed(packing, product + _finish(self.context, self.y, epilogue))
 
     def data_gradient(self, dy: Array, dx: Array, lasting: bool = False) -> Packed:

@@ -1,6 +1,7 @@
 // Kernels that work channel by channel: bias, BatchNorm, Scale, sums and activations, in both directions.
 
 KERNEL finish(const Finish job) {
+  await_previous();
   const int channel = first_channel();
   const Rescaler rescale(job.epilogue, channel, job.channels);
   EACH_ROW(job) {
@@ -37,6 +38,7 @@ struct Totals {
 };
 
 KERNEL moments(const Moments job) {
+  await_previous();
   const int channel = first_channel();
   const Vector pivot = channel < job.channels ? load(job.x + channel) : Vector(0);
   Vector first = 0, second = 0;
@@ -50,6 +52,7 @@ KERNEL moments(const Moments job) {
 }
 
 KERNEL coefficients(const Coefficients job) {
+  await_previous();
   const Statistics& stored = job.statistics;
   const Moments& batch = stored.moments;
   const Totals totals(batch.sums, job.channels);
@@ -87,6 +90,7 @@ __device__ Vector gated(const Gate& gate, Rescaler rescale, unsigned at, Vector 
 }
 
 KERNEL gate_gradient(const GateGradient job) {
+  await_previous();
   const int channel = first_channel();
   const Rescaler rescale(job.gate.epilogue, channel, job.channels);
   Vector first = 0, second = 0;
@@ -105,6 +109,7 @@ KERNEL gate_gradient(const GateGradient job) {
 }
 
 KERNEL channel_gradients(const ChannelGradients job) {
+  await_previous();
   const Totals totals(job.sums, job.channels);
   if (!totals.leads) return;
   const int channel = totals.channel;
@@ -117,6 +122,7 @@ KERNEL channel_gradients(const ChannelGradients job) {
 }
 
 KERNEL input_gradient(const InputGradient job) {
+  await_previous();
   const int channel = first_channel();
   if (channel >= job.channels) return;
   const Rescaler rescale(job.gate.epilogue, channel, job.channels);

@@ -10,6 +10,14 @@
 
 constexpr int THREADS = 256;
 
+// On newer cards a kernel starts while the one before it still runs. Each must call this before it touches
+// anything that kernels write.
+__device__ inline void await_previous() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 // WIDTH neighbouring channels, moved with one instruction. A number converts to the same in every lane.
 struct alignas(4 * WIDTH) Vector {
   float lanes[WIDTH];

@@ -22,6 +22,7 @@ __device__ Vector tapped(const Job& job, unsigned row, int channel, int r, int s
 }
 
 KERNEL depthwise(const Depthwise job) {
+  await_previous();
   const int channel = first_channel();
   const Rescaler rescale(job.epilogue, channel, job.channels);
   EACH_ROW(job) {
@@ -33,6 +34,7 @@ KERNEL depthwise(const Depthwise job) {
 }
 
 KERNEL depthwise_data_gradient(const DepthwiseDataGradient job) {
+  await_previous();
   const int channel = first_channel();
   const FilterAxis &down = job.down, &across = job.across;
   EACH_ROW(job) {
@@ -49,6 +51,7 @@ KERNEL depthwise_data_gradient(const DepthwiseDataGradient job) {
 }
 
 KERNEL depthwise_filter_gradient(const DepthwiseFilterGradient job) {
+  await_previous();
   const int channel = first_channel();
   Vector sums[KERNEL_H][KERNEL_W];
   EACH_TAP sums[r][s] = 0;

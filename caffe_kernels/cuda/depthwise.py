@@ -1,11 +1,13 @@
 """Convolution with one filter for each channel. Most of cuDNN's engines would launch once for each."""
 
+import numpy as np
+
 from caffe_core import Array
 from caffe_core.ops import Conv
 from caffe_kernels.backend import Context, Launch, Packed
 from caffe_kernels.binders.base import as_rows
 from caffe_kernels.cuda import jobs
-from caffe_kernels.cuda.kernel import launch, parts
+from caffe_kernels.cuda.kernel import launch, parts, table
 from caffe_kernels.jobs import Epilogue, Transpose
 
 
@@ -30,7 +32,8 @@ class DepthwiseConvolver:
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
         count = (parts(*as_rows(dy)) + 2) // 3  # Its many registers leave room for fewer blocks.
         partials = self.memory.scratch(count, gradient.size)
+        places = table(self.memory, np.arange(len(self.filters)) * len(gradient))
         return [
             launch(jobs.DepthwiseFilterGradient(*as_rows(dy), self.down, self.across, self.x, dy, count, partials)),
-            launch(jobs.AddPartials(gradient.size, len(gradient), count, partials, gradient)),
+            launch(jobs.AddPartials(gradient.size, places.size, places, 1, count, gradient.size, partials, gradient)),
         ]

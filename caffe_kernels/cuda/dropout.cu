@@ -7,9 +7,13 @@ __device__ unsigned mix(unsigned bits) {
   return bits ^ bits >> 16;
 }
 
-KERNEL draw(const Draw job) { job.counter[1] += 1; }
+KERNEL draw(const Draw job) {
+  await_previous();
+  job.counter[1] += 1;
+}
 
 KERNEL thin(const Thin job) {
+  await_previous();
   const int channel = first_channel();
   const unsigned seed = job.counter[0], draws = job.counter[1];
   EACH_ROW(job) {

@@ -1,6 +1,7 @@
 // Kernels built on exp: the logistic function and softmax.
 
 KERNEL squash(const Squash job) {
+  await_previous();
   const int channel = first_channel();
   EACH_ROW(job) {
     Vector x = load(job.x + row * job.channels + channel);
@@ -10,6 +11,7 @@ KERNEL squash(const Squash job) {
 }
 
 KERNEL squash_gradient(const SquashGradient job) {
+  await_previous();
   const int channel = first_channel();
   EACH_ROW(job) {
     const unsigned at = row * job.channels + channel;
@@ -52,6 +54,7 @@ __device__ float sum_across_row(float value) {
 }
 
 KERNEL softmax(const Softmax job) {
+  await_previous();
   const Row row(job.rows, job.channels);
   float largest = MINUS_INFINITY, total = 0;
   EACH_PLACE(row) largest = fmaxf(largest, job.x[at]);
@@ -62,6 +65,7 @@ KERNEL softmax(const Softmax job) {
 }
 
 KERNEL softmax_gradient(const SoftmaxGradient job) {
+  await_previous();
   const Row row(job.rows, job.channels);
   float expected = 0;
   EACH_PLACE(row) expected += job.y[at] * job.dy[at];

@@ -51,6 +51,7 @@ class _Program:
     def _issue(self, capturing: bool) -> None:
         """Outside a capture each launch is waited for, so that a fault names its layer."""
         stream = cuda.cupy().cuda.get_current_stream()
+        cuda.library("cudart").cudaSetDevice(cuda.cupy().cuda.Device().id)  # A new thread has no context yet.
         self._stamp(0, capturing)
         for index, task in enumerate(self.tasks, 1):
             with located(task.label), cuda.checked():

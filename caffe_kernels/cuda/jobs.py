@@ -1,10 +1,85 @@
-"""Jobs that only this back end has: convolution with one filter for each channel."""
+"""Jobs that only this back end has: those of convolution."""
 
 from typing import NamedTuple
 
-from caffe_kernels.jobs import Epilogue, Floats
+from caffe_kernels.jobs import ABSENT, Epilogue, Floats, Words
+from caffe_kernels.sizes import ceil_div
+from caffe_kernels.sweep import FilterView, Sweep
 
 MAX_DEPTHWISE_TAPS = 25  # Each tap's gradient takes four registers.
+
+
+STEP = 32  # terms that tensor cores sum at a time
+
+
+# On tensor cores
+
+
+class Tiling(NamedTuple):
+    """The constants of tensor_cores.cuh."""
+
+    columns: int
+    teams: int
+    terms: int
+    half: int
+
+    @property
+    def rows(self) -> int:
+        return 64 * self.teams
+
+    def tiles(self, rows: int, columns: int) -> int:
+        return ceil_div(rows, self.rows) * ceil_div(columns, self.columns)
+
+
+class PackPanels(NamedTuple):
+    """`sources` has each term's offset in a filter, or −1 for a zero. Each filter is multiplied by its `scale`."""
+
+    tiling: Tiling
+    filters: FilterView
+    steps: int
+    sources: Words
+    scale: Floats
+    panels: Floats
+
+
+class Convolve(NamedTuple):
+    """`parts` blocks share each tile's steps. The epilogue's scale is in the filters already.
+
+    `taps` says where each four terms are read, and goes on for two more steps that read nothing.
+    """
+
+    tiling: Tiling
+    parts: int
+    sweep: Sweep
+    groups: int
+    depth: int
+    outputs: int  # in each group
+    steps: int
+    taps: Words
+    panels: Floats
+    epilogue: Epilogue
+    y: Floats
+    partials: Floats = ABSENT
+    arrivals: Words = ABSENT  # a zero for each tile
+
+
+class Correlate(NamedTuple):
+    """The filters' gradient, as `partials` of (parts, groups · outputs, terms)."""
+
+    tiling: Tiling
+    parts: int
+    sweep: Sweep
+    groups: int
+    depth: int
+    outputs: int
+    terms: int
+    taps: Words
+    dy: Floats
+    dy_step: int
+    partials: Floats
+
+
+# With one filter for each channel
 
 
 class FilterAxis(NamedTuple):
@@ -54,11 +129,17 @@ class DepthwiseFilterGradient(NamedTuple):
     partials: Floats
 
 
-class AddPartials(NamedTuple):
-    """Adds those partials to a gradient of (filters, taps). Each tap of each filter counts as a channel."""
+# For both
 
-    channels: int
-    filters: int
+
+class AddPartials(NamedTuple):
+    """Adds partial sums to a gradient of `size`. Weight i of filter f is at f·filter_step + places[i] in each."""
+
+    size: int
+    filter_size: int
+    places: Words
+    filter_step: int
     parts: int
+    part_step: int
     partials: Floats
     gradient: Floats

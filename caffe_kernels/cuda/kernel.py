@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from caffe_core import cuda
+from caffe_core import Array, Shape, caffe_copy
 from caffe_core.progress import report_progress
 from caffe_core.synced_memory import address
 from caffe_kernels import jobs
-from caffe_kernels.backend import Launch
-from caffe_kernels.cuda.jobs import AddPartials
+from caffe_kernels.backend import Launch, Memory
+from caffe_kernels.cuda.driver import Module, current_card
+from caffe_kernels.cuda.jobs import AddPartials, Convolve, Correlate, PackPanels
+from caffe_kernels.cuda.nvrtc import machine_code
 from caffe_kernels.cuda.sources import SOURCES, constants_of, translation_unit
 from caffe_kernels.sizes import ceil_div
-
-Dimensions = tuple[int, int]
+from caffe_kernels.sweep import point_count
 
 _THREADS = 256  # in a block; THREADS in common.cuh
 _BLOCKS_FOR_EACH_PROCESSOR = 8  # as many as can be resident
@@ -24,15 +25,15 @@ _TRANSPOSED_TILE = 1024  # elements; TILE in movement.cu
 
 def launch(job: Any) -> Launch:
     source, width = SOURCES[type(job)], _width(job)
-    kernel = _module(source.file, WIDTH=width, **constants_of(job)).get_function(source.function)
-    encoded = jobs.encode(job)
-    by_value = np.frombuffer(bytearray(encoded), [("bytes", np.uint8, len(encoded))])
-    grid, block = _geometry(job, width)
+    module = _module(source.file, current_card().architecture, WIDTH=width, **constants_of(job))
+    return module.bind(source.function, *_geometry(job, width), jobs.encode(job), in_use=job)
 
-    def run(arrays_in_use: jobs.Job = job) -> None:
-        kernel(grid, block, (by_value,))
 
-    return run
+def table(memory: Memory, numbers: Array) -> Array:
+    """Whole numbers from the host, as int32 on the GPU."""
+    words = memory.keep(*numbers.shape).view(np.int32)
+    caffe_copy(numbers, words)
+    return words
 
 
 def parts(rows: int, channels: int) -> int:
@@ -42,19 +43,31 @@ def parts(rows: int, channels: int) -> int:
 
 def _width(job: Any) -> int:
     steps = (job.x_step, job.y_step) if isinstance(job, jobs.Copy) else ()
-    counts = (getattr(job, "channels", 4), *steps)
+    counts = (
+        (job.outputs, job.sweep.across.target_step)
+        if isinstance(job, Convolve)
+        else (getattr(job, "channels", 4), *steps)
+    )
     pointers = [address(value) for kind, value in jobs.leaves(job) if kind is jobs.Floats and value is not None]
     return 1 if any(count % 4 for count in counts) or any(pointer % 16 for pointer in pointers) else 4
 
 
-def _geometry(job: Any, width: int) -> tuple[Dimensions, Dimensions]:
+def _geometry(job: Any, width: int) -> tuple[Shape, Shape]:
     """The grid and the block."""
     if isinstance(job, jobs.Draw):
         return (1, 1), (1, 1)
     if isinstance(job, jobs.Transpose):
         tiles = ceil_div(job.rows * job.columns, _TRANSPOSED_TILE) * job.images
         return (min(tiles, 4 * _resident_blocks()), 1), (_THREADS, 1)
-    if isinstance(job, jobs.Coefficients | jobs.ChannelGradients | AddPartials):
+    if isinstance(job, Convolve | Correlate):
+        rows = point_count(job.sweep) if isinstance(job, Convolve) else job.terms
+        return (job.tiling.tiles(rows, job.outputs), job.groups, job.parts), (2 * job.tiling.rows,)
+    if isinstance(job, PackPanels):
+        return (ceil_div(job.steps, _THREADS // 64), ceil_div(job.filters.outputs, 16), job.filters.groups), (_THREADS,)
+    if isinstance(job, AddPartials):
+        sharing = min(1 << (ceil_div(job.parts, 8) - 1).bit_length(), 32)  # threads for each weight
+        return (ceil_div(job.size, _THREADS // sharing),), (_THREADS // sharing, sharing)
+    if isinstance(job, jobs.Coefficients | jobs.ChannelGradients):
         return (ceil_div(job.channels, _TOTALS_BLOCK[0]), 1), _TOTALS_BLOCK
     if isinstance(job, jobs.Softmax | jobs.SoftmaxGradient):
         sharing = min(1 << (ceil_div(job.channels, 2) - 1).bit_length(), _THREADS)  # threads for each row
@@ -64,7 +77,7 @@ def _geometry(job: Any, width: int) -> tuple[Dimensions, Dimensions]:
     return (across, summed_parts or down), block
 
 
-def _over_rows(rows: int, channels: int, width: int) -> tuple[Dimensions, Dimensions]:
+def _over_rows(rows: int, channels: int, width: int) -> tuple[Shape, Shape]:
     """Threads keep to their channels and stride over the rows, so neighbours touch neighbouring memory."""
     lanes = channels // width
     across = ceil_div(lanes, 64)
@@ -74,16 +87,10 @@ def _over_rows(rows: int, channels: int, width: int) -> tuple[Dimensions, Dimens
 
 
 def _resident_blocks() -> int:
-    return _BLOCKS_FOR_EACH_PROCESSOR * _processors(cuda.cupy().cuda.Device().id)
+    return _BLOCKS_FOR_EACH_PROCESSOR * current_card().processors
 
 
 @functools.cache
-def _processors(gpu: int) -> int:
-    return cuda.cupy().cuda.Device(gpu).attributes["MultiProcessorCount"]
-
-
-@functools.cache
-def _module(file: str, **constants: int) -> Any:
-    """CuPy keeps the compiled code on disk."""
+def _module(file: str, architecture: str, **constants: int) -> Module:
     report_progress(f"Compiling {file}")
-    return cuda.cupy().RawModule(code=translation_unit(file, **constants), options=("--std=c++17",))
+    return Module(machine_code(translation_unit(file, **constants), architecture))

@@ -1,11 +1,13 @@
 // Kernels that copy, transpose and add.
 
 KERNEL copy(const Copy job) {
+  await_previous();
   const int channel = first_channel();
   EACH_ROW(job) store(job.y + (size_t)row * job.y_step + channel, load(job.x + (size_t)row * job.x_step + channel));
 }
 
 KERNEL add(const Sum job) {
+  await_previous();
   const int channel = first_channel();
   EACH_ROW(job) {
     const unsigned at = row * job.channels + channel;
@@ -17,6 +19,7 @@ constexpr int TILE = 1024;
 
 // Through a tile in shared memory, which is square unless one side is short, as an image's three channels are.
 KERNEL transpose(const Transpose job) {
+  await_previous();
   __shared__ float tile[2 * TILE];
   const unsigned rows = job.rows, columns = job.columns;
   const unsigned tall = min(rows, TILE / min(columns, 32u)), wide = min(columns, TILE / tall), step = wide | 1;
@@ -35,10 +38,14 @@ KERNEL transpose(const Transpose job) {
 }
 
 KERNEL add_partials(const AddPartials job) {
-  const int at = blockIdx.x * blockDim.x + threadIdx.x;
+  await_previous();
+  const unsigned at = blockIdx.x * blockDim.x + threadIdx.x;
   float sum = 0;
-#pragma unroll 4
-  for (int part = threadIdx.y; at < job.channels && part < job.parts; part += blockDim.y) sum += job.partials[part * job.channels + at];
+  if (at < job.size) {
+    const float* first = job.partials + (size_t)(at / job.filter_size) * job.filter_step + job.places[at % job.filter_size];
+#pragma unroll 8
+    for (size_t part = threadIdx.y; part < job.parts; part += blockDim.y) sum += first[part * job.part_step];
+  }
   sum = sum_down(sum);
-  if (threadIdx.y == 0 && at < job.channels) job.gradient[at % job.filters * (job.channels / job.filters) + at / job.filters] += sum;
+  if (threadIdx.y == 0 && at < job.size) job.gradient[at] += sum;
 }

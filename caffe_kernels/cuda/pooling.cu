@@ -29,6 +29,7 @@ __device__ float place(const Pooling& job, int i, int j, int h, int w) {
 }
 
 KERNEL pool(const Pooling job) {
+  await_previous();
   const int channel = first_channel();
   const PoolAxis &down = job.down, &across = job.across;
   EACH_ROW(job) {
@@ -53,6 +54,7 @@ KERNEL pool(const Pooling job) {
 }
 
 KERNEL unpool(const PoolingGradient job) {
+  await_previous();
   const int channel = first_channel();
   const Pooling& pooling = job.pooling;
   const PoolAxis &down = pooling.down, &across = pooling.across;

@@ -30,6 +30,7 @@ __device__ float fourth_root(const Response& job, Span<MARGIN>& x, int offset) {
 }
 
 KERNEL respond(const Response job) {
+  await_previous();
   const int channel = first_channel();
   EACH_ROW(job) {
     Span<REACH> x(job.x + row * job.channels, channel, job.channels);
@@ -43,6 +44,7 @@ KERNEL respond(const Response job) {
 }
 
 KERNEL respond_backward(const ResponseGradient job) {
+  await_previous();
   const int channel = first_channel();
   EACH_ROW(job) {
     Span<2 * REACH> x(job.response.x + row * job.channels, channel, job.channels);

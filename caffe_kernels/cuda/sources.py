@@ -1,11 +1,14 @@
 """The CUDA source of each job's kernel, with its struct generated from the job's Python definition."""
 
+import functools
+import hashlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from caffe_kernels import jobs
 from caffe_kernels.cuda import jobs as own_jobs
 
+_FOLDER = Path(__file__).parent
 # Every field takes eight bytes, as `jobs.encode` lays them out.
 _C_TYPES = {int: "alignas(8) int", float: "alignas(8) float", jobs.Floats: "float*", jobs.Words: "unsigned*"}
 
@@ -38,6 +41,9 @@ SOURCES: dict[type, Source] = {
     own_jobs.Depthwise: Source("depthwise.cu", "depthwise"),
     own_jobs.DepthwiseDataGradient: Source("depthwise.cu", "depthwise_data_gradient"),
     own_jobs.DepthwiseFilterGradient: Source("depthwise.cu", "depthwise_filter_gradient"),
+    own_jobs.PackPanels: Source("filters.cu", "pack_panels"),
+    own_jobs.Convolve: Source("convolve.cu", "convolve"),
+    own_jobs.Correlate: Source("correlate.cu", "correlate"),
     own_jobs.AddPartials: Source("movement.cu", "add_partials"),
 }
 
@@ -49,6 +55,8 @@ def constants_of(job: Any) -> dict[str, int]:
     if SOURCES[type(job)].file == "depthwise.cu":
         down, across = job.down, job.across
         return {"KERNEL_H": down.kernel, "KERNEL_W": across.kernel, "STRIDE_H": down.stride, "STRIDE_W": across.stride}
+    if hasattr(job, "tiling"):
+        return {name.upper(): int(value) for name, value in job.tiling._asdict().items()}
     return {}
 
 
@@ -58,8 +66,28 @@ def translation_unit(file: str, **constants: int) -> str:
     for job in SOURCES:
         _declare(job, structs)
     definitions = [f"constexpr int {name} = {value};" for name, value in constants.items()]
-    texts = (Path(__file__).with_name(name).read_text("utf-8") for name in ("common.cuh", file))
-    return "\n".join([*definitions, *structs.values(), *texts])
+    files = ["common.cuh", file]
+    if "COLUMNS" in constants:
+        definitions += _team_product(constants["COLUMNS"], "f16" if constants["HALF"] else "bf16")
+        files.insert(1, "tensor_cores.cuh")
+    return "\n".join([*definitions, *structs.values(), *((_FOLDER / name).read_text("utf-8") for name in files)])
+
+
+@functools.cache
+def fingerprint() -> str:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_FOLDER.glob("*.cu*")))).hexdigest()
+
+
+def _team_product(columns: int, kind: str) -> list[str]:
+    """Macros for the one instruction whose number of operands goes with the tile's width."""
+    count = columns // 2
+    sums, left = (",".join(f"%{index}" for index in span) for span in (range(count), range(count, count + 4)))
+    operands = f"{{{sums}}}, {{{left}}}, %{count + 4}, 1, 1, 1, 0"
+    return [
+        f'#define TYPES ".f32.{kind}.{kind}"',
+        f'#define TEAM_PRODUCT "wgmma.mma_async.sync.aligned.m64n{columns}k16" TYPES " {operands};"',
+        "#define EACH_SUM " + ",".join(f'"+f"(sums[{i // 4}][{i // 2 % 2}][{i % 2}])' for i in range(count)),
+    ]
 
 
 def _declare(kind: type, structs: dict[type, str]) -> str:

@@ -1,4 +1,4 @@
-"""Finding the fastest accurate way to run a convolution on this card, and remembering it on disk."""
+"""Finding the fastest accurate way to run a convolution in cuDNN, and remembering it on disk."""
 
 import contextlib
 import itertools
@@ -9,20 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from caffe_core import Array, Device, Timer, cuda
+from caffe_core import Array, cuda
 from caffe_kernels.backend import Launch, Memory
 from caffe_kernels.cache import cached
 from caffe_kernels.cuda import cudnn
+from caffe_kernels.cuda.driver import current_card
 from caffe_kernels.cuda.engines import Choice, Problem, engine, usable_engines
-from caffe_kernels.cuda.graphs import Graph
+from caffe_kernels.cuda.race import milliseconds
 from caffe_kernels.cuda.trial import Trial
 from caffe_kernels.sizes import ceil_div
 from caffe_prototxt.errors import require
 
 _ENGINES_TRIED = 8  # for each way
 _FP32_ERROR, _TF32_ERROR = 1.5e-5, 1.5e-3  # three quarters of what each precision promises
-_REPEATS = 4
-_LOADING_MS, _LAUNCHING_MS = 300, 0.3  # the most that a first run, and any run from Python, adds
 _REVISION = 1  # Raise it when `engines` would rank them differently.
 
 
@@ -36,8 +35,7 @@ class Way(NamedTuple):
 
 def fastest(ways: Sequence[Way], memory: Memory) -> list[Launch]:
     """Trying them overwrites what their `after` launches write. The first way must be the plainest."""
-    card = cuda.cupy().cuda.runtime.getDeviceProperties(ways[0].problem.gpu)["name"]
-    key = repr((_REVISION, card, cudnn.version(), [way.problem._replace(gpu=0) for way in ways]))
+    key = repr((_REVISION, current_card(), cudnn.version(), [way.problem._replace(gpu=0) for way in ways]))
     index, choice = json.loads(cached("cudnn", key, lambda: json.dumps(_race(ways)).encode()))
     way = ways[index]
     winner = engine(way.problem, Choice(*choice))
@@ -57,30 +55,8 @@ def _race(ways: Sequence[Way]) -> tuple[int, Choice]:
                 workspace = cuda.cupy().empty(candidate.workspace_bytes + 1, np.uint8)
                 best = min((time for error, time in scores.values() if error == limit), default=math.inf)
                 with contextlib.suppress(cudnn.CudnnError):
-                    time = _milliseconds([candidate.bind(operands, workspace), *way.after], Device(plainest.gpu), best)
+                    time = milliseconds([candidate.bind(operands, workspace), *way.after], best)
                     if time < best:
                         scores[index, choice] = max(trial.error(way.problem), limit), time
     require(scores, f"cuDNN has no engine for {plainest}")
     return min(scores, key=scores.__getitem__)
-
-
-def _milliseconds(launches: Sequence[Launch], device: Device, best: float) -> float:
-    """Only an engine that may beat the `best` so far is timed with care: some are a thousand times slower."""
-
-    def run(repeats: int = 1) -> None:
-        for launch in [*launches] * repeats:
-            launch()
-
-    def timed(work: Launch) -> float:
-        with Timer(device) as timer:
-            work()
-        return timer.milliseconds()
-
-    for overhead in (_LOADING_MS, _LAUNCHING_MS):
-        if (rough := timed(run)) > 2 * best + overhead:
-            return rough
-    if rough > _REPEATS * _LAUNCHING_MS:
-        return timed(lambda: run(2)) / 2
-    graph = Graph(lambda: run(_REPEATS))
-    graph.launch()
-    return timed(graph.launch) / _REPEATS

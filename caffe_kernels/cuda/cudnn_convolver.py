@@ -1,0 +1,68 @@
+"""Convolution through cuDNN, which wants its filters channels-last too."""
+
+import functools
+import math
+from collections.abc import Callable
+
+from caffe_core import Array, caffe_mul
+from caffe_core.ops import Conv
+from caffe_kernels import jobs
+from caffe_kernels.backend import Context, Launch, Packed
+from caffe_kernels.binders import movement
+from caffe_kernels.binders.base import as_rows
+from caffe_kernels.cuda.cudnn import Kind
+from caffe_kernels.cuda.engines import Problem
+from caffe_kernels.cuda.kernel import launch
+from caffe_kernels.cuda.tuning import Way, fastest
+from caffe_kernels.jobs import ABSENT, Epilogue
+
+
+class CudnnConvolver:
+    name = "cudnn"
+
+    def __init__(self, context: Context, op: Conv, x: Array, y: Array) -> None:
+        self.context, self.memory, self.x, self.y = context, context.memory, x, y
+        self.weights = context.data(op.weights)
+        self.outputs, self.depth, self.taps = y.shape[3], x.shape[3] // op.groups, math.prod(op.window.kernel)
+        self.reorders = self.depth > 1 and self.taps > 1
+        filters = (self.outputs, *op.window.kernel, self.depth)
+        self.problem = Problem(
+            context.device.gpu or 0, Kind.FORWARD, x.shape, filters, y.shape, op.window, context.precision != "fp32"
+        )
+
+    def forward(self, epilogue: Epilogue) -> Packed:
+        packing, packed = self.pack(self.memory.keep, epilogue.scale)
+        rest, arrays = epilogue._replace(scale=ABSENT), {"x": self.x, "w": packed, "y": self.y}
+        if rest.is_identity:
+            return Packed(packing, fastest([Way(self.problem, arrays)], self.memory))
+        ways = [Way(self.problem, arrays, [launch(jobs.Finish(*as_rows(self.y), self.y, rest, self.y))])]
+        if rest.slope in (0, 1) and rest.slopes is None and rest.ceiling == math.inf:
+            extras = {letter: array for letter, array in (("z", rest.addend), ("b", rest.shift)) if array is not None}
+            fused = self.problem._replace(addend="z" in extras, bias="b" in extras, relu=rest.slope == 0)
+            ways.append(Way(fused, arrays | extras))
+        return Packed(packing, fastest(ways, self.memory))
+
+    def data_gradient(self, dy: Array, dx: Array, lasting: bool = False) -> Packed:
+        packing, packed = self.pack(self.memory.keep if lasting else self.memory.scratch, ABSENT)
+        way = Way(self.problem._replace(kind=Kind.BACKWARD_DATA), {"x": dx, "w": packed, "y": dy})
+        return Packed(packing, fastest([way], self.memory))
+
+    def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
+        fresh = self.memory.scratch(*self.problem.w)
+        way = Way(self.problem._replace(kind=Kind.BACKWARD_FILTER), {"x": self.x, "w": fresh, "y": dy})
+        launches = fastest([way], self.memory)
+        if self.reorders:
+            fresh, packed = self.memory.scratch(*gradient.shape), fresh
+            launches.append(launch(jobs.Transpose(self.outputs, self.taps, self.depth, packed, fresh)))
+        return launches + movement.add(self.context.backend, [gradient, fresh], gradient)
+
+    def pack(self, allocate: Callable[..., Array], scale: Array) -> tuple[list[Launch], Array]:
+        """The filters as cuDNN reads them, each times its `scale` if there is one."""
+        packing: list[Launch] = []
+        filters = self.weights.reshape(self.outputs, -1)
+        packed = allocate(*filters.shape) if self.reorders or scale is not None else filters
+        if self.reorders:
+            packing.append(launch(jobs.Transpose(self.outputs, self.depth, self.taps, filters, packed)))
+        if scale is not None:
+            packing.append(functools.partial(caffe_mul, packed if self.reorders else filters, scale[:, None], packed))
+        return packing, packed

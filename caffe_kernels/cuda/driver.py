@@ -1,0 +1,75 @@
+"""Loading and launching our kernels through CUDA's driver, since CuPy cannot let one overlap the one before."""
+
+import ctypes
+import functools
+import sys
+from ctypes import byref, c_char_p, c_int, c_int64, c_uint, c_void_p
+from typing import NamedTuple
+
+from caffe_core import Shape, cuda
+from caffe_kernels.backend import Launch
+from caffe_prototxt.errors import DeviceError
+
+# A CUlaunchAttribute: CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION is 1.
+_MAY_START_EARLY = (c_int64 * 9)(6, 1)
+
+
+class Card(NamedTuple):
+    name: str
+    capability: int  # 90 for 9.0
+    processors: int
+
+    @property
+    def architecture(self) -> str:
+        return "sm_90a" if self.capability == 90 else f"sm_{self.capability}"
+
+
+class _Config(ctypes.Structure):
+    _fields_ = (
+        ("grid", c_uint * 3),
+        ("block", c_uint * 3),
+        ("shared_bytes", c_uint),
+        ("stream", c_void_p),
+        ("attributes", c_void_p),
+        ("attribute_count", c_uint),
+    )
+
+
+class Module:
+    def __init__(self, code: bytes) -> None:
+        self._code, self._handle = code, c_void_p()
+        _call("cuLibraryLoadData", byref(self._handle), code, None, None, 0, None, None, 0)
+
+    def bind(self, function: str, grid: Shape, block: Shape, argument: bytes, in_use: object) -> Launch:
+        """The kernel must call `await_previous`. The launch keeps `in_use` alive."""
+        _call("cuLibraryGetKernel", byref(kernel := c_void_p()), self._handle, function.encode())
+        sizes = [(*each, 1, 1)[:3] for each in (grid, block)]
+        config = _Config(*sizes, 0, None, ctypes.addressof(_MAY_START_EARLY), current_card().capability >= 90)
+        arguments = (c_char_p * 1)(argument)
+
+        def run(in_use: object = in_use) -> None:
+            config.stream = cuda.current_stream()
+            _call("cuLaunchKernelEx", byref(config), kernel, arguments, None)
+
+        return run
+
+
+def current_card() -> Card:
+    return _card(cuda.cupy().cuda.Device().id)
+
+
+@functools.cache
+def _card(gpu: int) -> Card:
+    facts = cuda.cupy().cuda.runtime.getDeviceProperties(gpu)
+    return Card(facts["name"].decode(), 10 * facts["major"] + facts["minor"], facts["multiProcessorCount"])
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+
+
+def _call(name: str, *arguments: object) -> None:
+    if status := getattr(_library(), name)(*arguments):
+        _library().cuGetErrorString(c_int(status), byref(text := c_char_p()))
+        raise DeviceError(f"{name} failed: {(text.value or b'').decode()}")

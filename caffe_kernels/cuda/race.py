@@ -1,0 +1,62 @@
+"""Timing several ways to do one thing on this card, and remembering the winner on disk."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from caffe_core import Array, Device, Timer, cuda
+from caffe_kernels.backend import Launch, Memory, Packed
+from caffe_kernels.cache import cached
+from caffe_kernels.cuda.driver import current_card
+from caffe_kernels.cuda.graphs import Graph
+from caffe_kernels.cuda.sources import fingerprint
+
+_LOADING_MS, _LAUNCHING_MS = 300, 0.3  # the most that a first run, and any run from Python, adds
+_REPEATS = 8
+
+
+class _TrialMemory:
+    """Memory that goes with the launches that use it."""
+
+    def keep(self, *shape: int) -> Array:
+        return cuda.cupy().zeros(shape, np.float32)
+
+    scratch = keep
+
+
+def quickest(key: object, ways: Sequence[Callable[[Memory], Packed]], memory: Memory, repacks: bool) -> Packed:
+    """Each way is tried on its real operands. `key` must say all that decides the ways and their speed."""
+
+    def race() -> bytes:
+        times: list[float] = []
+        for way in ways:
+            packing, computing = way(_TrialMemory())
+            times.append(milliseconds(packing * repacks + computing, min(times, default=math.inf)))
+        return bytes([times.index(min(times))])
+
+    if len(ways) == 1:
+        return ways[0](memory)
+    return ways[cached("races", repr((current_card(), fingerprint(), key, repacks)), race)[0]](memory)
+
+
+def milliseconds(launches: Sequence[Launch], best: float) -> float:
+    """Only what may beat the `best` so far is timed with care: some engines are a thousand times slower."""
+
+    def run(repeats: int = 1) -> None:
+        for launch in [*launches] * repeats:
+            launch()
+
+    def timed(work: Launch) -> float:
+        with Timer(Device(cuda.cupy().cuda.Device().id)) as timer:
+            work()
+        return timer.milliseconds()
+
+    for overhead in (_LOADING_MS, _LAUNCHING_MS):
+        if (rough := timed(run)) > 2 * best + overhead:
+            return rough
+    if rough > 4 * _LAUNCHING_MS:
+        return timed(lambda: run(2)) / 2
+    graph = Graph(lambda: run(_REPEATS))
+    graph.launch()  # The card is still busy with this one when the clock starts.
+    return min(timed(graph.launch) for _ in range(2)) / _REPEATS

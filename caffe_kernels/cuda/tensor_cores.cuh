@@ -1,0 +1,118 @@
+// Matrix products on tensor cores, for compute capability 8.0 and up.
+//
+// Constants: a block has TEAMS teams of four warps, and each team makes 64 rows by COLUMNS. A factor is rounded to
+// float16 if HALF and else to bfloat16; with two TERMS, what the rounding lost is a second such number.
+// The left factor goes from memory to registers, and the right one through shared memory.
+
+constexpr int BLOCK = 128 * TEAMS, ROWS = 64 * TEAMS;
+constexpr int STEP = 32;  // terms of the sum at a time
+constexpr int NOWHERE = -(1 << 20);
+
+#define TENSOR_KERNEL extern "C" __global__ void __launch_bounds__(BLOCK, 4 / TEAMS)
+#define UNROLLED(index, count) _Pragma("unroll") for (int index = 0; index < (count); ++index)
+
+// Two neighbours along the sum.
+struct Pair {
+  unsigned terms[TERMS];
+
+  Pair() = default;
+  __device__ Pair(float first, float second) {
+    UNROLLED(term, TERMS) {
+      if (HALF) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(terms[term]) : "f"(second), "f"(first));
+      else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(terms[term]) : "f"(second), "f"(first));
+      first -= __uint_as_float(terms[term] << 16);
+      second -= __uint_as_float(terms[term] & 0xffff0000);
+    }
+  }
+};
+
+// One step of eight columns of the right factor. Each cell is a quarter of one column's step.
+struct Panel {
+  uint4 cells[TERMS][4][8];
+
+  __device__ void set(int quarter, int column, const float (&values)[8]) {
+    const Pair a(values[0], values[1]), b(values[2], values[3]), c(values[4], values[5]), d(values[6], values[7]);
+    UNROLLED(term, TERMS) cells[term][quarter][column] = {a.terms[term], b.terms[term], c.terms[term], d.terms[term]};
+  }
+};
+
+// A thread is one of four that share two rows, 8 apart. Of each quarter of a step it has the pair at its seat.
+__device__ inline int first_row() { return threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4; }
+__device__ inline int seat() { return threadIdx.x % 4; }
+using Left = Pair[4][2];
+
+__device__ inline unsigned shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+// A barrier after which the tensor cores see what the block wrote to shared memory.
+__device__ inline void share_panels() {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+  __syncthreads();
+}
+
+struct Tile {
+  float sums[COLUMNS / 8][2][2];  // for each panel: this thread's two rows, by the two columns at its seat
+
+  // The product of the two small terms is below the rounding of each, and is left out.
+  __device__ void add(const Left& left, const Panel* right) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    asm volatile("wgmma.fence.sync.aligned;" : EACH_SUM::"memory");
+#endif
+    UNROLLED(half, 2) UNROLLED(a, TERMS) UNROLLED(b, TERMS - a) {
+      const Pair(*pairs)[2] = left + 2 * half;
+      const uint4 fragment = {pairs[0][0].terms[a], pairs[0][1].terms[a], pairs[1][0].terms[a], pairs[1][1].terms[a]};
+      multiply(fragment, right->cells[b][2 * half]);
+    }
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" : EACH_SUM::"memory");
+#endif
+  }
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  __device__ void multiply(uint4 a, const uint4* cells) {
+    // In units of 16 bytes: the start, the distance to the next quarter, and that to the next panel.
+    const unsigned long long b = (shared_address(cells) & 0x3ffff) >> 4 | 8ull << 16 | (sizeof(Panel) / 16ull) << 32;
+    asm volatile(TEAM_PRODUCT : EACH_SUM : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));
+  }
+#else
+  __device__ void multiply(uint4 a, const uint4* cells) {
+    UNROLLED(panel, COLUMNS / 8) {
+      const unsigned* b = reinterpret_cast<const unsigned*>(cells) + panel * sizeof(Panel) / 4 + threadIdx.x % 32;
+      asm("mma.sync.aligned.m16n8k16.row.col" TYPES ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+          : "+f"(sums[panel][0][0]), "+f"(sums[panel][0][1]), "+f"(sums[panel][1][0]), "+f"(sums[panel][1][1])
+          : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b[0]), "r"(b[32]));
+    }
+  }
+#endif
+};
+
+// Where one point of a sweep starts to read. One past the end reads only zeros.
+struct alignas(16) Point {
+  int offset, h, w, target;
+
+  Point() = default;
+  __device__ Point(const Sweep& sweep, unsigned point) {
+    const Axis &down = sweep.down, &across = sweep.across;
+    const unsigned line = point / across.points, image = line / down.points;
+    const unsigned i = line % down.points, j = point % across.points;
+    h = down.origin + i * down.stride, w = across.origin + j * across.stride;
+    offset = ((image * down.extent + h) * across.extent + w) * sweep.channels;
+    target = image * sweep.image_step + i * down.target_step + j * across.target_step;
+    if (image >= sweep.images) h = NOWHERE;
+  }
+
+  // A tap is an offset, and the distances down and across as the two halves of a word.
+  template <class Values>
+  __device__ Values read(const Sweep& sweep, const float* x, int2 tap) const {
+    const bool inside = unsigned(h + (tap.y >> 16)) < sweep.down.extent && unsigned(w + short(tap.y)) < sweep.across.extent;
+    return inside ? *reinterpret_cast<const Values*>(x + (offset + tap.x)) : Values{};
+  }
+};
+
+// This block's share of some steps.
+struct Steps {
+  int first, end;
+
+  __device__ Steps(long long count) : first(count * blockIdx.z / gridDim.z), end(count * (blockIdx.z + 1) / gridDim.z) {}
+};

@@ -1,0 +1,170 @@
+"""Convolution as a matrix product on tensor cores, by our own kernels."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from caffe_core import Array
+from caffe_core.ops import Conv
+from caffe_kernels.backend import Context, Launch, Memory, Packed
+from caffe_kernels.binders.base import as_rows
+from caffe_kernels.cuda import jobs
+from caffe_kernels.cuda.driver import current_card
+from caffe_kernels.cuda.jobs import STEP, Tiling
+from caffe_kernels.cuda.kernel import launch, table
+from caffe_kernels.cuda.race import quickest
+from caffe_kernels.jobs import ABSENT, Copy, Epilogue
+from caffe_kernels.sizes import ceil_div, round_up
+from caffe_kernels.sweep import FilterView, Phase, Sweep, backward_phases, filter_view, forward_phase, point_count
+
+_COLUMNS = (128, 96, 64, 32, 16)
+_TEAMS_FOR_EACH_PROCESSOR = 4
+_LONGEST_SUM = 160  # steps; tensor cores round each sum towards zero, which adds up
+_MOST_PHASES = 16
+_FAR = 1 << 15  # A tap's distances are 16-bit numbers, and the lowest lies outside every image.
+
+
+class Order(NamedTuple):
+    """The terms of a sweep's sum. All the taps of a few channels come together, so that the cache serves them."""
+
+    channels: Array
+    taps: Array
+    reads: Array  # as `Convolve.taps`
+
+    @classmethod
+    def of(cls, sweep: Sweep, depth: int) -> "Order":
+        down, across = sweep.down, sweep.across
+        channels, taps = np.indices((round_up(depth, 4), down.taps * across.taps)).reshape(2, -1)
+        order = np.lexsort((channels, taps, channels // STEP))
+        channels, taps = channels[order], taps[order]
+        rows, columns = np.divmod(taps[::4], max(across.taps, 1))
+        rows, columns = rows * down.step, columns * across.step
+        reads = np.full((round_up(len(taps) + 2 * STEP, STEP) // 4, 2), (0, -_FAR << 16))
+        reads[: len(rows), 0] = (rows * across.extent + columns) * sweep.channels + channels[::4]
+        reads[: len(rows), 1] = rows << 16 | columns & 0xFFFF
+        return cls(channels, taps, reads)
+
+
+class TensorCoreConvolver:
+    name = "tensor cores"
+
+    def __init__(self, context: Context, op: Conv, x: Array, y: Array) -> None:
+        self.context, self.memory, self.op, self.x, self.y = context, context.memory, op, x, y
+        self.weights = context.data(op.weights)
+        self.padded_x: Array = None
+
+    @staticmethod
+    def accepts(op: Conv, x: Array, y: Array) -> bool:
+        in_fours = op.groups == 1 or x.shape[3] % (4 * op.groups) == y.shape[3] % (4 * op.groups) == 0
+        near = max(x.shape[1] + 2 * op.window.pad[0], *op.window.span, x.shape[3], y.shape[3]) < _FAR
+        countable = all(as_rows(each)[0] * round_up(each.shape[3], 8) < 2**31 - 2**20 for each in (x, y))
+        phases = math.prod(op.window.stride)
+        return current_card().capability >= 80 and in_fours and near and countable and phases <= _MOST_PHASES
+
+    def forward(self, epilogue: Epilogue) -> Packed:
+        padding, self.padded_x = self._in_fours(self.x)
+        phase = forward_phase(self.op.window, self.padded_x, self.y, ABSENT)
+        packing, product = self._bind(phase, filter_view(self.op, self.weights, turned=False), epilogue, lasting=True)
+        return Packed(packing, padding + product)
+
+    def data_gradient(self, dy: Array, dx: Array, lasting: bool = False) -> Packed:
+        (launches, dy), packing = self._in_fours(dy), []
+        for phase in backward_phases(self.op.window, dy, dx, ABSENT):
+            bound = self._bind(phase, filter_view(self.op, self.weights, turned=True), Epilogue(), lasting)
+            packing += bound.packing
+            launches += bound.computing
+        return Packed(packing, launches)
+
+    def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
+        padding, x = self._in_fours(self.x) if self.padded_x is None else ([], self.padded_x)
+        sweep, groups = forward_phase(self.op.window, x, dy, ABSENT).sweep, self.op.groups
+        depth, outputs = gradient.shape[1], len(gradient) // groups
+        order = Order.of(sweep, depth)
+        terms, reads = len(order.taps), table(self.memory, order.reads)
+        places = table(self.memory, np.lexsort((order.taps, order.channels))[: gradient[0].size])
+
+        def way(tiling: Tiling, parts: int, memory: Memory) -> Packed:
+            partials = memory.scratch(parts, len(gradient), terms)
+            target = gradient if memory is self.memory else memory.scratch(*gradient.shape)
+            product = jobs.Correlate(
+                tiling, parts, sweep, groups, depth, outputs, terms, reads, dy, dy.shape[3], partials
+            )
+            total = jobs.AddPartials(
+                gradient.size, places.size, places, terms, parts, partials[0].size, partials, target
+            )
+            return Packed([], [launch(product), launch(total)])
+
+        steps = ceil_div(point_count(sweep), STEP)
+        return padding + self._quickest(way, sweep, (terms, outputs, steps), _shares_of_a_long_sum).computing
+
+    def _in_fours(self, x: Array) -> tuple[list[Launch], Array]:
+        """The array with zeros after its channels, since threads read four at a time."""
+        if x.shape[3] % 4 == 0:
+            return [], x
+        padded = self.memory.keep(*x.shape[:3], round_up(x.shape[3], 4))
+        return [launch(Copy(*as_rows(x), x, x.shape[3], padded, padded.shape[3]))], padded
+
+    def _bind(self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool) -> Packed:
+        sweep, (_, groups, outputs, depth, *_), order = phase.sweep, filters, Order.of(phase.sweep, filters.depth)
+        steps, reads = ceil_div(len(order.taps), STEP), table(self.memory, order.reads)
+        sources = np.full(steps * STEP + 1, -1)
+        offsets = order.channels * filters.depth_step + phase.taps[order.taps]
+        sources[: len(offsets)] = np.where(order.channels < depth, offsets, -1)
+        smallest = self._tiling(_COLUMNS[-1], 1)
+        size = groups * max(steps, 1) * round_up(outputs, 16) * STEP * smallest.terms // 2
+        panels = self.memory.keep(size) if lasting else self.memory.scratch(size)
+        pack = jobs.PackPanels(smallest, filters, steps, table(self.memory, sources), epilogue.scale, panels)
+
+        def way(tiling: Tiling, parts: int, memory: Memory) -> Packed:
+            tiles = groups * tiling.tiles(point_count(sweep), outputs)
+            shared = (
+                (memory.scratch(tiles, parts, tiling.rows, tiling.columns), memory.keep(tiles)) if parts > 1 else ()
+            )
+            operands = (reads, panels, epilogue, phase.target)
+            job = jobs.Convolve(tiling, parts, sweep, groups, depth, outputs, steps, *operands, *shared)
+            return Packed([], [launch(job)])
+
+        product = self._quickest(way, sweep, (point_count(sweep), outputs, steps), _shares_of_a_short_sum)
+        return Packed([launch(pack)] if steps else [], product.computing)
+
+    def _quickest(
+        self,
+        way: Callable[[Tiling, int, Memory], Packed],
+        sweep: Sweep,
+        size: tuple[int, int, int],
+        shares: Callable[[float, int], Iterator[int]],
+    ) -> Packed:
+        """Race the likely tilings of a product of so many rows, columns and steps."""
+        rows, columns, steps = size
+        slots = _TEAMS_FOR_EACH_PROCESSOR * current_card().processors
+        widest = min(_COLUMNS, key=lambda width: ceil_div(columns, width) * (width + 32))
+        options = set()
+        for width in _COLUMNS[_COLUMNS.index(widest) :]:
+            for teams in (1, 2)[: 1 + (rows > 64)]:
+                tiling = self._tiling(width, teams)
+                waves = teams * self.op.groups * tiling.tiles(rows, columns) / slots
+                if width == widest or (width > 16 and waves < 4 - teams):
+                    options |= {
+                        (tiling, max(parts, ceil_div(steps, _LONGEST_SUM), 1)) for parts in shares(waves, steps)
+                    }
+        ways = [functools.partial(way, *option) for option in sorted(options)]
+        key = shares.__name__, size, sweep._replace(x=ABSENT), sorted(options)
+        return quickest(key, ways, self.memory, repacks=False)
+
+    def _tiling(self, columns: int, teams: int) -> Tiling:
+        precision = self.context.precision
+        return Tiling(columns, teams, terms=1 if precision in ("bf16", "fp16") else 2, half=precision == "fp16")
+
+
+def _shares_of_a_short_sum(waves: float, steps: int) -> Iterator[int]:
+    """Numbers of blocks that might share each tile, if the tiles alone fill the card so many times."""
+    yield 1
+    yield from (parts for parts in (2, 3, 4, 8, 16) if parts * waves < 3 - (parts > 3) * 2 and steps >= 2 * parts)
+
+
+def _shares_of_a_long_sum(waves: float, steps: int) -> Iterator[int]:
+    fewest = math.ceil(ceil_div(steps, _LONGEST_SUM) * waves)
+    yield from (max(min(int(filled / waves), steps // 2), 1) for filled in (fewest - 0.5, fewest, fewest + 1))
