@@ -17,15 +17,13 @@ def initialize(layers: Sequence[Layer], path: StrPath | None) -> None:
     done = {blob.memory["data"] for blob in (load_weights(layers, path) if path else ())}
     for layer in layers:
         with located(str(layer)):
-            given = list(map(decode_blob, layer.spec.blobs))
-            if given:
-                _require_fit(layer, given, shared=set())
+            given = _fitted(layer, list(map(decode_blob, layer.spec.blobs)), shared=set()) if layer.spec.blobs else {}
             for index, blob in enumerate(layer.blobs):
                 if blob.memory["data"] in done:
                     continue
                 done.add(blob.memory["data"])
                 if given:
-                    blob.load(given[index])
+                    blob.load(given[blob])
                 elif (filler := layer.fillers[index]) is not None:
                     fill(blob, filler)
 
@@ -39,8 +37,7 @@ def load_weights(layers: Sequence[Layer], path: StrPath) -> set[Blob]:
         require(matched or not owners, f"it has weights for no layer of this net; it names {_some(stored) or 'none'}")
         for layer in matched:
             with located(str(layer)):
-                _require_fit(layer, stored[layer.name], shared=loads.keys())
-            loads |= {blob: values for blob, values in zip(layer.blobs, stored[layer.name], strict=False) if values}
+                loads |= _fitted(layer, stored[layer.name], shared=loads.keys())
     if missing := [layer.name for layer in owners if not all(blob in loads for blob in layer.blobs)]:
         logging.getLogger("caffe").warning("%s has no weights for %s", path, _some(missing, most=len(missing)))
     for blob, values in loads.items():
@@ -50,7 +47,7 @@ def load_weights(layers: Sequence[Layer], path: StrPath) -> set[Blob]:
 
 def stored_layers(layers: Sequence[Layer]) -> Layers:
     parameter_owners(layers)
-    return ((layer.spec, [blob.cpu_data() for blob in layer.blobs]) for layer in layers)
+    return ((layer.spec, layer.to_stored()) for layer in layers)
 
 
 def parameter_owners(layers: Sequence[Layer]) -> list[Layer]:
@@ -61,13 +58,15 @@ def parameter_owners(layers: Sequence[Layer]) -> list[Layer]:
     return owners
 
 
-def _require_fit(layer: Layer, stored: Sequence[StoredBlob | None], shared: Container[Blob]) -> None:
-    """A file may leave out the `shared` blobs, which an earlier layer has."""
+def _fitted(layer: Layer, stored: Sequence[StoredBlob | None], shared: Container[Blob]) -> dict[Blob, StoredBlob]:
+    """Each blob's values. A file may leave out the `shared` blobs, which an earlier layer has."""
+    stored = layer.from_stored(stored)
     complaint = f"it has {len(layer.blobs)} parameters, but {sum(map(bool, stored))} are stored"
     for blob, values in itertools.zip_longest(layer.blobs, stored):
         require(blob and (values or blob in shared), complaint)
         if values:
             blob.require_fit(values)
+    return {blob: values for blob, values in zip(layer.blobs, stored, strict=False) if values}
 
 
 def _some(names: Iterable[str], most: int = 5) -> str:

@@ -17,10 +17,10 @@ class Drawing(Layer):
     A subclass does its work in `recompute`.
     """
 
-    def add_counter(self) -> None:
+    def add_counter(self, seed: int = -1) -> None:
         if not self.state:  # A layer inside another uses that one's.
             self.state = [Blob((2,), np.uint32)]
-            self.state[0].mutable_cpu_data()[0] = new_generator().integers(2**32)
+            self.state[0].mutable_cpu_data()[0] = new_generator().integers(2**32) if seed < 0 else seed % 2**32
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         if self.state:

@@ -1,10 +1,13 @@
 """The base of every layer."""
 
+import copy
+import functools
+import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,6 +15,7 @@ from numpy.typing import DTypeLike
 from caffe_core import CPU, Array, Blob, Shape, caffe_axpy, caffe_copy, caffe_gemm
 from caffe_core.fillers import check_filler
 from caffe_core.ops import Op, Param
+from caffe_prototxt.arrays import StoredBlob
 from caffe_prototxt.errors import require, shape_text
 from caffe_prototxt.schema import TRAIN, FillerParameter, LayerParameter
 
@@ -48,6 +52,7 @@ class Layer:
     graded_bottoms: ClassVar[int] = MANY  # Only so many leading bottoms can receive a gradient,
     graded_tops: ClassVar[int] = MANY  # and only so many leading tops pass one back.
     gradient_tolerance: ClassVar[float] = 1e-5  # against finite differences
+    channel_axis = 1  # It is −1 in the copy that `with_channels_last` makes.
 
     def __init__(self, spec: LayerParameter, dtype: DTypeLike = np.float32) -> None:
         self.spec = spec
@@ -125,6 +130,14 @@ class Layer:
         """Random values for a bottom that cannot take just any, such as labels."""
         return None
 
+    def from_stored(self, stored: Sequence[StoredBlob | None]) -> Sequence[StoredBlob | None]:
+        """A file's blobs as this layer holds them, if forks store them in other ways."""
+        return stored
+
+    def to_stored(self) -> list[Array]:
+        """The parameters as a file should hold them."""
+        return [blob.cpu_data() for blob in self.blobs]
+
     def likely_shapes(self) -> list[Shape | None]:
         """For a layer that starts a net: each top's shape if the definition alone implies one."""
         return [None] * len(self.spec.top)
@@ -188,6 +201,17 @@ class Layer:
         size = flat[0].size if self.device.is_gpu else _PIECE
         return ([array[start : start + size] for array in flat] for start in range(0, flat[0].size, size))
 
+    def with_channels_last(self) -> Self:
+        layer = copy.copy(self)
+        layer.channel_axis = -1
+        return layer
+
+    def channel_rows(self, array: Array) -> Array:
+        """A view as (images, channels, positions), wherever the channels lie in memory."""
+        if self.channel_axis == 1:
+            return array.reshape(*array.shape[:2], -1)
+        return array.reshape(len(array), -1, array.shape[-1]).swapaxes(1, 2)
+
     def matmul(self, a: Array, b: Array, trans_a: bool = False, trans_b: bool = False) -> Array:
         """Use this for `@`, which CuPy does not let a graph capture."""
         product = self.xp.empty((a.shape[trans_a], b.shape[not trans_b]), self.dtype)
@@ -196,6 +220,12 @@ class Layer:
 
     def add_diff(self, blob: Blob, values: Array) -> None:
         caffe_axpy(1, values.reshape(blob.shape), self.mutable_diff(blob))
+
+
+@functools.cache
+def warn_once(message: str) -> None:
+    """A command may set a layer up several times."""
+    logging.getLogger("caffe").warning("%s", message)
 
 
 def around_axis(shape: Shape, axis: int) -> tuple[int, int, int]:

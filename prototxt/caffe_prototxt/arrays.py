@@ -9,11 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caffe_prototxt.errors import require, shape_text
-from caffe_prototxt.schema import BlobProto, BlobShape, RawBlob
+from caffe_prototxt.schema import BlobProto, BlobShape, RawBlob, Type
 from caffe_prototxt.wire import fields, varint
 
 _LEGACY_AXES = ("num", "channels", "height", "width")
 _MOST_AXES = 32
+_RAW_TYPES = {
+    bytes([Type.Value(name)]): code for name, code in {"DOUBLE": "<f8", "FLOAT": "<f4", "FLOAT16": "<f2"}.items()
+}
 
 
 class StoredBlob(NamedTuple):
@@ -46,13 +49,23 @@ def decode_blob(blob: BlobProto | memoryview) -> StoredBlob:
 
     def values(part: str) -> NDArray[Any]:
         chosen, dtype = (doubles, "<f8") if (doubles := pieces[f"double_{part}"]) else (pieces[part], "<f4")
+        if not chosen and pieces[f"raw_{part}"]:
+            chosen, dtype = pieces[f"raw_{part}"][-1:], _raw_type(pieces[f"raw_{part}_type"])
         packed = chosen[0] if len(chosen) == 1 else b"".join(chosen)
         count = len(packed) / np.dtype(dtype).itemsize
         fits = len(shape) <= _MOST_AXES and max(shape, default=0) < 2**31 and count == math.prod(shape)
         require(fits, f"a stored blob of shape {shape_text(shape)[:100]} holds {count:.0f} values")
         return np.frombuffer(packed, dtype).reshape(shape)
 
-    return StoredBlob(values("data"), values("diff") if pieces["diff"] or pieces["double_diff"] else None, legacy)
+    has_diff = pieces["diff"] or pieces["double_diff"] or pieces["raw_diff"]
+    return StoredBlob(values("data"), values("diff") if has_diff else None, legacy)
+
+
+def _raw_type(stored: list[memoryview]) -> str:
+    """NVCaffe's. Another fork gives the field's number to a message, which is none of these."""
+    code = bytes(stored[-1]) if stored else b""
+    require(code in _RAW_TYPES, "a blob's bytes are not stored as doubles, floats or NVCaffe's half floats")
+    return _RAW_TYPES[code]
 
 
 def encode_blob(data: NDArray[Any], diff: NDArray[Any] | None = None) -> BlobProto:

@@ -8,8 +8,8 @@ from caffe_cli.subjects import cases_of
 from caffe_layers import LAYER_TYPES
 
 
-def test_all_of_caffes_types_are_there():
-    assert len(LAYER_TYPES) == 61
+def test_all_of_caffes_61_types_and_the_forks_are_there():
+    assert len(LAYER_TYPES) == 61 + 23
 
 
 @pytest.mark.parametrize("type_name", sorted(LAYER_TYPES))

@@ -11,16 +11,29 @@ from caffe_prototxt.errors import require
 
 @register
 class Dropout(Drawing, Neuron):
-    """In TRAIN, zeroes a random share of the elements and scales the rest up to make up for them."""
+    """In TRAIN, zeroes a random share of the elements and scales the rest up to make up for them.
 
-    cases = (Case("dropout_ratio: 0.3"), Case(bottoms=[(3, 40)]), Case(phase="TEST"))
+    Without `scale_train`, TEST scales down instead. With `sample_weights_test`, it draws in TEST too.
+    """
+
+    cases = (
+        Case("dropout_ratio: 0.3"),
+        Case(bottoms=[(3, 40)]),
+        Case(phase="TEST"),
+        Case("scale_train: false"),
+        Case("scale_train: false", phase="TEST"),
+    )
 
     def setup(self, bottom: Sequence[Shape]) -> None:
-        ratio = self.spec.dropout_param.dropout_ratio
+        param = self.spec.dropout_param
+        ratio, draws = param.dropout_ratio, self.training or param.sample_weights_test
         require(0 <= ratio < 1, f"dropout_ratio must be at least 0 and below 1, not {ratio:g}")
-        self.threshold, self.scale = int(ratio * 2**32), 1 / (1 - ratio)
-        if self.training:
-            self.add_counter()
+        self.threshold = int(ratio * 2**32)
+        if draws:
+            self.scale = 1 / (1 - ratio) if param.scale_train else 1
+            self.add_counter(param.random_seed)
+        else:
+            self.scale = 1 if param.scale_train else 1 - ratio
 
     def recompute(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         Neuron.forward(self, bottom, top)
@@ -29,7 +42,7 @@ class Dropout(Drawing, Neuron):
         return x * self.slope(x, x)
 
     def slope(self, x: Array, y: Array) -> Array:
-        return (self.bits(x.shape) >= self.threshold) * self.dtype.type(self.scale) if self.training else 1
+        return (self.bits(x.shape) >= self.threshold if self.state else 1) * self.dtype.type(self.scale)
 
     def in_pieces(self, *arrays: Array) -> Iterator[list[Array]]:
         """An element's draw depends on its place, so the arrays stay whole."""
@@ -39,4 +52,6 @@ class Dropout(Drawing, Neuron):
         return None  # The draws are numbered in NCHW order.
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
-        return Drop(self.state[0], self.threshold, self.scale) if self.training else Alias()
+        if self.state:
+            return Drop(self.state[0], self.threshold, self.scale)
+        return Alias() if self.scale == 1 else None

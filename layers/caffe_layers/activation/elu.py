@@ -1,6 +1,8 @@
+from collections.abc import Sequence
+
 import numpy as np
 
-from caffe_core import Array
+from caffe_core import Array, Shape
 from caffe_layers.activation.neuron import Neuron
 from caffe_layers.layer import Case
 from caffe_layers.registry import register
@@ -8,12 +10,15 @@ from caffe_layers.registry import register
 
 @register
 class ELU(Neuron):
-    """x where it is positive, and alpha·(exp(x) − 1) elsewhere."""
+    """x where it is positive, and alpha·(exp(x) − 1) elsewhere. NVCaffe's `lambda` multiplies the result."""
 
-    cases = (Case("alpha: 0.7"),)
+    cases = (Case("alpha: 0.7"), Case("alpha: 1.67 lambda: 1.05"))
+
+    def setup(self, bottom: Sequence[Shape]) -> None:
+        self.alpha, self.gain = self.spec.elu_param.alpha, getattr(self.spec.elu_param, "lambda")
 
     def value(self, x: Array) -> Array:
-        return np.maximum(x, 0) + self.spec.elu_param.alpha * (np.exp(np.minimum(x, 0)) - 1)
+        return self.gain * (np.maximum(x, 0) + self.alpha * (np.exp(np.minimum(x, 0)) - 1))
 
     def slope(self, x: Array, y: Array) -> Array:
-        return (x > 0) + (y + self.spec.elu_param.alpha) * (x <= 0)
+        return self.xp.where(x > 0, self.dtype.type(self.gain), y + self.gain * self.alpha)

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import ClassVar
 
 from caffe_core import Array, Shape
 from caffe_core.ops import Activation, Op
@@ -11,7 +12,7 @@ from caffe_layers.registry import register
 class ReLU(Neuron):
     """x where it is positive, and negative_slope·x elsewhere."""
 
-    cases = (Case(), Case("negative_slope: 0.1"), Case("negative_slope: -0.5"))
+    cases: ClassVar[Sequence[Case]] = (Case(), Case("negative_slope: 0.1"), Case("negative_slope: -0.5"))
 
     def setup(self, bottom: Sequence[Shape]) -> None:
         self.leak = self.dtype.type(self.spec.relu_param.negative_slope)

@@ -29,7 +29,8 @@ def loss_divisor(param: LossParameter, counted: Array, default: "LossParameter.N
         mode = default
     if mode == param.VALID:
         return np.maximum(counted.sum(), 1)
-    return {param.FULL: counted.size, param.BATCH_SIZE: len(counted), param.NONE: 1}[mode]
+    fixed = max(param.pre_fixed_normalizer, 1)
+    return {param.FULL: counted.size, param.BATCH_SIZE: len(counted), param.NONE: 1, param.PRE_FIXED: fixed}[mode]
 
 
 class Classification(Indexing):

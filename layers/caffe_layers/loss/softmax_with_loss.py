@@ -7,6 +7,7 @@ from caffe_layers.layer import Case
 from caffe_layers.loss.classification import Classification, ignored_label, loss_divisor
 from caffe_layers.normalization.softmax import softmax
 from caffe_layers.registry import register
+from caffe_prototxt.errors import require
 from caffe_prototxt.schema import LossParameter
 
 _SMALLEST_PROBABILITY = float(np.finfo(np.float32).tiny)
@@ -14,7 +15,10 @@ _SMALLEST_PROBABILITY = float(np.finfo(np.float32).tiny)
 
 @register
 class SoftmaxWithLoss(Classification):
-    """The mean of −log softmax(x)[label]. A second top holds the probabilities."""
+    """The mean of −log softmax(x)[label]. A second top holds the probabilities.
+
+    With SegNet's `weight_by_label_freqs`, each term is multiplied by its label's `class_weighting`.
+    """
 
     tops = (1, 2)
     is_loss = True
@@ -22,30 +26,42 @@ class SoftmaxWithLoss(Classification):
     cases = (
         Case("", [(6, 5), (6,)]),
         Case("ignore_label: 1", [(2, 4, 3, 5), (2, 3, 5)], tops=2),
+        Case("weight_by_label_freqs: true class_weighting: [0.5, 2, 3]", [(2, 3, 4), (2, 4)]),
         Case("softmax_param { axis: 2 } loss_param { normalization: BATCH_SIZE }", [(2, 3, 4, 2), (2, 3, 2)]),
     )
 
     def setup(self, bottom: Sequence[Shape]) -> None:
         super().setup(bottom)
         self.axis, self.ignored = self.spec.softmax_param.axis, ignored_label(self.spec.loss_param)
+        if self.spec.loss_param.weight_by_label_freqs:
+            self.state.append(Blob((len(self.spec.loss_param.class_weighting),), self.dtype))
+            self.state[1].mutable_cpu_data()[:] = self.spec.loss_param.class_weighting
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
+        classes = self.around_classes(bottom[0])[1]
+        for weights in self.state[1:]:
+            require(weights.count == classes, f"there are {classes} classes and {weights.count} class_weighting values")
         return [*super().reshape(bottom), bottom[0]]
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         xp, probabilities = self.xp, softmax(self.scores(bottom), 1)
         labels, counted = self.labels(bottom)
         chosen = xp.maximum(xp.take_along_axis(probabilities, labels, 1), _SMALLEST_PROBABILITY)
-        self.set_data(top[0], xp.where(counted, -xp.log(chosen), 0).sum() / self.divisor(counted))
+        self.set_data(
+            top[0], xp.where(counted, -xp.log(chosen) * self.class_weights(labels), 0).sum() / self.divisor(counted)
+        )
         if len(top) > 1:
             self.set_data(top[1], probabilities)
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
         probabilities = softmax(self.scores(bottom), 1)
         labels, counted = self.labels(bottom)
-        weights = (counted * self.diff(top[0]) / self.divisor(counted)).astype(self.dtype)
+        weights = (counted * self.class_weights(labels) * self.diff(top[0]) / self.divisor(counted)).astype(self.dtype)
         probabilities -= self.one_hot(labels, probabilities)
         caffe_mul(probabilities, weights, self.mutable_diff(bottom[0]).reshape(probabilities.shape))
+
+    def class_weights(self, labels: Array) -> Array:
+        return self.data(self.state[1]).take(labels) if len(self.state) > 1 else 1
 
     def divisor(self, counted: Array) -> Array:
         return loss_divisor(self.spec.loss_param, counted, LossParameter.VALID)

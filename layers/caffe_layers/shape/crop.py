@@ -1,5 +1,6 @@
 import copy
 from collections.abc import Sequence
+from typing import ClassVar
 
 from caffe_core import Array, Blob, Shape, caffe_copy, caffe_set
 from caffe_core.blob import canonical_axis
@@ -12,9 +13,9 @@ from caffe_prototxt.errors import require, shape_text
 class Crop(Layer):
     """Cuts the first bottom to the second one's size on the axes from `axis` on, starting at `offset`."""
 
-    bottoms = (2, 2)
+    bottoms: ClassVar[tuple[int, int]] = (2, 2)
     graded_bottoms = 1
-    cases = (
+    cases: ClassVar[Sequence[Case]] = (
         Case("offset: 1", [(2, 3, 6, 5), (1, 1, 4, 4)]),
         Case("axis: 1 offset: [1, 0, 2]", [(2, 4, 5, 6), (2, 2, 5, 3)]),
     )

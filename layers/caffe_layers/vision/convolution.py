@@ -35,7 +35,8 @@ class Convolution(Layer):
         require(len(self.spec.top) == len(bottom), "it needs one top for each bottom")
         self.axis = canonical_axis(param.axis, bottom[0])
         self.window = convolution_window(param, len(bottom[0]) - self.axis - 1)
-        self.inputs, self.outputs, self.groups = bottom[0][self.axis], param.num_output, param.group
+        self.inputs = bottom[0][self.axis]
+        self.outputs, self.groups = self.outputs_and_groups()
         require(self.outputs > 0, "num_output must be given and be at least 1")
         require(
             self.groups > 0 and self.inputs % self.groups == self.outputs % self.groups == 0,
@@ -44,6 +45,9 @@ class Convolution(Layer):
         self.add_param(self.filters() + self.window.kernel, param.weight_filler)
         if param.bias_term:
             self.add_param((self.outputs,), param.bias_filler)
+
+    def outputs_and_groups(self) -> tuple[int, int]:
+        return self.spec.convolution_param.num_output, self.spec.convolution_param.group
 
     def filters(self) -> Shape:
         return self.outputs, self.inputs // self.groups

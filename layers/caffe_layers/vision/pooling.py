@@ -29,6 +29,7 @@ class Pooling(Drawing):
         Case("kernel_size: 3 pad: 1", [(2, 3, 5, 4)], tops=2),
         Case("pool: AVE kernel_size: 3 stride: 2 pad: 1", [(2, 20, 6, 7)]),
         Case("pool: AVE global_pooling: true", [(2, 70, 5, 4)]),
+        Case("pool: AVE kernel_size: 3 stride: 2 pad: 1 ceil_mode: false avg_include_pad: false", [(2, 3, 6, 7)]),
         Case("kernel_size: 1 stride: 3", [(2, 3, 5, 6)]),
         Case("pool: STOCHASTIC kernel_size: 3 stride: 2", [(2, 3, 6, 7)]),
         Case("pool: STOCHASTIC kernel_size: 3 stride: 2", [(2, 3, 6, 7)], phase="TEST"),
@@ -38,6 +39,10 @@ class Pooling(Drawing):
         self.pooling = param = self.spec.pooling_param
         require(len(self.spec.top) == 1 or param.pool == param.MAX, "only MAX pooling has a second top")
         self.stride, self.pad = self.sizes("stride", 1), self.sizes("pad", 0)
+        self.rounds_up = param.ceil_mode and param.round_mode == param.CEIL
+        if param.HasField("ceil_mode") and param.HasField("round_mode"):
+            require(param.ceil_mode == (param.round_mode == param.CEIL), "ceil_mode and round_mode disagree")
+        self.skips_pad = param.pool == param.AVE and any(self.pad) and not param.avg_include_pad
         if param.pool == param.STOCHASTIC:
             require(not any(self.pad), "STOCHASTIC pooling takes no pad")
             self.add_counter()
@@ -61,7 +66,7 @@ class Pooling(Drawing):
         shape = bottom[0]
         require(len(shape) == 4, f"the bottom must have four axes, and is {shape_text(shape)}")
         window = self.window(shape)
-        rounded = math.ceil if self.pooling.round_mode == self.pooling.CEIL else math.floor
+        rounded = math.ceil if self.rounds_up else math.floor
 
         def pooled(size: int, kernel: int, stride: int, pad: int) -> int:
             count = rounded((size + 2 * pad - kernel) / stride) + 1
@@ -134,9 +139,13 @@ class Pooling(Drawing):
         return rows[:, None], columns
 
     def areas(self, patches: Patches) -> Array:
-        """What each average divides by: the padding counts, but not what hangs over it."""
-        axes = zip(self.corners(patches), patches.inputs, self.pad, patches.window.kernel, strict=True)
-        heights, widths = (self.xp.clip(size + pad - start, 1, kernel) for start, size, pad, kernel in axes)
+        """What each average divides by: the padding counts unless it is skipped, but not what hangs over it."""
+        counted = (0, 0) if self.skips_pad else self.pad
+        axes = zip(self.corners(patches), patches.inputs, counted, patches.window.kernel, strict=True)
+        heights, widths = (
+            self.xp.maximum(self.xp.minimum(start + kernel, size + pad) - self.xp.maximum(start, -pad), 1)
+            for start, size, pad, kernel in axes
+        )
         return (heights * widths).astype(self.dtype)
 
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
@@ -144,4 +153,4 @@ class Pooling(Drawing):
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         average = self.pooling.pool == self.pooling.AVE
-        return None if self.state or len(self.spec.top) > 1 else Pool(self.window(bottom[0]), average)
+        return None if self.state or self.skips_pad or len(self.spec.top) > 1 else Pool(self.window(bottom[0]), average)

@@ -1,0 +1,1 @@
+"""The layers of object detectors: SSD, the R-CNN family and YOLO."""

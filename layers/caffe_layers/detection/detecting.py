@@ -1,0 +1,47 @@
+"""The bases of layers that choose among boxes, and so find their tops' shapes as they run."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from caffe_core import CPU, Array, Blob, Shape
+from caffe_layers.layer import Layer
+
+
+class Choosing(Layer):
+    """It works on the host and in float32, whatever the net's precision, so that the choice is always the same."""
+
+    on_host = True
+    graded_bottoms = graded_tops = 0
+
+    def choose(self, *bottom: Array) -> Sequence[Array]:
+        raise NotImplementedError
+
+    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        self.reshape([blob.shape for blob in bottom])
+        arrays = (np.asarray(blob.view("data", CPU), np.float32) for blob in bottom)
+        for blob, values in zip(top, self.choose(*arrays), strict=False):
+            blob.reshape(*values.shape)
+            if values.size:
+                self.set_data(blob, np.ascontiguousarray(values, self.dtype))
+
+
+class Detecting(Choosing):
+    """The top is 1x1xNx7. If nothing is found in the whole batch, each image has one row: its number, then −1s."""
+
+    detects = True
+
+    def detect(self, image: int, bottom: Sequence[Array]) -> tuple[Array, Array, Array]:
+        """One image's labels, scores and boxes."""
+        raise NotImplementedError
+
+    def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
+        return [(1, 1, 1, 7)]
+
+    def choose(self, *bottom: Array) -> Sequence[Array]:
+        images, found = range(len(bottom[0])), [np.empty((7, 0))]
+        for image in images:
+            labels, scores, boxes = self.detect(image, bottom)
+            found.append(np.vstack([np.full(len(scores), image), labels, scores, boxes]))
+        rows = np.concatenate(found, axis=1).T
+        return [np.reshape(rows if len(rows) else [[image, *[-1] * 6] for image in images], (1, 1, -1, 7))]

@@ -1,0 +1,107 @@
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from caffe_core import Array, Shape
+from caffe_layers.detection.boxes import Suppressor, around, ranked
+from caffe_layers.detection.detecting import Detecting
+from caffe_layers.layer import MANY, Case, shapes_text, warn_once
+from caffe_layers.registry import register
+from caffe_prototxt.errors import require
+from caffe_prototxt.schema import PriorBoxParameter
+
+_FEW_BOXES = 1000  # Up to here, it is quicker to compare boxes of all classes than to take the classes in turn.
+
+
+@register
+class DetectionOutput(Detecting):
+    """SSD's detections, from offsets, class scores and priors, with overlapping boxes of a class suppressed.
+
+    A fourth bottom is the image that SSD would show.
+    """
+
+    bottoms = (3, 4)
+    cases = (
+        Case("num_classes: 3 code_type: CENTER_SIZE keep_top_k: 20", [(2, 160), (2, 120), (1, 2, 160)]),
+        Case("num_classes: 2 share_location: false nms_param { top_k: 5 }", [(1, 80), (1, 20), (1, 2, 40)]),
+    )
+
+    def setup(self, bottom: Sequence[Shape]) -> None:
+        self.detection = param = self.spec.detection_output_param
+        nms, self.classes = param.nms_param, param.num_classes
+        require(self.classes > 0, "num_classes must be given and be at least 1")
+        require(nms.nms_threshold >= 0, f"nms_threshold must not be negative, and is {nms.nms_threshold:g}")
+        require(0 < nms.eta <= 1, f"eta must be above 0 and at most 1, not {nms.eta:g}")
+        self.floor = param.confidence_threshold if param.HasField("confidence_threshold") else -math.inf
+        self.most_tried = nms.top_k if nms.HasField("top_k") and nms.top_k >= 0 else MANY  # in each class
+        self.most_kept = param.keep_top_k if param.keep_top_k >= 0 else MANY
+        if param.save_output_param.output_directory or param.visualize:
+            warn_once(f"{self} gives its detections as a blob; it writes no files and opens no window")
+
+    def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
+        offsets, scores, priors = bottom[:3]
+        fits = offsets and scores[:1] == offsets[:1] and len(priors) > 2 and priors[0] > 0 and priors[1] == 2
+        require(fits, f"it needs offsets and scores of one batch size, and 1x2xN priors, not {shapes_text(bottom)}")
+        count = math.prod(priors[2:]) // 4
+        needed = count * 4 * (1 if self.detection.share_location else self.classes), count * self.classes
+        require(
+            (math.prod(offsets[1:]), math.prod(scores[1:]), math.prod(priors[2:]) % 4) == (*needed, 0),
+            f"{count} priors and {self.classes} classes need {needed[0]} offsets and {needed[1]} scores an image, "
+            f"but the bottoms are {shapes_text(bottom)}",
+        )
+        return super().reshape(bottom)
+
+    def detect(self, image: int, bottom: Sequence[Array]) -> tuple[Array, Array, Array]:
+        offsets, scores, priors = bottom[0][image].reshape(-1, 4), bottom[1][image].ravel(), bottom[2][0]
+        labels = [label for label in range(self.classes) if label != self.detection.background_label_id]
+        together = self.most_kept <= _FEW_BOXES and self.detection.nms_param.eta == 1 and len(labels) > 1
+        groups = [labels] if together else [[label] for label in labels]
+        kept = np.concatenate([np.empty(0, int), *(self.suppress(each, offsets, scores, priors) for each in groups)])
+        kept = kept[np.argsort(-scores[kept], kind="stable")[: self.most_kept]]
+        kept = kept[np.argsort(kept % self.classes, kind="stable")]
+        return kept % self.classes, scores[kept], self.decode(kept, offsets, priors)
+
+    def suppress(self, labels: list[int], offsets: Array, scores: Array, priors: Array) -> Array:
+        """The places in `scores` of these classes' boxes that are kept, or at least of the best `most_kept`."""
+        suppressor = Suppressor(self.detection.nms_param.nms_threshold, self.detection.nms_param.eta)
+        if len(labels) == 1:
+            blocks = (
+                block * self.classes + labels[0] for block in ranked(scores[labels[0] :: self.classes], self.floor)
+            )
+        else:
+            scores = scores.copy()
+            scores.reshape(-1, self.classes)[:, np.setdiff1d(range(self.classes), labels)] = -np.inf
+            blocks = (block for block in ranked(scores, self.floor))
+        room, kept = np.zeros(self.classes, int), [np.empty(0, int)]
+        room[labels] = self.most_tried
+        for block in blocks:
+            block = block[room[block % self.classes] > 0]
+            own = block % self.classes
+            if len(block) > room[own].min(initial=MANY):  # Some class may fill up within this block.
+                block = block[np.tril(own[:, None] == own).sum(axis=1) <= room[own]]
+            room -= np.bincount(own, minlength=self.classes)
+            if len(block):
+                kept.append(block[suppressor.admit(self.decode(block, offsets, priors), block % self.classes)])
+            if len(suppressor) >= self.most_kept or room.max() <= 0:
+                break
+        return np.concatenate(kept)
+
+    def decode(self, places: Array, offsets: Array, priors: Array) -> Array:
+        param, which = self.detection, places // self.classes
+        prior, variance = priors.reshape(2, -1, 4).take(which, axis=1).transpose(0, 2, 1)
+        moves, sizes = offsets.take(which if param.share_location else places, axis=0).T, prior[2:] - prior[:2]
+        if not param.variance_encoded_in_target:
+            moves = moves * variance
+        if param.code_type == PriorBoxParameter.CENTER_SIZE:
+            boxes = around(moves[:2] * sizes + (prior[:2] + prior[2:]) / 2, np.exp(moves[2:]) * sizes)
+        else:
+            boxes = prior + (moves if param.code_type == PriorBoxParameter.CORNER else moves * np.tile(sizes, (2, 1)))
+        return boxes.clip(0, 1) if param.clip else boxes
+
+    def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
+        if index == 2:
+            count = math.prod(bottom[2][2:]) // 4
+            boxes = around(rng.random((2, count)), rng.uniform(0.1, 0.5, (2, count))).T
+            return np.tile([boxes, np.full_like(boxes, 0.1)], (bottom[2][0], 1, 1))
+        return rng.dirichlet(np.ones(self.classes), math.prod(bottom[1]) // self.classes) if index == 1 else None

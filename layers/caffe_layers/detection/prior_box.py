@@ -1,0 +1,99 @@
+import math
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+
+from caffe_core import Array, Blob, Shape
+from caffe_layers.layer import Case, Layer, shapes_text
+from caffe_layers.registry import register
+from caffe_prototxt.errors import require
+
+
+@register
+class PriorBox(Layer):
+    """SSD's default boxes around each place of a feature map, and their variances. The second bottom is the image."""
+
+    bottoms = (1, 2)
+    graded_bottoms = graded_tops = 0
+    cases = (
+        Case("min_size: 4 max_size: 9 aspect_ratio: 2 variance: [0.1, 0.1, 0.2, 0.2]", [(2, 5, 4, 3), (2, 3, 20, 16)]),
+        Case("min_size: [4, 8] clip: true img_size: 30 step: 8"),
+    )
+
+    def setup(self, bottom: Sequence[Shape]) -> None:
+        param = self.spec.prior_box_param
+        self.sizes = self.box_sizes()
+        self.variances = list(param.variance) or [0.1]
+        require(len(self.variances) in (1, 4) and min(self.variances) > 0, "give one or four variances, above 0")
+        self.image, self.steps = self.pair("img_size", "img"), self.pair("step", "step")
+        require(self.image or len(bottom) > 1, "it needs the image as a second bottom, or img_size")
+        # The boxes follow from the shapes. Each set lasts as long as its top does, since a CUDA graph points to it.
+        self.known: weakref.WeakKeyDictionary[Blob, tuple[list[Shape], Blob]] = weakref.WeakKeyDictionary()
+
+    def box_sizes(self) -> list[tuple[float, float]]:
+        """The widths and heights of the boxes at one place."""
+        param, ratios = self.spec.prior_box_param, [1.0]
+        given = [*param.min_size, *param.max_size, *param.aspect_ratio, *param.width, *param.height]
+        require(all(0 < value < math.inf for value in given), "sizes and aspect ratios must be above 0")
+        if param.width or param.height:
+            require(
+                len(given) == 2 * len(param.width) == 2 * len(param.height), "give widths with as many heights, alone"
+            )
+            return list(zip(param.width, param.height, strict=True))
+        require(param.min_size, "min_size is missing")
+        require(len(param.max_size) in (0, len(param.min_size)), "give one max_size for each min_size, or none")
+        for ratio in param.aspect_ratio:
+            if all(abs(ratio - other) >= 1e-6 for other in ratios):
+                ratios += [ratio, 1 / ratio] if param.flip else [ratio]
+        sizes: list[tuple[float, float]] = []
+        for index, least in enumerate(param.min_size):
+            side = int(least)  # SSD drops the fractions, and its models were trained so.
+            sizes.append((side, side))
+            if param.max_size:
+                require(param.max_size[index] > least, f"max_size must be above min_size, {least:g}")
+                larger = math.sqrt(side * int(param.max_size[index]))
+                sizes.append((larger, larger))
+            sizes += [(side * math.sqrt(ratio), side / math.sqrt(ratio)) for ratio in ratios[1:]]
+        return sizes
+
+    def pair(self, both: str, stem: str) -> tuple[float, float] | None:
+        """A setting across and down, if it is given."""
+        given = {field.name: value for field, value in self.spec.prior_box_param.ListFields()}
+        named = given.keys() & {both, f"{stem}_h", f"{stem}_w"}
+        require(named in (set(), {both}, {f"{stem}_h", f"{stem}_w"}), f"give {both}, or both {stem}_h and {stem}_w")
+        require(all(given[name] > 0 for name in named), f"{' and '.join(sorted(named))} must be above 0")
+        return (given.get(both) or given[f"{stem}_w"], given.get(both) or given[f"{stem}_h"]) if named else None
+
+    def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
+        require(all(len(shape) == 4 for shape in bottom), f"the bottoms need four axes, and are {shapes_text(bottom)}")
+        return [(1, 2, math.prod(bottom[0][2:]) * len(self.sizes) * 4)]
+
+    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        shapes = [blob.shape for blob in bottom]
+        if top[0] not in self.known or self.known[top[0]][0] != shapes:
+            self.known[top[0]] = shapes, Blob(top[0].shape, self.dtype)
+            self.known[top[0]][1].mutable_cpu_data()[0] = self.priors(shapes)
+        self.set_data(top[0], self.data(self.known[top[0]][1]))
+
+    def priors(self, bottom: Sequence[Shape]) -> Array:
+        param, (rows, columns) = self.spec.prior_box_param, bottom[0][2:]
+        image = np.array(self.image or bottom[1][:1:-1])
+        places = np.stack(np.meshgrid(range(columns), range(rows)), axis=2)[:, :, None]
+        centres, halves = (places + param.offset) * (self.steps or image / (columns, rows)), np.divide(self.sizes, 2)
+        boxes = np.concatenate([(centres - halves) / image, (centres + halves) / image], axis=3)
+        both = [boxes.clip(0, 1) if param.clip else boxes, np.broadcast_to(self.variances, boxes.shape)]
+        return np.reshape(both, (2, -1))
+
+    def in_channels_last(self, bottom: Sequence[Shape]) -> Layer | None:
+        return _ChannelsLast(self)
+
+
+class _ChannelsLast(PriorBox):
+    """This spares the plan from converting bottoms whose values are never read."""
+
+    def __init__(self, layer: PriorBox) -> None:
+        vars(self).update(vars(layer))
+
+    def priors(self, bottom: Sequence[Shape]) -> Array:
+        return super().priors([(shape[0], shape[3], *shape[1:3]) for shape in bottom]).T

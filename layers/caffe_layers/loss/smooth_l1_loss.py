@@ -1,0 +1,68 @@
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from caffe_core import Array, Blob, Shape
+from caffe_layers.layer import Case, Layer, shapes_text
+from caffe_layers.loss.classification import loss_divisor
+from caffe_layers.registry import register
+from caffe_prototxt.errors import require
+from caffe_prototxt.schema import LossParameter
+
+
+@register
+class SmoothL1Loss(Layer):
+    """Σ outside·f(inside·(a − b)) / N, where f(d) is (sigma·d)²/2 near 0 and grows as d beyond. Weights are optional.
+
+    With inside weights alone it is R-FCN's layer, which divides by the number of positions in the batch instead.
+    A second top has each position's loss.
+    """
+
+    bottoms, tops = (2, 4), (1, 2)
+    graded_bottoms, graded_tops = 2, 1
+    is_loss = True
+    cases = (
+        Case("", [(4, 6)] * 2),
+        Case("sigma: 2", [(2, 4, 3, 2)] * 4),
+        Case("", [(2, 4, 3, 2)] * 3, tops=2),
+        Case("loss_param { normalization: PRE_FIXED pre_fixed_normalizer: 7 }", [(4, 6)] * 3),
+    )
+
+    def setup(self, bottom: Sequence[Shape]) -> None:
+        self.sharpness = self.spec.smooth_l1_loss_param.sigma**2
+        require(self.sharpness > 0, "sigma must not be 0")
+
+    def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
+        fits = bottom[0] and len({(shape[:1], math.prod(shape)) for shape in bottom}) == 1
+        require(fits, f"the bottoms must have one batch size and as many elements, but are {shapes_text(bottom)}")
+        return [(), (bottom[0][0], 1, *(*bottom[0][2:], 1, 1)[: max(len(bottom[0]) - 2, 2)])]
+
+    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        errors, _, outside = self.terms(bottom)
+        near = self.xp.minimum(abs(errors), 1 / self.sharpness)
+        losses = (outside * (abs(errors) - near + near * near * (self.sharpness / 2))).sum(axis=1)
+        self.set_data(top[0], losses.sum() / self.divisor(bottom, errors))
+        if len(top) > 1:
+            self.set_data(top[1], losses)
+
+    def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
+        errors, inside, outside = self.terms(bottom)
+        weight = (self.diff(top[0]) / self.divisor(bottom, errors)).astype(self.dtype)
+        slopes = (errors * self.sharpness).clip(-1, 1) * inside * outside
+        for blob, sign in itertools.compress(zip(bottom, (1, -1), strict=False), propagate_down):
+            self.set_diff(blob, slopes * (sign * weight))
+
+    def terms(self, bottom: Sequence[Blob]) -> tuple[Array, Array, Array]:
+        """The weighted errors and both weights, as (images, channels, positions)."""
+        images, channels, *_ = *bottom[0].shape, 1
+        a, b, inside, outside = [*(self.data(blob).reshape(images, channels, -1) for blob in bottom), 1, 1][:4]
+        return (a - b) * inside, inside, outside
+
+    def divisor(self, bottom: Sequence[Blob], errors: Array) -> Array:
+        default = LossParameter.FULL if len(bottom) == 3 else LossParameter.BATCH_SIZE
+        return loss_divisor(self.spec.loss_param, self.xp.ones_like(errors[:, 0], bool), default)
+
+    def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
+        return rng.random(bottom[index]) if index > 1 else None

@@ -1,0 +1,46 @@
+from collections.abc import Iterable, Sequence
+from typing import ClassVar
+
+from caffe_core import Array, Shape
+from caffe_core.ops import Alias, Op
+from caffe_layers.layer import Case
+from caffe_layers.registry import register
+from caffe_layers.shape.rearranging import Rearranging
+from caffe_prototxt.errors import require, shape_text
+
+
+@register
+class Permute(Rearranging):
+    """Reorders the axes. Those that `order` leaves out come last."""
+
+    cases: ClassVar[Sequence[Case]] = (Case("order: [0, 2, 3, 1]"), Case("order: 2", [(2, 3, 4)]), Case("order: 0"))
+
+    def listed(self) -> Sequence[int]:
+        return self.spec.permute_param.order
+
+    def order(self, shape: Shape) -> list[int]:
+        listed = list(self.listed())
+        order = listed + [axis for axis in range(len(shape)) if axis not in listed]
+        require(len(order) == len(shape), f"{listed} is no order of the axes of {shape_text(shape)}")
+        return order
+
+    def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
+        return [tuple(bottom[0][axis] for axis in self.order(bottom[0]))]
+
+    def matching(self, x: Array, y: Array) -> Iterable[tuple[Array, Array]]:
+        return [(x.transpose(self.order(x.shape)), y)]
+
+    def op(self, bottom: Sequence[Shape]) -> Op | None:
+        order = self.order(bottom[0])
+        return Alias() if order == sorted(order) else None
+
+
+@register
+class Transpose(Permute):
+    """Permute as OCR models spell it, with `dim` for `order`."""
+
+    cases = (Case("dim: [3, 2, 0, 1]"),)
+
+    def listed(self) -> Sequence[int]:
+        require(self.spec.transpose_param.dim, "dim is missing")
+        return self.spec.transpose_param.dim

@@ -1,0 +1,21 @@
+from collections.abc import Iterable, Sequence
+
+from caffe_core import Array, Shape
+from caffe_core.blob import canonical_axis
+from caffe_layers.layer import Case
+from caffe_layers.registry import register
+from caffe_layers.shape.rearranging import Rearranging
+
+
+@register
+class Reverse(Rearranging):
+    """Reverses the order along one axis."""
+
+    cases = (Case(), Case("axis: 2"))
+
+    def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
+        canonical_axis(self.spec.reverse_param.axis, bottom[0])
+        return [bottom[0]]
+
+    def matching(self, x: Array, y: Array) -> Iterable[tuple[Array, Array]]:
+        return [(self.xp.flip(x, self.spec.reverse_param.axis), y)]
