@@ -3,6 +3,7 @@
 import importlib.metadata
 import platform
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ def cpu_facts() -> Facts:
         "usable_cores": usable_cores(),
         "vector_instructions": target.VECTORS,
         "vector_bits": 32 * target.LANES,
-    } | _caches()
+    } | cpu_caches()
 
 
 def gpu_facts(gpu: int) -> Facts:
@@ -81,13 +82,22 @@ def cuda_versions() -> dict[str, str]:
     }
 
 
+def process_peak_bytes() -> int | None:
+    """The most of the host's memory that this process has held."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
 def _cpu_name() -> str:
     info = Path("/proc/cpuinfo")
     named = info.exists() and re.search(r"model name\s*: (.*)", info.read_text())
     return named[1] if named else platform.processor() or platform.machine()
 
 
-def _caches() -> Facts:
+def cpu_caches() -> Facts:
     """One core's data caches, as Linux lists them."""
     return {
         f"l{(folder / 'level').read_text().strip()}_cache_bytes": int((folder / "size").read_text().strip("K\n")) << 10

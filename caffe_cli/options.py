@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,16 @@ import click
 Handler = Callable[..., None]
 NamedShape = tuple[str | None, tuple[int, ...]]
 
+SWEPT = ("batch_size", "precision", "threads")
+
 _COUNT = click.IntRange(1, 2**31 - 1)
+_FORMS = {
+    "json": "a JSON report",
+    "csv": "the rows as CSV",
+    "markdown": "the tables as Markdown",
+    "html": "a page with charts",
+    "trace": "a trace for Perfetto",
+}
 
 
 @dataclass(frozen=True)
@@ -42,53 +52,128 @@ def parse_shape(text: str) -> NamedShape:
     return name or None, tuple(map(int, re.findall(r"\d+", dims)))
 
 
-json_option = click.option("--json", "json_path", metavar="FILE", help="Write a JSON report; - is standard output.")
+class _List(click.ParamType):
+    """Values with commas between them."""
 
-_REQUEST_OPTIONS = [
-    click.argument("model", required=False),
-    click.option("--model", "model_flag", hidden=True),
-    click.option("--gpu", type=click.IntRange(min=0), metavar="ID", help="Run on this GPU instead of the CPU."),
-    click.option(
-        "--precision",
-        type=click.Choice(["fp32", "tf32", "bf16", "fp16", "fp64"], case_sensitive=False),
-        default="fp32",
-        show_default=True,
-    ),
-    click.option("--phase", type=click.Choice(["TRAIN", "TEST"], case_sensitive=False), metavar="TRAIN|TEST"),
-    click.option("--level", type=click.IntRange(-(2**31), 2**31 - 1), default=0, metavar="N", help="The net's level."),
-    click.option("--stage", "stages", multiple=True, metavar="NAME", help="The net's stages; repeat, or use commas."),
-    click.option("--batch-size", type=_COUNT, metavar="N", help="Override the first axis of the inputs."),
-    click.option(
-        "--shape",
-        "shapes",
-        type=parse_shape,
-        multiple=True,
-        metavar="[NAME=]1x3x224x224",
-        help="The shape of an input, or of a data layer's top in place of its data. Repeatable.",
-    ),
-    click.option("--layer", "layers", multiple=True, metavar="NAME", help="Only these layers. Repeatable; globs work."),
-    click.option("--type", "layer_type", metavar="TYPE", help="One layer with no file; give --shape for each bottom."),
-    click.option("--param", default="", metavar="TEXT", help="That layer's parameters, as in a prototxt."),
-    click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Seed of all random values."),
-    click.option("--threads", type=_COUNT, metavar="N", help="CPU threads.  [default: the usable cores]"),
-    click.option("--debug", is_flag=True, help="Wait for the GPU after every launch, and show tracebacks."),
-]
+    name = "list"
+
+    def __init__(self, item: click.ParamType) -> None:
+        self.item = item
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[Any, ...]:
+        return tuple(dict.fromkeys(self.item.convert(word.strip(), param, ctx) for word in value.split(",")))
+
+
+def _decorated(handler: Handler, options: Sequence[Callable[[Handler], Handler]]) -> Handler:
+    return functools.reduce(lambda command, option: option(command), reversed(options), handler)
+
+
+def _report_option(form: str) -> Callable[[Handler], Handler]:
+    return click.option(
+        f"--{form}", f"{form}_path", metavar="FILE", help=f"Write {_FORMS[form]}; - is standard output."
+    )
+
+
+json_option = _report_option("json")
+
+
+def report_options(*forms: str) -> Callable[[Handler], Handler]:
+    """Add an option for each form of report. The command gets `paths`: by form, those that were given."""
+
+    def decorate(handler: Handler) -> Handler:
+        @functools.wraps(handler)
+        def with_paths(*arguments: Any, **options: Any) -> None:
+            paths = {form: path for form in forms if (path := options.pop(f"{form}_path"))}
+            handler(*arguments, paths=paths, **options)
+
+        return _decorated(with_paths, list(map(_report_option, forms)))
+
+    return decorate
+
+
+def selection_options(*orders: str) -> Callable[[Handler], Handler]:
+    """Add --sort and --top."""
+    options = [
+        click.option("--sort", type=click.Choice(orders), help="Order the rows, largest first."),
+        click.option(
+            "--top", type=_COUNT, metavar="N", help=f"Show only N rows, by {orders[0]} unless --sort is given."
+        ),
+    ]
+    return lambda handler: _decorated(handler, options)
 
 
 def request_options(handler: Handler) -> Handler:
     """Add the options of a Request, and pass them to the command as one."""
 
     @functools.wraps(handler)
-    def with_request(model_flag: str | None, **options: Any) -> None:
-        if model_flag and options["model"]:
-            raise click.UsageError("Give the model once.")
-        options["model"] = options["model"] or model_flag
-        options["stages"] = tuple(stage for text in options["stages"] for stage in text.split(",") if stage)
-        request = Request(**{field.name: options.pop(field.name) for field in dataclasses.fields(Request)})
-        if request.model and request.layer_type:
-            raise click.UsageError("Give a MODEL or --type, not both.")
-        if request.param and not request.layer_type:
-            raise click.UsageError("--param needs --type.")
+    def with_request(**options: Any) -> None:
+        request = _take_request(options)
         handler(request, **options)
 
-    return functools.reduce(lambda command, option: option(command), reversed(_REQUEST_OPTIONS), with_request)
+    return _decorated(with_request, _request_options(lists=False))
+
+
+def sweep_options(handler: Handler) -> Handler:
+    """As `request_options`, but some take lists, and the command gets a request for each combination."""
+
+    @functools.wraps(handler)
+    def with_requests(**options: Any) -> None:
+        lists = [options[name] or [None] for name in SWEPT]
+        request = _take_request(options)
+        choices = (dict[str, Any](zip(SWEPT, values, strict=True)) for values in itertools.product(*lists))
+        handler([dataclasses.replace(request, **choice) for choice in choices], **options)
+
+    return _decorated(with_requests, _request_options(lists=True))
+
+
+def _take_request(options: dict[str, Any]) -> Request:
+    model_flag = options.pop("model_flag")
+    if model_flag and options["model"]:
+        raise click.UsageError("Give the model once.")
+    options["model"] = options["model"] or model_flag
+    options["stages"] = tuple(stage for text in options["stages"] for stage in text.split(",") if stage)
+    request = Request(**{field.name: options.pop(field.name) for field in dataclasses.fields(Request)})
+    if request.model and request.layer_type:
+        raise click.UsageError("Give a MODEL or --type, not both.")
+    if request.param and not request.layer_type:
+        raise click.UsageError("--param needs --type.")
+    return request
+
+
+def _request_options(lists: bool) -> list[Callable[[Handler], Handler]]:
+    def swept(flag: str, item: click.ParamType, metavar: str, **more: Any) -> Callable[[Handler], Handler]:
+        return click.option(flag, type=_List(item) if lists else item, metavar=metavar + ",..." * lists, **more)
+
+    precision = click.Choice(["fp32", "tf32", "bf16", "fp16", "fp64"], case_sensitive=False)
+    return [
+        click.argument("model", required=False),
+        click.option("--model", "model_flag", hidden=True),
+        click.option("--gpu", type=click.IntRange(min=0), metavar="ID", help="Run on this GPU instead of the CPU."),
+        swept("--precision", precision, "NAME", default="fp32", show_default=True, help="|".join(precision.choices)),
+        click.option("--phase", type=click.Choice(["TRAIN", "TEST"], case_sensitive=False), metavar="TRAIN|TEST"),
+        click.option(
+            "--level", type=click.IntRange(-(2**31), 2**31 - 1), default=0, metavar="N", help="The net's level."
+        ),
+        click.option(
+            "--stage", "stages", multiple=True, metavar="NAME", help="The net's stages; repeat, or use commas."
+        ),
+        swept("--batch-size", _COUNT, "N", help="Override the first axis of the inputs."),
+        click.option(
+            "--shape",
+            "shapes",
+            type=parse_shape,
+            multiple=True,
+            metavar="[NAME=]1x3x224x224",
+            help="The shape of an input, or of a data layer's top in place of its data. Repeatable.",
+        ),
+        click.option(
+            "--layer", "layers", multiple=True, metavar="NAME", help="Only these layers. Repeatable; globs work."
+        ),
+        click.option(
+            "--type", "layer_type", metavar="TYPE", help="One layer with no file; give --shape for each bottom."
+        ),
+        click.option("--param", default="", metavar="TEXT", help="That layer's parameters, as in a prototxt."),
+        click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Seed of all random values."),
+        swept("--threads", _COUNT, "N", help="CPU threads.  [default: the usable cores]"),
+        click.option("--debug", is_flag=True, help="Wait for the GPU after every launch, and show tracebacks."),
+    ]

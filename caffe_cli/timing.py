@@ -1,168 +1,203 @@
 """Measuring a net: its whole passes, and each of its steps in separate runs."""
 
-import math
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 from caffe import Net
-from caffe.host import HostStage
 from caffe.plan import Plan
-from caffe.plan.bind import BoundStep
-from caffe_core import CPU, Blob, Device, Shape, Timer
+from caffe_cli.cold_cache import ColdCache
+from caffe_cli.disturbances import Disturbances, Watch
+from caffe_cli.rows import Row, Stage, step_row, transfer_row
+from caffe_cli.samples import STRETCHES, Samples, margin
+from caffe_core import CPU, Blob, Device, Head, Timer
 from caffe_core.blob import Part
 from caffe_core.progress import report_progress
 
-Samples = list[float]  # milliseconds
+__all__ = ["Row", "Runner", "Timing", "measure"]
 
-SECONDS = 3.0  # of sampling, unless a number of iterations is given
+SECONDS = 5.0  # of sampling at most, unless a number of iterations is given
 FEWEST_ITERATIONS, MOST_ITERATIONS = 3, 1000
-_WARM_UP_SHARE = 0.1
+SETTLED = 0.01  # the median's margin
+_WARM_UP_SHARE, _LONGEST_WARM_UP = 0.1, 0.3  # of the seconds, and in seconds
+_SHORTEST_SHARE = 0.2  # of the seconds: a brief calm is no proof of a steady machine
 _GPU_QUEUE = 10  # iterations sent ahead, so that the GPU does not wait for Python between them
 _COPY_SAMPLES = 9
 
 
 @dataclass
-class Row:
-    """One step. A copy or a change of layout has no layers."""
-
-    layers: list[str]
-    types: list[str]
-    kernel: str
-    blob: str | None  # its first top
-    shape: Shape | None
-    macs: int
-    bytes: int  # that forward must read and write
-    forward: Samples = field(default_factory=list)
-    backward: Samples = field(default_factory=list)
-
-
-@dataclass
 class Timing:
-    first_run_ms: float = 0  # with planning, compiling and tuning
+    cold: bool = False
+    compile_ms: float = 0  # with planning, tuning and packing the weights
+    first_pass_ms: float = 0
+    warm_up_ms: float = 0
     forward: Samples = field(default_factory=list)
     backward: Samples = field(default_factory=list)
+    issuing: Samples = field(default_factory=list)  # Python's time to hand an iteration to the GPU
     rows: list[Row] = field(default_factory=list)
-    inputs_to_gpu: Samples = field(default_factory=list)
-    outputs_to_host: Samples = field(default_factory=list)
+    transfers: list[Row] = field(default_factory=list)  # of the inputs and outputs, which no iteration includes
+    buffer_bytes: int = 0
+    disturbances: Disturbances = field(default_factory=Disturbances)
 
     @property
     def total(self) -> Samples:
         return [sum(pair) for pair in zip(self.forward, self.backward, strict=True)] if self.backward else self.forward
 
+    @property
+    def settled(self) -> bool:
+        return len(self.forward) >= STRETCHES and (margin(self.total) or 0) <= SETTLED
 
-def measure(net: Net, iterations: int | None = None, seconds: float = SECONDS) -> Timing:
-    """Backward is timed too if any layer needs it."""
-    runner, timing = Runner(net), Timing()
+
+def measure(net: Net, iterations: int | None = None, seconds: float = SECONDS, cold: bool = False) -> Timing:
+    """Backward is timed too if any layer needs it. With `cold`, the caches are emptied before all that is timed."""
+    runner, timing = Runner(net, cold), Timing(cold)
+    with Timer(CPU) as compiling:
+        runner.compile()
     report_progress("Running the net for the first time")
-    with Timer(CPU) as first_run:
+    with Timer(CPU) as first_pass:
         runner.first_run()
-    timing.first_run_ms = first_run.milliseconds()
-
+        runner.device.synchronize()
     with runner.device.active():
         report_progress("Warming up")
-        iteration_seconds = runner.warm_up(seconds * _WARM_UP_SHARE if iterations is None else 0.05)
-        queue = _GPU_QUEUE if runner.device.is_gpu else 1
-        affordable = seconds / iteration_seconds * queue / (queue + 1)
-        count = iterations or int(min(max(affordable, FEWEST_ITERATIONS), MOST_ITERATIONS))
-        while (done := len(timing.forward)) < count:
-            report_progress(f"Timing iteration {done + 1} of {count}")
-            # The two kinds of run take turns, so that both meet the same noise.
-            for forward, backward in [runner.iterate() for _ in range(min(queue, count - done))]:
-                timing.forward.append(forward.milliseconds())
-                timing.backward += [backward.milliseconds()] if runner.has_backward else []
-            runner.profile()
-        timing.rows = list(runner.rows.values())
+        with Timer(CPU) as warm_up:
+            runner.warm_up(min(seconds * _WARM_UP_SHARE, _LONGEST_WARM_UP) if iterations is None else 0.05)
+        _sample(runner, timing, iterations, seconds)
         if runner.device.is_gpu:
-            timing.inputs_to_gpu = _copy_times([net.blobs[name] for name in net.inputs], CPU, runner.device)
-            timing.outputs_to_host = _copy_times([net.blobs[name] for name in net.outputs], runner.device, CPU)
+            timing.transfers = [_transfer(name, net.blobs[name], CPU, runner.device) for name in net.inputs]
+            timing.transfers += [_transfer(name, net.blobs[name], runner.device, CPU) for name in net.outputs]
+    timing.compile_ms, timing.first_pass_ms, timing.warm_up_ms = map(
+        Timer.milliseconds, (compiling, first_pass, warm_up)
+    )
+    timing.rows, timing.buffer_bytes = list(runner.rows.values()), runner.buffer_bytes()
     return timing
+
+
+def _sample(runner: "Runner", timing: Timing, iterations: int | None, seconds: float) -> None:
+    """The runs with and without timers inside take turns, so that both meet the same noise."""
+    queue, count = _GPU_QUEUE if runner.device.is_gpu else 1, iterations or MOST_ITERATIONS
+    start, next_look = time.perf_counter(), seconds * _SHORTEST_SHARE
+    with Watch(runner.device) as watch:
+        while (done := len(timing.forward)) < count:
+            report_progress(f"Timing iteration {done + 1}" + f" of {count}" * bool(iterations))
+            with Timer(CPU) as issuing:
+                queued = [runner.iterate() for _ in range(min(queue, count - done))]
+            watch.glance()
+            timing.issuing += [issuing.milliseconds() / len(queued)] * runner.device.is_gpu
+            timing.forward += [forward.milliseconds() for forward, _ in queued]
+            timing.backward += [backward.milliseconds() for _, backward in queued if runner.has_backward]
+            runner.profile()
+            elapsed = time.perf_counter() - start
+            if iterations is None and elapsed >= next_look and len(timing.forward) >= FEWEST_ITERATIONS:
+                if elapsed >= seconds or timing.settled:
+                    break
+                next_look = min(1.25 * elapsed, seconds)  # Looking often would catch a lucky moment.
+    timing.disturbances = watch.found
 
 
 class Runner:
     """Runs the stages that `net.forward` and `net.backward` run, and leaves the results on the device."""
 
-    def __init__(self, net: Net) -> None:
+    def __init__(self, net: Net, cold: bool = False) -> None:
         self.passes, self.settings, self.last = net.passes, net.settings, len(net.layers) - 1
         self.device, self.has_backward = self.settings.device, any(node.backward for node in net.graph.nodes)
         self.rows: dict[Hashable, Row] = {}
+        self._names = {blob: name for name, blob in net.blobs.items()}
+        self._cold = ColdCache(self.device, self.settings.debug) if cold else None
+        self._stages: list[Stage] = []  # of the last iteration
+
+    def compile(self) -> None:
+        """Make the plans for the shapes that the definition gives."""
+        self.passes.forward(0, -1, self.settings)  # A pass over no layers moves them all to the device.
+        with self.device.active():
+            self._stages = list(self.passes.planner.stages(0, self.last, self.settings))
 
     def first_run(self) -> None:
         """A whole pass, which brings the blobs to the device and checks their values."""
         self.passes.forward(0, self.last, self.settings)
         self.passes.backward(0, self.last, self.settings)
 
-    def warm_up(self, seconds: float) -> float:
-        """Returns the seconds of one iteration."""
-        end, shortest = time.perf_counter() + seconds, math.inf
-        while shortest == math.inf or time.perf_counter() < end:
-            with Timer(CPU) as timer:
-                self.iterate()
-                self.device.synchronize()
-            shortest = min(shortest, timer.seconds())
+    def warm_up(self, seconds: float) -> None:
+        end = time.perf_counter() + seconds
+        self.iterate()
+        while time.perf_counter() < end:
+            self.iterate()
+            self.device.synchronize()
         if self.device.is_gpu:  # The first run of a timed program is not yet a graph.
             self.profile()
             self.rows.clear()
-        return shortest
 
     def iterate(self) -> tuple[Timer, Timer]:
-        forward, backward, stages = Timer(self.device), Timer(self.device), []
-        with forward:
-            for stage in self.passes.planner.stages(0, self.last, self.settings):
-                stage.run("data")
-                stages.append(stage)
-        if self.has_backward:
-            with backward:
-                for stage in reversed(stages):
-                    if stage.has_backward:
-                        stage.run("diff")
-        return forward, backward
+        """Gives the times of the forward and the backward pass."""
+        if self._cold:
+            self._cold.evict()
+        return self._walk(lambda stage, part: stage.run(part))
 
     def profile(self) -> None:
-        stages = []
-        for stage in self.passes.planner.stages(0, self.last, self.settings):
-            self._profile(stage, "data")
-            stages.append(stage)
-        for stage in reversed(stages):
-            if stage.has_backward:
-                self._profile(stage, "diff")
+        """An iteration that adds a sample to each row."""
+        self._walk(self._profile)
 
-    def _profile(self, stage: Plan | HostStage, part: Part) -> None:
-        milliseconds = stage.run_timed(part)
+    def buffer_bytes(self) -> int:
+        """The memory of the plans, and of the net's blobs between them."""
+        ports = {
+            (blob, part)
+            for stage in self._stages
+            for side in (stage.reads, stage.writes)
+            for part, blobs in side.items()
+            for blob in blobs
+            if part == "data" or stage.has_backward
+        }
+        plans = [stage for stage in self._stages if isinstance(stage, Plan)]
+        return sum(plan.nbytes for plan in plans) + sum(blob.nbytes for blob, _ in ports)
+
+    def _walk(self, run: Callable[[Stage, Part], None]) -> tuple[Timer, Timer]:
+        forward, backward, self._stages = Timer(self.device), Timer(self.device), []
+        with forward:
+            for stage in self.passes.planner.stages(0, self.last, self.settings):
+                run(stage, "data")
+                self._stages.append(stage)
+        if self.has_backward:
+            with backward:
+                for stage in reversed(self._stages):
+                    if stage.has_backward:
+                        run(stage, "diff")
+        return forward, backward
+
+    def _profile(self, stage: Stage, part: Part) -> None:
+        if self.device.is_gpu and isinstance(stage, Plan):
+            self._profile_uploads(stage, part)
+        milliseconds = self._cold.run_timed(stage, part) if self._cold else stage.run_timed(part)
         for bound in stage.steps:
             step = bound.step
             # Data of changing shape brings new plans, whose steps are still the same rows.
             key = step.nodes or (bound.kernel, step.bottoms[0].name, step.bottoms[0].producer)
             if key not in self.rows:
-                self.rows[key] = _describe(bound, stage)
+                self.rows[key] = step_row(bound, stage)
             if part == "data" or step.backward:
                 row = self.rows[key]
                 (row.forward if part == "data" else row.backward).append(milliseconds.get(bound, 0.0))
 
-
-def _describe(bound: BoundStep, stage: Plan | HostStage) -> Row:
-    step, shapes = bound.step, stage.shapes
-    layers = [node.layer for node in step.nodes]
-    elements = sum(math.prod(shapes[value]) for value in step.bottoms + step.tops)
-    elements += sum(blob.count for layer in layers for blob in layer.blobs)
-    return Row(
-        layers=[layer.name for layer in layers],
-        types=[layer.type for layer in layers],
-        kernel=bound.kernel,
-        blob=step.tops[0].name if step.tops else None,
-        shape=shapes[step.tops[0]] if step.tops else None,
-        macs=sum(node.layer.macs([shapes[value] for value in node.bottoms]) for node in step.nodes),
-        bytes=0 if bound.kernel == "alias" else elements * stage.dtype.itemsize,
-    )
+    def _profile_uploads(self, plan: Plan, part: Part) -> None:
+        """What a host layer has left on the host, which the plan would fetch before its timers start."""
+        for blob in plan.reads[part]:
+            if blob.memory[part].head is Head.HEAD_AT_CPU:
+                row = self.rows.setdefault((blob, plan.nodes), transfer_row(self._names[blob], blob, self.device))
+                if part == "data":
+                    row.bytes = blob.nbytes
+                else:
+                    row.backward_bytes = blob.nbytes
+                (row.forward if part == "data" else row.backward).append(_fetch_ms(blob, part, self.device))
 
 
-def _copy_times(blobs: list[Blob], source: Device, target: Device) -> Samples:
-    samples = []
+def _transfer(name: str, blob: Blob, source: Device, target: Device) -> Row:
+    row = transfer_row(name, blob, target)
+    row.bytes = blob.nbytes
     for _ in range(_COPY_SAMPLES):
-        for blob in blobs:
-            blob.mutable_view("data", source)
-        with Timer(CPU) as timer:
-            for blob in blobs:
-                blob.view("data", target)
-        samples.append(timer.milliseconds())
-    return samples
+        blob.mutable_view("data", source)
+        row.forward.append(_fetch_ms(blob, "data", target))
+    return row
+
+
+def _fetch_ms(blob: Blob, part: Part, target: Device) -> float:
+    with Timer(CPU) as timer:
+        blob.memory[part].on(target)
+    return timer.milliseconds()

@@ -3,6 +3,7 @@ import click
 from caffe_cli.command import Command
 from caffe_cli.options import json_option
 from caffe_cli.reports.output import SCHEMA, check_destination, publish
+from caffe_cli.terminal import progress_shown
 from caffe_prototxt.errors import CaffeError
 
 
@@ -11,15 +12,16 @@ def parse_gpus(text: str) -> list[int]:
     return [] if text == "all" else [int(gpu) for gpu in text.split(",")]
 
 
-@click.command("device-query", cls=Command, epilog="\b\nExample:\n  caffe-py device-query --gpu 0")
+@click.command("device-query", cls=Command, epilog="\b\nExample:\n  caffe-py device-query --gpu 0 --measure")
 @click.option("--gpu", "chosen", type=parse_gpus, metavar="ID", help="Only this GPU; also 0,1 or all.")
+@click.option("--measure", is_flag=True, help="Measure compute and bandwidth, and keep the result for `time`.")
 @json_option
-def device_query(chosen: list[int] | None, json_path: str | None) -> None:
+def device_query(chosen: list[int] | None, measure: bool, json_path: str | None) -> None:
     """Describe the CPU, the GPUs and the libraries in use."""
     check_destination(json_path)
-    from caffe_cli import hardware
+    from caffe_cli import ceilings, hardware
     from caffe_cli.reports.tables import draw_devices
-    from caffe_core import cuda
+    from caffe_core import CPU, Device, cuda
 
     gpus, problem, versions = [], None, hardware.library_versions()
     try:
@@ -29,5 +31,10 @@ def device_query(chosen: list[int] | None, json_path: str | None) -> None:
         if chosen is not None:
             raise
         problem = str(error)
+    devices = {"cpu": CPU} if chosen is None else {}
+    devices |= {f"gpu {gpu['device_id']}": Device(gpu["device_id"]) for gpu in gpus}
+    with progress_shown():
+        find = ceilings.measure_ceilings if measure else ceilings.saved_ceilings
+        found = {name: find(device) for name, device in devices.items()}
     report = {"schema": SCHEMA, "cpu": hardware.cpu_facts(), "gpus": gpus, "gpu_problem": problem, "versions": versions}
-    publish(report, draw_devices, json_path)
+    publish(report | {"ceilings": found}, draw_devices, json_path)

@@ -37,7 +37,7 @@ def test_layer(request: Request, everything: bool, json_path: str | None) -> Non
         with configured(request) as folder:
             model = None if everything else load_model(request, "TRAIN", folder)
             chosen = subjects.of_model(model, request.layers) if model else subjects.built_in(folder)
-            report = check_document(subjects.examine_all(chosen, request), model.synthetic if model else [], request)
+            report = check_document(subjects.examine_all(chosen, request), model, request)
     publish(report, draw_checks, json_path)
     if not report["passed"]:
         click.get_current_context().exit(CHECK_FAILED)

@@ -1,47 +1,54 @@
 import click
 
 from caffe_cli.command import Command
-from caffe_cli.options import Request, json_option, request_options
-from caffe_cli.reports.output import check_destination, publish
+from caffe_cli.options import Request, report_options, selection_options, sweep_options
+from caffe_cli.reports.output import check_destinations, of_runs
 from caffe_cli.terminal import progress_shown
-from caffe_prototxt.errors import located
 
 _EXAMPLES = """\b
 Examples:
-  caffe-py time examples/resnet50.prototxt --forward-only --gpu 0
+  caffe-py time examples/resnet50.prototxt --forward-only --top 10 --html resnet50.html
+  caffe-py time examples/alexnet.prototxt --gpu 0 --batch-size 1,8,64 --precision fp32,tf32
   caffe-py time --type Convolution --shape 8x64x56x56 --param 'num_output: 64 kernel_size: 3'
 """
 
 
 @click.command(cls=Command, epilog=_EXAMPLES)
-@request_options
+@sweep_options
 @click.option("--forward-only", is_flag=True, help="Time inference, in the TEST phase unless --phase says otherwise.")
 @click.option("--weights", metavar="FILE", help="A .caffemodel. Without one, weights are random.")
-@click.option("--iterations", type=click.IntRange(min=1), metavar="N", help="[default: about 3 seconds' worth]")
+@click.option("--iterations", type=click.IntRange(min=1), metavar="N", help="[default: until the median settles]")
+@click.option("--max-seconds", type=click.FloatRange(0, 86400), metavar="S", help="Stop sampling then.  [default: 5]")
+@click.option("--cold-cache", is_flag=True, help="Empty the caches before each row and each iteration.")
 @click.option("--no-fuse", is_flag=True, help="One step, and one row, for each layer.")
-@json_option
+@selection_options("time", "forward", "backward", "macs", "bytes")
+@report_options("json", "csv", "markdown", "html", "trace")
 def time(
-    request: Request,
+    requests: list[Request],
     forward_only: bool,
     weights: str | None,
     iterations: int | None,
+    max_seconds: float | None,
+    cold_cache: bool,
     no_fuse: bool,
-    json_path: str | None,
+    sort: str | None,
+    top: int | None,
+    paths: dict[str, str],
 ) -> None:
-    """Time a net and its layers, forward and backward."""
-    if not request.model and not request.layer_type:
-        raise click.UsageError("Give a MODEL or --type.")
-    check_destination(json_path, request.model, weights)
-    with progress_shown():
-        from caffe_cli.model import configured, load_model
-        from caffe_cli.reports.documents import time_document
-        from caffe_cli.reports.tables import draw_time
-        from caffe_cli.timed_net import timed_net
-        from caffe_cli.timing import measure
+    """Time a net and its layers, forward and backward.
 
-        with configured(request) as folder:
-            model = load_model(request, "TEST" if forward_only else "TRAIN", folder)
-            net = timed_net(model, request, backward=not forward_only, weights=weights, fuse=not no_fuse)
-            with located(model.source):
-                report = time_document(model, net, measure(net, iterations), request)
-    publish(report, draw_time, json_path)
+    Lists of batch sizes, precisions or threads time every combination, and give one table.
+    """
+    if not requests[0].model and not requests[0].layer_type:
+        raise click.UsageError("Give a MODEL or --type.")
+    if iterations and max_seconds is not None:
+        raise click.UsageError("Give --iterations or --max-seconds, not both.")
+    check_destinations(paths, requests[0].model, weights)
+    with progress_shown():
+        from caffe_cli.reports.forms import publish_timing
+        from caffe_cli.reports.view import Selection
+        from caffe_cli.sweep import Method, time_all
+
+        method = Method(not forward_only, weights, not no_fuse, iterations, max_seconds, cold_cache)
+        report = of_runs(time_all(requests, method))
+    publish_timing(report, Selection(sort, top), paths)

@@ -1,1 +1,1 @@
-"""Results as tables for people and as JSON for scripts."""
+"""Results as documents for scripts, and as tables and pages for people."""

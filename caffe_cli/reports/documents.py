@@ -1,6 +1,7 @@
-"""The reports as JSON documents, from which the tables are drawn too. Scripts rely on their keys."""
+"""The reports as JSON documents, from which all other forms are made. Scripts rely on their keys."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,47 +9,70 @@ import numpy as np
 
 from caffe import Net
 from caffe_cli import hardware
+from caffe_cli.ceilings import ceilings_for
 from caffe_cli.layer_checks import Check, Findings
 from caffe_cli.model import Model
 from caffe_cli.options import Request
+from caffe_cli.reports.notes import model_notes, run_notes
 from caffe_cli.reports.output import SCHEMA, Document
-from caffe_cli.timing import Samples, Timing
+from caffe_cli.reports.roofline import rates, step_ms
+from caffe_cli.rows import TO_GPU, TO_HOST, Row
+from caffe_cli.samples import summary
+from caffe_cli.timing import Timing
 from caffe_core import current_device
 from caffe_prototxt.schema import Phase
 
 
-def time_document(model: Model, net: Net, timing: Timing, request: Request) -> Document:
-    steps = [
-        {
-            "layers": row.layers,
-            "types": row.types,
-            "kernel": row.kernel,
-            "blob": row.blob,
-            "shape": row.shape,
-            "forward_ms": _summary(row.forward, raw=False),
-            "backward_ms": _summary(row.backward, raw=False),
-            "macs": row.macs,
-            "bytes": row.bytes,
-        }
-        for row in timing.rows
-    ]
-    return _conditions(request) | {
+def time_document(model: Model, net: Net, timing: Timing, request: Request, load_ms: float) -> Document:
+    ceilings, steps, transfers = (
+        ceilings_for(net.settings),
+        *(list(map(_step, rows)) for rows in (timing.rows, timing.transfers)),
+    )
+    rows_ms, total_ms = sum(map(step_ms, steps)), float(np.median(timing.total))
+    for step in steps:
+        step["share"] = step_ms(step) / (rows_ms or 1)
+    for step in steps + transfers:
+        step |= rates(step, ceilings)
+    macs, backward_macs = (sum(step[key] for step in steps) for key in ("macs", "backward_macs"))
+    batch_size = next((blob.shape[0] for blob in net.blobs.values() if blob.shape), 1)
+    document = _conditions(request) | {
         "model": model.source,
         "name": model.definition.name,
         "phase": Phase.Name(model.definition.state.phase),
+        "batch_size": batch_size,
+        "fuse": net.settings.fuse,
+        "cold_cache": timing.cold,
         "synthetic_data": model.synthetic,
         "blobs": {name: blob.shape for name, blob in net.blobs.items()},
-        "first_run_ms": timing.first_run_ms,
-        "forward_ms": _summary(timing.forward),
-        "backward_ms": _summary(timing.backward),
-        "total_ms": _summary(timing.total),
-        "inputs_to_gpu_ms": _summary(timing.inputs_to_gpu),
-        "outputs_to_host_ms": _summary(timing.outputs_to_host),
+        "first_run_ms": timing.compile_ms + timing.first_pass_ms,
+        "setup_ms": {
+            "load": load_ms,
+            "compile": timing.compile_ms,
+            "first_pass": timing.first_pass_ms,
+            "warm_up": timing.warm_up_ms,
+        },
+        "forward_ms": summary(timing.forward),
+        "backward_ms": summary(timing.backward),
+        "total_ms": summary(timing.total),
+        "settled": timing.settled,
+        "waiting_share": timing.disturbances.waiting_share,
+        "rows_ms": rows_ms,
+        "inputs_to_gpu_ms": _all_transfers(timing, TO_GPU),
+        "outputs_to_host_ms": _all_transfers(timing, TO_HOST),
+        "images_per_second": batch_size / total_ms * 1e3,
+        "macs": macs,
+        "backward_macs": backward_macs,
+        "flops_per_second": 2 * (macs + backward_macs) / total_ms * 1e3,
+        "memory": _memory(net, timing),
+        "ceilings": ceilings,
+        "types": _by_type(steps),
         "steps": steps,
+        "transfers": transfers,
     }
+    return document | {"notes": model_notes(model, request) | run_notes(document, timing)}
 
 
-def check_document(results: Sequence[Findings], synthetic: list[str], request: Request) -> Document:
+def check_document(results: Sequence[Findings], model: Model | None, request: Request) -> Document:
     layers = [
         {
             "name": each.subject.spec.name,
@@ -56,15 +80,19 @@ def check_document(results: Sequence[Findings], synthetic: list[str], request: R
             "bottoms": each.subject.bottoms,
             "tops": each.tops,
             "kernel": each.row.kernel if each.row else "none",
-            "forward_ms": each.row and _summary(each.row.forward, raw=False),
-            "backward_ms": each.row and _summary(each.row.backward, raw=False),
+            "forward_ms": each.row and summary(each.row.forward),
+            "backward_ms": each.row and summary(each.row.backward),
             "checks": {name: check and _check(check) for name, check in each.checks.items()},
             "passed": each.passed,
         }
         for each in results
     ]
-    passed = all(each.passed for each in results)
-    return _conditions(request) | {"synthetic_data": synthetic, "layers": layers, "passed": passed}
+    return _conditions(request) | {
+        "synthetic_data": model.synthetic if model else [],
+        "notes": model_notes(model, request) if model else {},
+        "layers": layers,
+        "passed": all(each.passed for each in results),
+    }
 
 
 def _conditions(request: Request) -> Document:
@@ -78,11 +106,38 @@ def _conditions(request: Request) -> Document:
     }
 
 
-def _summary(samples: Samples, raw: bool = True) -> dict[str, Any] | None:
-    if not samples:
-        return None
-    lowest, p25, median, p75 = np.percentile(samples, [0, 25, 50, 75]).tolist()
-    return {"median": median, "p25": p25, "p75": p75, "min": lowest} | ({"samples": samples} if raw else {})
+def _step(row: Row) -> Document:
+    facts = {key: value for key, value in vars(row).items() if key not in ("forward", "backward")}
+    forward, backward = (np.round(samples, 6).tolist() for samples in (row.forward, row.backward))  # to nanoseconds
+    return facts | {"forward_ms": summary(forward), "backward_ms": summary(backward)}
+
+
+def _all_transfers(timing: Timing, kernel: str) -> Document | None:
+    rounds = zip(*(row.forward for row in timing.transfers if row.kernel == kernel), strict=True)
+    return summary([sum(times) for times in rounds] or [0.0] * current_device().is_gpu)
+
+
+def _by_type(steps: Sequence[Document]) -> list[Document]:
+    """A fused step counts under its first layer, and a copy under None."""
+    totals: dict[str | None, Counter[str]] = {}
+    for step in steps:
+        times = {key: step[key]["median"] for key in ("forward_ms", "backward_ms") if step[key]}
+        total = totals.setdefault(next(iter(step["types"]), None), Counter(steps=0, forward_ms=0, backward_ms=0))
+        total.update(times | {"steps": 1, "share": step["share"], "macs": step["macs"]})
+    return sorted(({"type": name, **total} for name, total in totals.items()), key=lambda total: -total["share"])
+
+
+def _memory(net: Net, timing: Timing) -> Document:
+    layers = [node.layer for node in net.graph.nodes]
+    weights = {blob for layer in layers for blob in layer.blobs}
+    learned = {blob for layer in layers for index, blob in enumerate(layer.blobs) if layer.learns(index)}
+    parameter_bytes = sum(blob.nbytes for blob in (*weights, *learned))
+    return {
+        "peak_bytes": parameter_bytes + timing.buffer_bytes,
+        "parameter_bytes": parameter_bytes,
+        "buffer_bytes": timing.buffer_bytes,
+        "process_peak_bytes": hardware.process_peak_bytes(),
+    }
 
 
 def _check(check: Check) -> dict[str, Any]:

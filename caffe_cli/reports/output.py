@@ -1,7 +1,7 @@
 """Where a report goes."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,29 +15,66 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 Document = dict[str, Any]
+Draw = Callable[[Document], Iterable["RenderableType"]]
+Writer = Callable[[Document], str]
 
 SCHEMA = 1
 STANDARD_OUTPUT = "-"
 
 
 def check_destination(json_path: str | None, *inputs: str | None) -> None:
+    check_destinations({"json": json_path} if json_path else {}, *inputs)
+
+
+def check_destinations(paths: Mapping[str, str], *inputs: str | None) -> None:
     """Refuse before the work what could not be saved after it, or would destroy one of its inputs."""
-    if json_path and json_path != STANDARD_OUTPUT:
-        path = Path(json_path).resolve()
-        with located(json_path):
-            require(path.parent.is_dir(), "its folder does not exist")
-            require(path.is_file() or not path.exists(), "this is not a regular file; --json - is standard output")
-            require(path not in {Path(each).resolve() for each in inputs if each}, "the report would replace an input")
-            require(path.suffix not in (".prototxt", ".caffemodel"), "--json takes the name of the report to write")
+    taken: dict[Path | str, str] = {}
+    for form, given in paths.items():
+        path = Path(given).resolve()
+        other = taken.setdefault(given if given == STANDARD_OUTPUT else path, form)
+        require(other == form, f"--{other} and --{form} would both write to {given}")
+        if given != STANDARD_OUTPUT:
+            with located(given):
+                require(path.parent.is_dir(), "its folder does not exist")
+                require(
+                    path.is_file() or not path.exists(), f"this is not a regular file; --{form} - is standard output"
+                )
+                require(
+                    path not in {Path(each).resolve() for each in inputs if each}, "the report would replace an input"
+                )
+                require(
+                    path.suffix not in (".prototxt", ".caffemodel"), f"--{form} takes the name of the report to write"
+                )
 
 
-def publish(document: Document, draw: Callable[[Document], Iterable["RenderableType"]], json_path: str | None) -> None:
-    if json_path == STANDARD_OUTPUT:
-        click.echo(json.dumps(document, indent=1))
-        return
-    output = console()
-    for piece in draw(document):
-        output.print(piece)
-    if json_path:
-        with located(json_path), replacing(json_path) as path:
-            path.write_text(json.dumps(document, indent=1) + "\n")
+def runs_of(document: Document) -> list[Document]:
+    """A sweep holds several reports. Any other report is its own only run."""
+    return document.get("runs", [document])
+
+
+def of_runs(runs: list[Document]) -> Document:
+    return runs[0] if len(runs) == 1 else {"schema": SCHEMA, "runs": runs}
+
+
+def as_json(document: Document) -> str:
+    return json.dumps(document, indent=1) + "\n"
+
+
+def publish(document: Document, draw: Draw, json_path: str | None) -> None:
+    publish_all(document, draw, [(json_path, as_json)] if json_path else [])
+
+
+def publish_all(document: Document, draw: Draw, reports: Iterable[tuple[str, Writer]]) -> None:
+    """Draw the document, unless a report takes its place on standard output, and save each report at its path."""
+    texts = {path: write(document) for path, write in reports}
+    try:
+        if STANDARD_OUTPUT in texts:
+            click.echo(texts.pop(STANDARD_OUTPUT).encode(), nl=False)
+        else:
+            output = console()
+            for piece in draw(document):
+                output.print(piece)
+    finally:  # A pager may have closed the pipe.
+        for path, text in texts.items():
+            with located(path), replacing(path) as temporary:
+                temporary.write_bytes(text.encode())

@@ -1,4 +1,4 @@
-"""The reports as text for a terminal."""
+"""The reports of `test-layer` and `device-query`, as text for a terminal."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -9,6 +9,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from caffe_cli.reports.output import Document
+from caffe_cli.reports.wording import conditions, counted, scaled, warnings
 from caffe_cli.terminal import printable
 from caffe_prototxt.errors import shape_text
 
@@ -19,6 +20,7 @@ _CHECK_NAMES = {
 }
 _WORDS = {
     "cpu": "CPU",
+    "gpu": "GPU",
     "cuda": "CUDA",
     "cupy": "CuPy",
     "cudnn": "cuDNN",
@@ -29,41 +31,9 @@ _WORDS = {
 }
 
 
-def draw_time(report: Document) -> Iterator[RenderableType]:
-    yield _text(f"{report['name'] or report['model']}, {report['phase']}, {_conditions(report)}", "bold")
-    yield from _synthetic(report)
-    directions = ["forward", "backward"] if report["backward_ms"] else ["forward"]
-    steps = [(step, sum(_median(step[f"{way}_ms"]) for way in directions)) for step in report["steps"]]
-    all_steps = sum(milliseconds for _, milliseconds in steps)
-    table = _table(["Layers"], ["Kernel"], ["Output", *(f"{way.title()} ms" for way in directions), "Share"])
-    for step, milliseconds in steps:
-        if milliseconds or step["types"] != ["Split"]:
-            table.add_row(
-                _text(" + ".join(step["layers"]) or f"({step['blob']})"),
-                step["kernel"],
-                "" if step["shape"] is None else shape_text(step["shape"]),
-                *(_milliseconds(step[f"{way}_ms"]) for way in directions),
-                f"{milliseconds / (all_steps or 1):.1%}",
-                style=None if step["layers"] else "dim",
-            )
-    yield table
-
-    for name in [*directions, "total"] if report["backward_ms"] else directions:
-        summary = report[f"{name}_ms"]
-        middle = f"   middle half {_figure(summary['p25'])} to {_figure(summary['p75'])}"
-        yield Text.assemble((f"{name.title():<9}{_milliseconds(summary):>8} ms", "bold"), middle)
-    count = len(report["total_ms"]["samples"])
-    yield Text(
-        f"Medians of {count} iteration{'s' * (count != 1)}. The rows, timed apart, add up to {_figure(all_steps)} ms."
-    )
-    if report["inputs_to_gpu_ms"]:
-        up, down = _milliseconds(report["inputs_to_gpu_ms"]), _milliseconds(report["outputs_to_host_ms"])
-        yield Text(f"Not included: {up} ms to copy the inputs to the GPU, {down} ms to copy the outputs back.")
-
-
 def draw_checks(report: Document) -> Iterator[RenderableType]:
-    yield _text(f"Layer checks, {_conditions(report)}", "bold")
-    yield from _synthetic(report)
+    yield _text(f"Layer checks, {conditions(report)}", "bold")
+    yield from (_text(note, "yellow") for note in warnings(report))
     checks = ["gradient", "kernel", *(["gpu"] if report["device"]["kind"] == "gpu" else [])]
     headings = [f"{name.title().replace('Gpu', 'GPU')} error" for name in checks]
     table = _table(["Layer", "Shapes"], ["Kernel"], ["Forward ms", "Backward ms", *headings, ""])
@@ -90,6 +60,7 @@ def draw_checks(report: Document) -> Iterator[RenderableType]:
 
 def draw_devices(report: Document) -> Iterator[RenderableType]:
     sections = [("CPU", report["cpu"]), *((f"GPU {gpu['device_id']}", gpu) for gpu in report["gpus"])]
+    sections += [_ceilings(name, each) for name, measured in report["ceilings"].items() for each in measured]
     sections += [("GPU", {"status": report["gpu_problem"]})] if report["gpu_problem"] else []
     for title, facts in [*sections, ("Libraries", report["versions"])]:
         yield Text(title, "bold")
@@ -98,6 +69,18 @@ def draw_devices(report: Document) -> Iterator[RenderableType]:
             label = " ".join(_WORDS.get(word, word) for word in key.removesuffix("_bytes").split("_"))
             grid.add_row(label[0].upper() + label[1:] if title != "Libraries" else label, _text(_fact(key, value)))
         yield grid
+    if not any(report["ceilings"].values()):
+        yield Text("With --measure, it also finds the ceilings that `time` holds its rows against.")
+
+
+def _ceilings(device: str, ceilings: Document) -> tuple[str, Document]:
+    threads = f" on {counted(ceilings['threads'], 'thread')}" if "threads" in ceilings else ""
+    facts = {f"arithmetic in {name}": scaled(rate, "FLOP/s") for name, rate in ceilings["flops_per_second"].items()}
+    for key, value in ceilings.items():
+        if key.endswith("_bytes_per_second"):
+            facts[key.replace("bytes_per_second", "bandwidth")] = scaled(value, "B/s")
+    facts |= {f"each {name}": f"{ceilings[f'{name}_ms'] * 1e3:.2f} µs" for name in ("launch", "timer")}
+    return f"Ceilings of {device.upper()}{threads}, measured {ceilings['measured']}", facts
 
 
 def _table(wrapping: Iterable[str], words: Iterable[str], figures: Iterable[str]) -> Table:
@@ -108,30 +91,12 @@ def _table(wrapping: Iterable[str], words: Iterable[str], figures: Iterable[str]
     return Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
 
 
-def _conditions(report: Document) -> str:
-    device = report["device"]
-    threads = f" ({device['threads']} thread{'s' * (device['threads'] != 1)})" if "threads" in device else ""
-    return f"{report['precision']} on {device['name']}{threads}"
-
-
-def _synthetic(report: Document) -> Iterator[Text]:
-    return (_text(f"SYNTHETIC DATA: {note}", "yellow") for note in report["synthetic_data"])
-
-
 def _text(content: str, style: str = "") -> Text:
     return Text(printable(content), style)
 
 
-def _median(summary: Document | None) -> float:
-    return summary["median"] if summary else 0.0
-
-
 def _milliseconds(summary: Document | None) -> str:
-    return _figure(summary["median"]) if summary else "-"
-
-
-def _figure(milliseconds: float) -> str:
-    return f"{milliseconds:.3f}"
+    return f"{summary['median']:.3f}" if summary else "-"
 
 
 def _error(check: Document | None) -> Text:

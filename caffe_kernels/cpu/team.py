@@ -18,6 +18,7 @@ import numpy as np
 from caffe_core import CPU, Array, SyncedMemory, get_threads
 from caffe_core.synced_memory import address
 from caffe_kernels.backend import Launch, Program, Task
+from caffe_kernels.cpu.clock import Reading, Stopwatch
 from caffe_kernels.cpu.language import Longs, acquire, call, fetch_add, longs_at, pause
 from caffe_kernels.cpu.native import native_address
 from caffe_kernels.jobs import Floats, Job, encode
@@ -64,25 +65,14 @@ class NativeLaunch:
         _Stretch([self])()
 
 
-class _Stamp:
-    """A launch that notes the time."""
-
-    scratch = 0
-
-    def __init__(self) -> None:
-        self.seconds = 0.0
-        self._callback = _Entry(self._note)
-        self.entry = (ctypes.cast(self._callback, ctypes.c_void_p).value, 0, 1)
-
-    def _note(self, *unused: int) -> int:
-        self.seconds = time.perf_counter()
-        return 0
+def stamp(job: Reading, task: int, tasks: int, scratch: Floats) -> None:
+    call(job.function, job.first, job.second, 0, scratch)
 
 
 class _Stretch:
     """Launches with no Python between them."""
 
-    def __init__(self, launches: Sequence[NativeLaunch | _Stamp]) -> None:
+    def __init__(self, launches: Sequence[NativeLaunch]) -> None:
         self.launches = launches
         self.scratch_bytes = 4 * max(launch.scratch for launch in launches)
         self.parallel = any(launch.entry[2] > 1 for launch in launches)
@@ -134,22 +124,26 @@ def _serve(inbox: queue.SimpleQueue[tuple[_Stretch, Array]]) -> None:
 
 class _Program:
     def __init__(self, tasks: Sequence[Task], timed: bool) -> None:
-        self.stamps = [_Stamp() for _ in range(len(tasks) + 1)] if timed else []
-        items: list[Any] = self.stamps[:1]
+        self.stopwatch = Stopwatch(len(tasks) + 1 if timed else 0)
+        stamps = [NativeLaunch(stamp, reading, 1, 0) for reading in self.stopwatch.readings]
+        items: list[Any] = stamps[:1]
         for index, task in enumerate(tasks, 1):
             items += [each if isinstance(each, NativeLaunch) else located(task.label)(each) for each in task.launches]
-            items += self.stamps[index : index + 1]
+            items += stamps[index : index + 1]
         self.pieces: list[Launch] = []
-        for native, run in itertools.groupby(items, lambda item: isinstance(item, NativeLaunch | _Stamp)):
+        for native, run in itertools.groupby(items, lambda item: isinstance(item, NativeLaunch)):
             neighbours = list(run)
-            self.pieces += [_Stretch(neighbours)] if native else neighbours
+            if native and len(neighbours) == 1 and isinstance(neighbours[0].job, Reading):
+                self.pieces.append(neighbours[0].job.take)  # Between two plain layers, Python is the quicker.
+            else:
+                self.pieces += [_Stretch(neighbours)] if native else neighbours
 
     def run(self) -> None:
         for piece in self.pieces:
             piece()
 
     def task_milliseconds(self) -> list[float]:
-        return [(end.seconds - start.seconds) * 1e3 for start, end in itertools.pairwise(self.stamps)]
+        return self.stopwatch.laps()
 
 
 def program(tasks: Sequence[Task], timed: bool, debug: bool) -> Program:

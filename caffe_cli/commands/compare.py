@@ -1,0 +1,60 @@
+import click
+
+from caffe_cli.command import CHECK_FAILED, Command
+from caffe_cli.options import report_options, selection_options
+from caffe_cli.reports.output import check_destinations
+
+_EXAMPLES = """\b
+Example:
+  caffe-py time examples/lenet.prototxt --json before.json
+  caffe-py time examples/lenet.prototxt --json after.json
+  caffe-py compare before.json after.json --fail-above 10
+"""
+
+
+def parse_percent(text: str) -> float:
+    percent = float(text.strip().removesuffix("%"))
+    if not 0 <= percent <= 1e6:
+        raise click.BadParameter(f"expected a percentage such as 10, not {text!r}")
+    return percent
+
+
+@click.command(cls=Command, epilog=_EXAMPLES)
+@click.argument("a", metavar="A.json")
+@click.argument("b", metavar="B.json")
+@click.option(
+    "--fail-above",
+    type=parse_percent,
+    metavar="PERCENT",
+    help="Exit with 1 if a row or a total is found so much slower.",
+)
+@click.option(
+    "--drift",
+    type=parse_percent,
+    metavar="PERCENT",
+    help="How much the whole machine's speed may differ between runs.  [default: 30; 5 on a steady GPU]",
+)
+@selection_options("change", "ratio", "time")
+@report_options("json", "csv", "markdown", "html")
+def compare(
+    a: str,
+    b: str,
+    fail_above: float | None,
+    drift: float | None,
+    sort: str | None,
+    top: int | None,
+    paths: dict[str, str],
+) -> None:
+    """Compare two saved timings, row by row.
+
+    Rows are matched by their layers, however each run fused them. A ratio above 1 means that B is slower.
+    """
+    check_destinations(paths, a, b)
+    from caffe_cli.comparing.comparison import compare_files
+    from caffe_cli.reports.forms import publish_comparison
+    from caffe_cli.reports.view import Selection
+
+    report = compare_files(a, b, drift, fail_above)
+    publish_comparison(report, Selection(sort, top), paths)
+    if not report["passed"]:
+        click.get_current_context().exit(CHECK_FAILED)

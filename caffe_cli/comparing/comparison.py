@@ -1,0 +1,134 @@
+"""The report of `compare`."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from caffe_cli.comparing.estimates import Estimator, of_total
+from caffe_cli.comparing.matching import Match, match_steps
+from caffe_cli.comparing.saved import SavedRun, SavedStep, read_runs
+from caffe_cli.comparing.verdicts import Interval, Judge, Pair
+from caffe_cli.reports.output import SCHEMA, Document, of_runs
+from caffe_prototxt.errors import require, shape_text
+
+DRIFT, STEADY_GPU_DRIFT = 30.0, 5.0  # percent
+_UNSTEADY = {"noisy": "noisy", "throttled": "throttled", "launch_bound": "bound by launches"}
+
+
+def compare_files(a_path: str, b_path: str, drift: float | None, fail_above: float | None) -> Document:
+    """Two sweeps are compared run by run."""
+    a_runs, b_runs = read_runs(a_path), read_runs(b_path)
+    if len(a_runs) == len(b_runs) == 1:
+        pairs = [(a_runs[0], b_runs[0])]
+    else:
+        by_point = {_point(run): run for run in b_runs}
+        pairs = [(run, by_point[_point(run)]) for run in a_runs if _point(run) in by_point]
+        require(pairs, f"{a_path} and {b_path} have no run with the same batch size, precision and threads")
+    reports = [compare_runs(a, b, drift, fail_above) for a, b in pairs]
+    for report in reports:
+        report["a"]["file"], report["b"]["file"] = a_path, b_path
+    if unmatched := len(a_runs) + len(b_runs) - 2 * len(pairs):
+        reports[-1]["notes"]["unmatched_runs"] = f"Runs left out, since only one of the files has them: {unmatched}."
+    return of_runs(reports) | {"passed": all(report["passed"] for report in reports)}
+
+
+def compare_runs(a: SavedRun, b: SavedRun, drift: float | None = None, fail_above: float | None = None) -> Document:
+    ways = [way for way in ("forward", "backward") if way in a.passes and way in b.passes]
+    drift = _usual_drift(a, b) if drift is None else drift
+    differences = _differences(a, b)
+    rows = list(_rows(a, b, ways, alike=not differences))
+    names = [*ways, "total"] if "backward" in ways else ways
+    totals = {name: Pair(of_total(a.passes[name]), of_total(b.passes[name])) for name in names}
+    whole = totals[names[-1]]
+    judge = Judge([pair for _, pair in rows if pair.a.ms and pair.b.ms], whole, drift / 100)
+    outside_rows = abs(1 - sum(pair.a.ms for _, pair in rows) / whole.a.ms)
+    judged_rows = [row | _outcome(pair, judge.row(pair) if pair.a.ms and pair.b.ms else None) for row, pair in rows]
+    judged_totals = [{"pass": name} | _outcome(pair, judge.total(pair, outside_rows)) for name, pair in totals.items()]
+    for outcome in (outcomes := judged_rows + judged_totals):
+        # If all the rest got faster, a row that stayed as it was has not failed.
+        slower = outcome["verdict"] == "slower" and outcome["ratio"] > 1
+        outcome["failed"] = fail_above is not None and slower and outcome["adjusted"] > 1 + fail_above / 100
+    return {
+        "schema": SCHEMA,
+        "a": dict(a.conditions),
+        "b": dict(b.conditions),
+        "drift_percent": drift,
+        "shift": None if judge.shift is None else math.exp(judge.shift),
+        "rows": judged_rows,
+        "totals": judged_totals,
+        "changed": any(outcome["verdict"] in ("slower", "faster") for outcome in outcomes),
+        "notes": differences | _notes(a, b),
+        "fail_above": fail_above,
+        "passed": not any(outcome["failed"] for outcome in outcomes),
+    }
+
+
+def _rows(a: SavedRun, b: SavedRun, ways: Sequence[str], alike: bool) -> Iterator[tuple[Document, Pair]]:
+    estimators = Estimator(a), Estimator(b)
+    for number, match in enumerate(match_steps(a.steps, b.steps)):
+        kernels = [[step.kernel for step in side] for side in match]
+        layers = [_layers(side) for side in match]
+        row = {"layers": list(dict.fromkeys(layers[0] + layers[1])), "blob": (match.a or match.b)[-1].blob}
+        row |= {"a_kernels": kernels[0], "b_kernels": kernels[1]}
+        is_witness = alike and layers[0] and layers[0] == layers[1] and kernels[0] == kernels[1]
+        for way in ways:
+            pair = _pair(match, way, estimators)._replace(witness=number if is_witness else None)
+            if pair.a.ms or pair.b.ms:
+                yield row | {"pass": way}, pair
+
+
+def _layers(steps: Sequence[SavedStep]) -> list[str]:
+    return [name for step in steps for name in step.layers]
+
+
+def _pair(match: Match, way: str, estimators: Sequence[Estimator]) -> Pair:
+    a, b = (
+        estimator.of_steps([step.passes[way] for step in side if way in step.passes])
+        for estimator, side in zip(estimators, match, strict=True)
+    )
+    return Pair(a, b)
+
+
+def _outcome(pair: Pair, interval: Interval | None) -> Document:
+    times = {"a_ms": pair.a.ms or None, "b_ms": pair.b.ms or None}
+    if not interval:
+        return times | dict.fromkeys(("ratio", *Interval._fields)) | {"verdict": "added" if pair.b.ms else "removed"}
+    return times | {"ratio": pair.b.ms / pair.a.ms} | interval._asdict() | {"verdict": interval.verdict}
+
+
+def _point(run: SavedRun) -> tuple[object, ...]:
+    return run.conditions["batch_size"], run.conditions["precision"], run.conditions["device"].get("threads")
+
+
+def _usual_drift(*runs: SavedRun) -> float:
+    steady_gpu = all(run.conditions["device"].get("kind") == "gpu" and not _UNSTEADY.keys() & run.notes for run in runs)
+    return STEADY_GPU_DRIFT if steady_gpu else DRIFT
+
+
+def _differences(a: SavedRun, b: SavedRun) -> dict[str, str]:
+    """In what could move all rows alike, and is no drift."""
+
+    def facts(run: SavedRun) -> dict[str, object]:
+        own = run.conditions
+        return {
+            "machines": own["device"]["name"],
+            "threads": own["device"].get("threads", "none"),
+            "precisions": own["precision"],
+            "phases": own["phase"],
+            "inputs": shape_text(own["input_shape"]),
+            "caches": "cold" if own["cold_cache"] else "warm",
+        }
+
+    pairs = {name: (fact, facts(b)[name]) for name, fact in facts(a).items()}
+    return {f"{name}_differ": f"The {name} differ: {x} in A, {y} in B." for name, (x, y) in pairs.items() if x != y}
+
+
+def _notes(a: SavedRun, b: SavedRun) -> dict[str, str]:
+    notes, old, new = {}, a.conditions["versions"], b.conditions["versions"]
+    if changed := [f"{name} {old[name]} to {new[name]}" for name in old if new.get(name, old[name]) != old[name]]:
+        notes["versions_differ"] = f"The versions differ: {', '.join(changed)}."
+    if a.passes.keys() != b.passes.keys():
+        notes["passes_differ"] = "Only one of the runs has a backward pass, so only forward is compared."
+    for key, word in _UNSTEADY.items():
+        if which := [name for name, run in (("A", a), ("B", b)) if key in run.notes]:
+            notes[key] = f"{'Both runs were' if len(which) > 1 else f'Run {which[0]} was'} {word}."
+    return notes

@@ -1,0 +1,93 @@
+"""What people are shown of a comparison."""
+
+from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
+
+from caffe_cli.reports.output import Document, runs_of
+from caffe_cli.reports.view import Block, Column, Line, Selection, Table, Title, Tone
+from caffe_cli.reports.wording import conditions, counted, decimals, row_name
+
+_ORDERS: dict[str, Callable[[Document], float]] = {
+    "change": lambda row: abs((row["b_ms"] or 0) - (row["a_ms"] or 0)),
+    "ratio": lambda row: row["adjusted"] or 0,
+    "time": lambda row: max(row["a_ms"] or 0, row["b_ms"] or 0),
+}
+_TONES: dict[str, Tone] = {"slower": "bad", "faster": "good"}
+_MOST_NAMED = 5
+
+
+def comparison_view(report: Document, selection: Selection) -> Iterator[Block]:
+    for run in runs_of(report):
+        a, b, both_ways = run["a"], run["b"], len(run["totals"]) > 1
+        yield Title(f"A: {a['file']}, B: {b['file']}")
+        yield Line(f"{b['phase']}, batch {b['batch_size']}, {conditions(b)}")
+        rows = selection.apply(run["rows"], _ORDERS)
+        labels = [Column("Layers", row_name, is_label=True)]
+        labels += [Column("Pass", itemgetter("pass"), _abbreviated)] * both_ways
+        yield Table("Rows", labels + _figures(run, rows), rows, _tone)
+        if left_out := len(run["rows"]) - len(rows):
+            yield Line(f"Not shown: {counted(left_out, 'row')}.")
+        labels = [Column("Whole net", itemgetter("pass"), str.title, is_label=True)]
+        yield Table("Totals", labels + _figures(run, run["totals"]), run["totals"], _tone)
+        yield Line(_about_drift(run), "faint")
+        yield from (Line(note, "warning") for note in run["notes"].values())
+        yield from _conclusions(run)
+
+
+def _figures(run: Document, rows: Sequence[Document]) -> list[Column]:
+    milliseconds = f"{{:.{decimals(map(_ORDERS['time'], rows))}f}}".format
+    return [
+        Column("A ms", itemgetter("a_ms"), milliseconds),
+        Column("B ms", itemgetter("b_ms"), milliseconds),
+        Column("B/A", itemgetter("ratio"), _ratio),
+        *[Column("Adjusted", itemgetter("adjusted"), _ratio)] * (run["shift"] is not None),
+        Column(
+            "Interval", lambda row: row["ratio"] and (row["low"], row["high"]), lambda ends: "–".join(map(_ratio, ends))
+        ),
+        Column("Verdict", itemgetter("verdict")),
+    ]
+
+
+def _ratio(ratio: float) -> str:
+    return f"{ratio:.2f}" if ratio < 10 else f"{ratio:.0f}"
+
+
+def _abbreviated(way: str) -> str:
+    return {"forward": "fwd", "backward": "bwd"}[way]
+
+
+def _tone(row: Document) -> Tone:
+    return _TONES.get(row["verdict"], "" if row.get("layers", True) else "faint")
+
+
+def _about_drift(run: Document) -> str:
+    drift = f"{run['drift_percent']:g}%"
+    if run["shift"] is None:
+        return f"The intervals allow for a machine that drifts by {drift} between runs (--drift)."
+    return (
+        f"The rows moved together by {run['shift'] - 1:+.1%}. A machine may drift by {drift} between runs (--drift), "
+        "so the adjusted ratios leave that out."
+    )
+
+
+def _conclusions(run: Document) -> Iterator[Line]:
+    outcomes = run["totals"][::-1] + Selection("change").apply(run["rows"], _ORDERS)
+    for verdict, tone in _TONES.items():
+        if found := [outcome for outcome in outcomes if outcome["verdict"] == verdict]:
+            yield Line(f"{verdict.title()}: {_named(run, found)}.", tone)
+    if not run["changed"]:
+        yield Line("No difference stands out from the noise.", "strong")
+    if failed := [outcome for outcome in outcomes if outcome["failed"]]:
+        yield Line(f"FAILED, by more than {run['fail_above']:g}%: {_named(run, failed)}.", "bad")
+    elif run["fail_above"] is not None:
+        yield Line(f"Passed: nothing was found slower by more than {run['fail_above']:g}%.", "good")
+
+
+def _named(run: Document, outcomes: Sequence[Document]) -> str:
+    def name(outcome: Document) -> str:
+        if "layers" not in outcome:
+            return "the total" if outcome["pass"] == "total" else f"the {outcome['pass']} pass"
+        return row_name(outcome) + f" {outcome['pass']}" * (len(run["totals"]) > 1)
+
+    names = [f"{name(outcome)} ({outcome['adjusted'] - 1:+.0%})" for outcome in outcomes[:_MOST_NAMED]]
+    return ", ".join(names) + f" and {len(outcomes) - len(names)} more" * (len(outcomes) > len(names))

@@ -1,0 +1,58 @@
+"""What a reader must know before trusting a report's figures, each under a key that scripts can test."""
+
+import re
+import statistics
+
+from caffe_cli.model import Model
+from caffe_cli.options import Request
+from caffe_cli.reports.output import Document
+from caffe_cli.reports.wording import counted
+from caffe_cli.timing import Timing
+
+_NVCAFFE_TYPE_FIELD = re.compile(r"(default_)?(forward|backward)_(type|math)")
+# Beyond any of these a run is noisy.
+_SPREAD, _MARGIN, _OUTLIERS, _WAITING = 0.1, 0.05, 0.2, 0.1
+_BRIEF_LAUNCH_MS = {"cpu": 0.001, "gpu": 0.004}
+_BUSY_HOST = 0.8  # of the GPU's time
+
+
+def model_notes(model: Model, request: Request) -> dict[str, str]:
+    fields = (field.name for part in (model.definition, *model.definition.layer) for field, _ in part.ListFields())
+    types = ", ".join(dict.fromkeys(filter(_NVCAFFE_TYPE_FIELD.fullmatch, fields)))
+    return {"types_overridden": f"--precision {request.precision} overrides the file's {types}."} if types else {}
+
+
+def run_notes(report: Document, timing: Timing) -> dict[str, str]:
+    notes = {}
+    if signs := _signs_of_noise(report["total_ms"], timing):
+        notes["noisy"] = f"The run was noisy: {'; '.join(signs)}."
+    if causes := timing.disturbances.throttled_by:
+        notes["throttled"] = f"The {report['device']['kind'].upper()} was throttled by {' and by '.join(causes)}."
+    if sign := _sign_of_launch_bound(report, timing):
+        notes["launch_bound"] = f"The run was bound by launches: {sign}. A larger batch would hide them."
+    return notes
+
+
+def _signs_of_noise(total: Document, timing: Timing) -> list[str]:
+    spread, margin = (total["p75"] - total["p25"]) / total["median"], total["margin"] or 0
+    outliers, waiting = total["outliers"] / len(total["samples"]), timing.disturbances.waiting_share
+    signs = {
+        f"the middle half of its samples spans {spread:.0%}": spread > _SPREAD,
+        f"its median is known only to ±{margin:.0%}": margin > _MARGIN,
+        f"{outliers:.0%} of its samples are outliers": outliers > _OUTLIERS,
+        f"its threads waited for a core {waiting:.0%} of the time": waiting > _WAITING,
+    }
+    return [sign for sign, seen in signs.items() if seen]
+
+
+def _sign_of_launch_bound(report: Document, timing: Timing) -> str | None:
+    total, kind = report["total_ms"]["median"], report["device"]["kind"]
+    launches, on_host = sum(row.launches for row in timing.rows), any(row.kernel == "host" for row in timing.rows)
+    if total < launches * _BRIEF_LAUNCH_MS[kind]:
+        return f"{counted(launches, 'launch', 'launches')} took {total / launches * 1e3:.1f} µs on average"
+    if kind == "cpu" and report["rows_ms"] < total / 2:
+        return "Python took longer to start the steps than they took to run"
+    # A host layer makes Python wait for the GPU.
+    if timing.issuing and not on_host and statistics.median(timing.issuing) > _BUSY_HOST * total:
+        return "Python took about as long to hand the work over as the GPU took to do it"
+    return None

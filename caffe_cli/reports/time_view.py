@@ -1,0 +1,193 @@
+"""What people are shown of a timing, and of a sweep of timings."""
+
+from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
+
+from caffe_cli.reports.output import Document, runs_of
+from caffe_cli.reports.roofline import median, step_ms
+from caffe_cli.reports.view import Block, Column, Line, Selection, Table, Title
+from caffe_cli.reports.wording import conditions, counted, decimals, duration, row_name, scaled, warnings
+from caffe_prototxt.errors import shape_text
+
+_ORDERS: dict[str, Callable[[Document], float]] = {
+    "time": step_ms,
+    "forward": lambda step: median(step["forward_ms"]),
+    "backward": lambda step: median(step["backward_ms"]),
+    "macs": itemgetter("macs"),
+    "bytes": lambda step: step["bytes"] + step["backward_bytes"],
+}
+_HEADINGS = {"forward": "Fwd ms", "backward": "Bwd ms", "total": "Total ms"}
+_SCREENFUL = 15  # rows
+_ABOVE_CEILING = {
+    "compute": "the kernel needs fewer multiplications than its MACs count, as Winograd does, or has faster units, "
+    "such as tensor cores, to do them",
+    "memory": "the data was in a cache, which is faster than memory",
+}
+_SHARE = Column("Share", lambda record: record.get("share"), "{:.1%}".format)
+_MACS = Column("MACs", lambda record: record["macs"] or None, scaled)
+_FLOPS = Column("FLOP/s", lambda record: record["flops_per_second"] or None, scaled)
+
+
+def time_view(report: Document, selection: Selection) -> Iterator[Block]:
+    """The totals come last, where a terminal leaves them in sight."""
+    if "runs" in report:
+        yield from sweep_view(report)
+        return
+    yield Title(title(report))
+    yield from steps(report, selection)
+    yield from types(report)
+    for name in passes(report):
+        yield Line(
+            f"{name.title():<9}{report[f'{name}_ms']['median']:>9.3f} ms   {spread(report[f'{name}_ms'])}", "strong"
+        )
+    yield Line(", ".join(f"{figure} {meaning}" for figure, meaning in throughput(report)))
+    yield from method(report)
+    yield from (Line(note, "warning") for note in warnings(report))
+
+
+def title(report: Document) -> str:
+    return f"{_subject(report)}, batch {report['batch_size']}, {conditions(report)}"
+
+
+def passes(report: Document) -> list[str]:
+    return ["forward", "backward", "total"] if report["backward_ms"] else ["forward"]
+
+
+def spread(summary: Document) -> str:
+    margin = "" if summary["margin"] is None else f"±{summary['margin']:.1%}, "
+    return f"{margin}middle half {summary['p25']:.3f} to {summary['p75']:.3f}"
+
+
+def throughput(report: Document) -> list[tuple[str, str]]:
+    figures = [(_rate(report["images_per_second"]), "images/s")]
+    if report["macs"]:
+        figures += [(scaled(report["macs"], ""), "MACs"), (scaled(report["flops_per_second"], "FLOP/s"), "achieved")]
+    return [*figures, (scaled(report["memory"]["peak_bytes"], "B"), "peak memory")]
+
+
+def shown_steps(report: Document) -> list[Document]:
+    """A Split that does nothing is not worth a row: most were never in the file."""
+    return [step for step in report["steps"] if step_ms(step) or step["types"] != ["Split"]]
+
+
+def steps(report: Document, selection: Selection) -> Iterator[Block]:
+    every = shown_steps(report)
+    chosen = selection.apply(every, _ORDERS)
+    records = chosen + report["transfers"]
+    columns = [
+        Column("Layers", row_name, is_label=True),
+        Column("Kernel", itemgetter("kernel"), is_label=True),
+        Column("Output", itemgetter("shape"), shape_text, is_label=True),
+        *_times(passes(report)[:2], records, lambda step, key: step[key] and step[key]["median"]),
+        _SHARE,
+        _MACS,
+        _FLOPS,
+        Column("B/s", lambda step: step["bytes_per_second"] or None, scaled),
+    ]
+    if report["ceilings"]:
+        columns += [Column("Bound", itemgetter("bound")), Column("Ceiling", itemgetter("of_ceiling"), "{:.0%}".format)]
+    yield Table("Steps", columns, records, lambda step: "" if step["layers"] else "faint")
+    if left_out := len(every) - len(chosen):
+        rest = max(1 - sum(step["share"] for step in chosen), 0)
+        yield Line(f"Not shown: {counted(left_out, 'row')} with {rest:.1%} of the time.")
+    elif len(every) > _SCREENFUL and not selection.sort:
+        slowest = Selection(top=3).apply(every, _ORDERS)
+        names = (f"{next(iter(step['layers']), row_name(step))} {step['share']:.1%}" for step in slowest)
+        yield Line(f"Slowest: {', '.join(names)}. See --top.")
+    yield from (Line(text, "faint") for text in _about_ceilings(report, chosen))
+
+
+def types(report: Document) -> Iterator[Block]:
+    """Where each type has a single step, this would only repeat the rows."""
+    records = [total for total in report["types"] if total["share"]]
+    if any(total["steps"] > 1 and total["type"] for total in records):
+        columns = [
+            Column("Type", lambda total: total["type"] or "(copies)", is_label=True),
+            Column("Steps", itemgetter("steps")),
+            *_times(passes(report)[:2], records, lambda total, key: total[key]),
+            _SHARE,
+            _MACS,
+        ]
+        yield Table("Time by type", columns, records)
+
+
+def method(report: Document) -> Iterator[Line]:
+    total, setup = report["total_ms"], {name: duration(value) for name, value in report["setup_ms"].items()}
+    outliers = f", {counted(total['outliers'], 'outlier')} among them" * bool(total["outliers"])
+    unsettled = "; the median had not settled" * (not report["settled"])
+    yield Line(f"Medians of {counted(len(total['samples']), 'iteration')}{outliers}{unsettled}.")
+    yield Line(_gap(report))
+    if report["inputs_to_gpu_ms"]:
+        up, down = (duration(median(report[key])) for key in ("inputs_to_gpu_ms", "outputs_to_host_ms"))
+        yield Line(f"Not included: {up} to copy the inputs to the GPU, {down} to copy the outputs back.")
+    yield Line(f"Before that: loading {setup['load']}, compiling {setup['compile']}, first run {setup['first_pass']}.")
+
+
+def sweep_view(report: Document) -> Iterator[Block]:
+    runs = runs_of(report)
+    first, best = runs[0], max(runs, key=itemgetter("images_per_second"))
+    yield Title(f"{_subject(first)}, on {first['device']['name']}")
+    columns = [Column("Batch", itemgetter("batch_size")), Column("Precision", itemgetter("precision"))]
+    if "threads" in first["device"]:
+        columns.append(Column("Threads", lambda run: run["device"]["threads"]))
+    columns += [
+        *_times(passes(first)[::2], runs, lambda run, key: median(run[key])),
+        Column("Margin", lambda run: run["total_ms"]["margin"], "±{:.1%}".format),
+        Column("Images/s", itemgetter("images_per_second"), _rate),
+        _FLOPS,
+        Column("Memory", lambda run: run["memory"]["peak_bytes"], lambda size: scaled(size, "B")),
+    ]
+    yield Table("Sweep", columns, runs, lambda run: "strong" if run is best else "")
+    yield Line(f"The most images a second: batch {best['batch_size']}, {conditions(best)}.")
+    shared = [note for note in warnings(first) if all(note in warnings(run) for run in runs)]
+    yield from (Line(note, "warning") for note in shared)
+    for run in runs:
+        threads = f", {counted(run['device']['threads'], 'thread')}" if "threads" in run["device"] else ""
+        own = (note for note in warnings(run) if note not in shared)
+        yield from (Line(f"Batch {run['batch_size']}, {run['precision']}{threads}: {note}", "warning") for note in own)
+
+
+def _subject(report: Document) -> str:
+    return f"{report['name'] or report['model']}, {report['phase']}" + ", cold cache" * report["cold_cache"]
+
+
+def _rate(images_per_second: float) -> str:
+    return f"{images_per_second:,.0f}" if images_per_second >= 100 else f"{images_per_second:.3g}"
+
+
+def _times(
+    names: Sequence[str], records: Sequence[Document], read: Callable[[Document, str], float | None]
+) -> list[Column]:
+    def column(name: str) -> Column:
+        return Column(_HEADINGS[name], lambda record: read(record, f"{name}_ms"), lambda value: f"{value:.{places}f}")
+
+    places = decimals(read(record, f"{name}_ms") or 0 for record in records for name in names)
+    return list(map(column, names))
+
+
+def _about_ceilings(report: Document, shown: Sequence[Document]) -> Iterator[str]:
+    if not (ceilings := report["ceilings"]):
+        yield "To see what bounds each row, run `caffe-py device-query --measure` once."
+        return
+    compute, memory = scaled(ceilings["flops_per_second"], "FLOP/s"), scaled(ceilings["memory_bytes_per_second"], "B/s")
+    yield f"Ceilings, measured {ceilings['measured']}: compute {compute}, memory {memory}."
+    for bound, reason in _ABOVE_CEILING.items():
+        if any(step["bound"] == bound and step["of_ceiling"] > 1.005 for step in shown):
+            yield f"Over 100% of {bound}: {reason}."
+
+
+def _gap(report: Document) -> str:
+    """Why the rows and the total differ."""
+    rows, total = report["rows_ms"], report["total_ms"]["median"]
+    gap = f"The rows, timed apart, add up to {rows:.3f} ms ({rows / total - 1:+.1%})"
+    if abs(rows / total - 1) < 0.03:
+        return f"{gap}."
+    if rows < total:
+        return f"{gap}: they leave out Python's time between stages, and the noise that meets only a few at a time."
+    if report["cold_cache"]:
+        return f"{gap}: each row starts cold, and an iteration only once."
+    if report["device"]["kind"] == "cpu":
+        return f"{gap}: each has a timer, and their runs met other noise."
+    timers = sum(bool(median(step[key])) for step in report["steps"] for key in ("forward_ms", "backward_ms"))
+    cost = f"about {duration(timers * report['ceilings']['timer_ms'])}" if report["ceilings"] else "a few µs each"
+    return f"{gap}: their {timers} timers take {cost}, and steps that overlap in the total must take turns."

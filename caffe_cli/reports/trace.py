@@ -1,0 +1,40 @@
+"""A timing in Chrome's trace format: one iteration laid out from the medians, a process for each run."""
+
+import json
+from collections.abc import Iterator
+
+from caffe_cli.reports.output import Document, runs_of
+from caffe_cli.reports.roofline import median
+from caffe_cli.reports.time_view import title
+from caffe_cli.reports.wording import row_name
+from caffe_cli.terminal import printable
+
+
+def timing_trace(report: Document) -> str:
+    events = [event | {"pid": pid} for pid, run in enumerate(runs_of(report), 1) for event in _events(run)]
+    return json.dumps({"displayTimeUnit": "ms", "traceEvents": events}) + "\n"
+
+
+def _events(run: Document) -> Iterator[Document]:
+    yield {"ph": "M", "name": "process_name", "args": {"name": printable(title(run))}}
+    tracks = {
+        "Passes, without timers": [(way, way, run[f"{way}_ms"], {}) for way in ("forward", "backward")],
+        "Steps": _slices(run["steps"], "forward") + _slices(run["steps"][::-1], "backward"),
+        "Copies that the passes leave out": _slices(run["transfers"], "forward"),
+    }
+    for tid, (track, slices) in enumerate(tracks.items(), 1):
+        if slices:
+            yield {"ph": "M", "name": "thread_name", "tid": tid, "args": {"name": track}}
+        now = 0
+        for name, way, summary, facts in slices:
+            if length := round(median(summary) * 1e6):  # In whole nanoseconds, neighbours cannot overlap.
+                times = {"ts": now / 1e3, "dur": length / 1e3}
+                yield {"ph": "X", "name": printable(name), "cat": way, "tid": tid, **times, "args": facts}
+                now += length
+
+
+def _slices(steps: list[Document], way: str) -> list[tuple[str, str, Document, Document]]:
+    return [
+        (row_name(step), way, step[f"{way}_ms"], {key: step[key] for key in step if not key.endswith("_ms")})
+        for step in steps
+    ]
