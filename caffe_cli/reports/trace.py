@@ -9,6 +9,8 @@ from caffe_cli.reports.time_view import title
 from caffe_cli.reports.wording import row_name
 from caffe_cli.terminal import printable
 
+_Slice = tuple[str, str, Document, Document]  # its name, its direction, its times, and what else is known
+
 
 def timing_trace(report: Document) -> str:
     events = [event | {"pid": pid} for pid, run in enumerate(runs_of(report), 1) for event in _events(run)]
@@ -17,7 +19,7 @@ def timing_trace(report: Document) -> str:
 
 def _events(run: Document) -> Iterator[Document]:
     yield {"ph": "M", "name": "process_name", "args": {"name": printable(title(run))}}
-    tracks = {
+    tracks: dict[str, list[_Slice]] = {
         "Passes, without timers": [(way, way, run[f"{way}_ms"], {}) for way in ("forward", "backward")],
         "Steps": _slices(run["steps"], "forward") + _slices(run["steps"][::-1], "backward"),
         "Copies that the passes leave out": _slices(run["transfers"], "forward"),
@@ -33,7 +35,7 @@ def _events(run: Document) -> Iterator[Document]:
                 now += length
 
 
-def _slices(steps: list[Document], way: str) -> list[tuple[str, str, Document, Document]]:
+def _slices(steps: list[Document], way: str) -> list[_Slice]:
     return [
         (row_name(step), way, step[f"{way}_ms"], {key: step[key] for key in step if not key.endswith("_ms")})
         for step in steps

@@ -136,7 +136,7 @@ def test_names_stay_text(cli, model):
         ([], ["--shape", "image=1x3"], "'image', which is not an input"),
         ([], ["--shape", "x=1xx3"], "expected NAME=1x3x224x224"),
         ([], ["--precision", "tf32"], "tf32 needs a GPU"),
-        ([], ["--precision", "bf16"], "bf16 is not supported"),
+        ([], ["--precision", "bf16"], "bf16 needs a GPU"),
         ([], ["--gpu", 99], "GPU"),
         ([], ["--json", "absent/out.json"], "its folder does not exist"),
     ],
