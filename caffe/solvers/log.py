@@ -1,9 +1,10 @@
 """Training's log, in the words and the line format that Caffe's log parsers read."""
 
+import contextlib
+import datetime
 import logging
 import os
 import sys
-import time
 from collections.abc import Iterator, Mapping
 
 from caffe_core import Array
@@ -11,20 +12,30 @@ from caffe_core import Array
 LOG = logging.getLogger("caffe.solver")
 
 
-class LogLines(logging.Handler):
-    """Writes to the standard error of the moment, which a progress bar or a notebook may have replaced."""
+class LineFormat(logging.Formatter):
+    def __init__(self, bare: bool = False) -> None:
+        """A `bare` line has no level, time and place."""
+        super().__init__()
+        self.bare = bare
 
-    bare = False  # without the level, the time and the place
-
-    def emit(self, record: logging.LogRecord) -> None:
-        moment = time.strftime("%m%d %H:%M:%S", time.localtime(record.created)) + f"{record.created % 1:.6f}"[1:]
-        head = f"{record.levelname[0]}{moment} {record.process:5} {record.filename}:{record.lineno}] "
+    def format(self, record: logging.LogRecord) -> str:
+        moment = datetime.datetime.fromtimestamp(record.created)
+        head = f"{record.levelname[0]}{moment:%m%d %H:%M:%S.%f} {record.process:5} {record.filename}:{record.lineno}] "
         # Names come from files, and must neither steer a terminal nor forge a line.
         text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in record.getMessage())
-        sys.stderr.write(f"{'' if self.bare else head}{'warning: ' * (record.levelno == logging.WARNING)}{text}\n")
+        return ("" if self.bare else head) + "warning: " * (record.levelno == logging.WARNING) + text
 
 
-LINES = LogLines()
+class _StandardError(logging.Handler):
+    """That of the moment, which a progress bar or a notebook may have replaced."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with contextlib.suppress(OSError):  # Ctrl-C also ends a `tee`, and the snapshot is still to be written.
+            sys.stderr.write(self.format(record) + "\n")
+
+
+LINES = _StandardError()
+LINES.setFormatter(LineFormat())
 LOG.addHandler(LINES)
 LOG.propagate = False
 _QUIETNESS = os.getenv("GLOG_minloglevel", "")  # noqa: SIM112 - Scripts quieten Caffe with this variable.

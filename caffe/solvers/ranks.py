@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from caffe_prototxt.errors import CaffeError, DeviceError
 
 T = TypeVar("T")
 
+_FAILED = 2  # the exit status
 _SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")  # Open MPI's, and that of MPICH and its kin
 
 
@@ -68,8 +69,16 @@ class MpiRanks(Ranks):
             ) from error
         self._mpi, self.world = MPI, MPI.COMM_WORLD
         self.rank, self.size = self.world.rank, self.world.size
-        self.rank_on_machine = self.world.Split_type(MPI.COMM_TYPE_SHARED).rank
-        self.size_on_machine = self.world.Split_type(MPI.COMM_TYPE_SHARED).size
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """A rank that fails takes the others with it as it exits, or they would wait for it for ever."""
+        from mpi4py.run import set_abort_status
+
+        if error:
+            set_abort_status(_FAILED)
 
     @staticmethod
     def launched() -> int:

@@ -65,6 +65,8 @@ class Solver:
             self._runner, self._updater = Runner(self.net), Updater(self.net, self.rule)
             hdf5 = self.param.snapshot_format == SolverParameter.HDF5
             self._snapshots = Snapshots(self.net, self._updater.history, given.snapshot_prefix, hdf5)
+            if self.param.snapshot_diff and self._is_root:
+                LOG.warning("snapshot_diff has no effect: snapshots hold no diffs")
             if self.param.snapshot and self._is_root:
                 self._snapshots.prepare()
 

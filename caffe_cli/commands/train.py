@@ -1,0 +1,42 @@
+from typing import Any
+
+import click
+
+from caffe_cli.command import Command
+from caffe_cli.training.options import given_once, run_options
+
+_EXAMPLES = """\b
+Examples:
+  caffe-py train solver.prototxt --gpu 0
+  caffe-py train solver.prototxt --cpu --set max_iter=500 --weights pretrained.caffemodel
+  caffe-py train solver.prototxt --snapshot snapshots/net_iter_500.solverstate
+"""
+_EFFECTS = click.Choice(["stop", "snapshot", "none"])
+_SIGNALLED = 128  # plus the signal's number, as shells report it
+
+
+@click.command(cls=Command, epilog=_EXAMPLES)
+@click.argument("solver", required=False)
+@click.option("--solver", "solver_flag", hidden=True)
+@click.option("--snapshot", metavar="FILE", help="Resume from this .solverstate.")
+@click.option("--weights", metavar="FILE", help="Fine-tune from this .caffemodel, or from several with commas.")
+@click.option("--set", "settings", multiple=True, metavar="FIELD=VALUE", help="Override the solver. Repeatable.")
+@click.option("--cpu", is_flag=True, help="Train on the CPU, whatever solver_mode says.")
+@run_options
+@click.option("--sigint-effect", type=_EFFECTS, default="stop", show_default=True, help="What Ctrl-C does.")
+@click.option("--sighup-effect", type=_EFFECTS, default="snapshot", show_default=True, help="What SIGHUP does.")
+def train(solver: str | None, solver_flag: str | None, sigint_effect: str, sighup_effect: str, **options: Any) -> None:
+    """Train a net, as a solver file describes.
+
+    A run that is stopped leaves a snapshot, and goes on from it as if it had not been.
+    """
+    solver = given_once("solver", solver, solver_flag)
+    if options["snapshot"] and options["weights"]:
+        raise click.UsageError("Give --snapshot to resume or --weights to fine-tune, not both.")
+    if options["cpu"] and options["gpus"] is not None:
+        raise click.UsageError("Give --cpu or --gpu, not both.")
+    from caffe_cli.training.job import Job, run
+
+    effects = {"SIGINT": sigint_effect, "SIGHUP": sighup_effect, "SIGTERM": "stop"}
+    if signal := run(Job(solver, effects=effects, **options)):
+        click.get_current_context().exit(_SIGNALLED + signal)

@@ -1,0 +1,69 @@
+"""One `test` command."""
+
+import sys
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from rich.text import Text
+
+import caffe
+from caffe.solvers.log import LOG, output_lines
+from caffe.solvers.runs import Runner, Score
+from caffe.weights import load_weights
+from caffe_cli.model import configured
+from caffe_cli.options import Request
+from caffe_cli.reports.output import SCHEMA, Document
+from caffe_cli.terminal import printable
+from caffe_cli.training.display import log_shown, progress_bar
+from caffe_core import Array
+from caffe_prototxt.errors import require
+
+
+def score(
+    model: str,
+    weights: Sequence[str],
+    iterations: int,
+    seed: int,
+    gpus: Sequence[int] | None,
+    level: int | None,
+    stages: Sequence[str],
+    precision: str,
+    threads: int | None,
+    log_dir: str | None,
+    debug: bool,
+) -> Document:
+    """As in Caffe, only the first of several GPUs is used."""
+    request = Request(gpu=None if gpus is None else (*gpus, 0)[0], precision=precision, seed=seed, threads=threads)
+    with configured(request), log_shown(log_dir):
+        gradients = caffe.Gradients(wanted=False)
+        net = caffe.Net(model, caffe.TEST, None, level, stages, precision=precision, gradients=gradients, debug=debug)
+        _load(net, weights)
+        result, logged = Score(Runner(net)), log_dir or not sys.stderr.isatty()
+        LOG.info("Running for %d iterations.", iterations)
+        with progress_bar(0, iterations) as show:
+            for outputs in result.batches(iterations):
+                show(result.count, result.loss)
+                for line in output_lines(outputs, {}) if logged else ():
+                    LOG.info("Batch %d, %s", result.count - 1, line)
+        for line in [f"Loss: {result.loss:g}", *output_lines(result.outputs, net.blob_loss_weights)] if logged else ():
+            LOG.info("%s", line)
+    means = {name: _plain(array) for name, array in result.outputs.items()}
+    return {"schema": SCHEMA, "model": model, "iterations": iterations, "loss": _plain(result.loss), "outputs": means}
+
+
+def draw_scores(report: Document) -> Iterator[Text]:
+    outputs = {name: np.array(values, float) for name, values in report["outputs"].items()}
+    return (Text(printable(line)) for line in output_lines(outputs, {}))
+
+
+def _load(net: caffe.Net, paths: Sequence[str]) -> None:
+    """A score from weights that are partly random would mean nothing."""
+    layers = [node.layer for node in net.graph.nodes]
+    loaded = {blob.memory["data"] for path in paths for blob in load_weights(layers, path.strip())}
+    missing = [f"'{layer.name}'" for layer in layers if any(blob.memory["data"] not in loaded for blob in layer.blobs)]
+    require(not missing, f"{','.join(paths)}: the net cannot be scored without weights for {', '.join(missing)}")
+
+
+def _plain(values: Array) -> object:
+    """JSON has no NaN or infinity."""
+    return np.where(np.isfinite(values), values, None).tolist()  # type: ignore[call-overload]
