@@ -4,6 +4,7 @@ Linux grants memory that it does not have, and kills the process when the pages 
 is counted here, against what Linux says is available. Other systems refuse or swap, and are left to that.
 """
 
+import gc
 import re
 import weakref
 from collections.abc import Callable, Iterator
@@ -32,7 +33,10 @@ def host_zeros(size: int, allocate: Callable[[int], Array]) -> Array:
     """`allocate(size)`, if there is room to write all of it beside what was granted before."""
     _Grants.unchecked += size
     if _Grants.unchecked >= _BYTES_BETWEEN_CHECKS:
-        _require_room(size)
+        if _shortfall(size):
+            gc.collect()  # A net that nobody holds lives on in its cycles.
+            if complaint := _shortfall(size):
+                raise OutOfMemoryError(complaint)
         _Grants.unchecked = 0
     array = allocate(size)
     _Grants.held += size
@@ -44,16 +48,17 @@ def _release(size: int) -> None:
     _Grants.held -= size
 
 
-def _require_room(size: int) -> None:
+def _shortfall(size: int) -> str | None:
     if (available := available_bytes()) is None:
-        return
+        return None
     process = _figures("proc/self/status")
     written = min(_Grants.held, sum(process.get(name, 0) for name in ("RssAnon", "RssShmem", "VmSwap")))
-    if (needed := _Grants.held + size) > (room := available + written):
-        raise OutOfMemoryError(
-            f"out of host memory: {bytes_text(size)} more makes {bytes_text(needed)} needed so far, "
-            f"and {bytes_text(room)} is available. Try a smaller batch"
-        )
+    if (needed := _Grants.held + size) <= (room := available + written):
+        return None
+    return (
+        f"out of host memory: {bytes_text(size)} more makes {bytes_text(needed)} needed so far, "
+        f"and {bytes_text(room)} is available. Try a smaller batch"
+    )
 
 
 def available_bytes() -> int | None:

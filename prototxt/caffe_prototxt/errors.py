@@ -57,6 +57,8 @@ def shortage(error: MemoryError) -> str:
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown word: the nearest known one, if any is near."""
     by_lower_case = {choice.lower(): choice for choice in choices}
+    if by_lower_case.get(word.lower()) == word:  # Complaints are worded before they are known to apply.
+        return ""
     nearest = difflib.get_close_matches(word[:_LONGEST_WORD].lower(), by_lower_case, n=1, cutoff=0.7)
     return f"; did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""
 
