@@ -25,7 +25,8 @@ def read(path: StrPath) -> StoredWeights:
     def visit(place: str, item: Any) -> None:
         group, _, index = place.rpartition("/")
         if isinstance(item, h5py.Dataset) and index.isdecimal() and int(index) < _MOST_BLOBS:
-            blobs = weights.setdefault(str(item.parent.attrs.get(_TRUE_NAME, group)), [])
+            name = item.parent.attrs.get(_TRUE_NAME, group)
+            blobs = weights.setdefault(name.decode() if isinstance(name, bytes) else str(name), [])
             blobs += [None] * (int(index) + 1 - len(blobs))
             blobs[int(index)] = StoredBlob(_numbers(item, place), None, legacy=item.ndim == 4)
 
@@ -58,6 +59,7 @@ def write(path: StrPath, layers: Mapping[str, Sequence[NDArray[Any]]]) -> None:
             plain = "/" not in name and name not in ("", ".")
             group = root.create_group(name if plain else f"{name.replace('/', '|')} #{number}")
             if not plain:
-                group.attrs[_TRUE_NAME] = name
+                # Of fixed length, since damage to a string of variable length crashes or hangs the HDF5 library.
+                group.attrs[_TRUE_NAME] = np.array(name.encode())
             for index, array in enumerate(arrays):
                 group[str(index)] = array

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from caffe_prototxt.errors import CaffeError, StrPath, located, require
 from caffe_prototxt.impostors import HEAD_BYTES, is_binary, refuse_impostor
@@ -14,6 +14,7 @@ from caffe_prototxt.upgrade import upgrade_net
 from caffe_prototxt.wire import mapped
 
 _ONLY_IN_SOLVERS = {"base_lr", "lr_policy", "max_iter", "net", "net_param", "train_net", "train_net_param"}
+_UNREADABLE = "this is neither UTF-8 text nor a whole binary net"
 _BINARY_FILES = {
     ".caffemodel": "these are weights; give them beside a model, not in its place",
     ".h5": "this is an HDF5 file; give weights beside a model, not in its place",
@@ -61,13 +62,25 @@ def _read_binary(path: Path) -> NetParameter:
     require(path.suffix not in _BINARY_FILES, _BINARY_FILES.get(path.suffix, ""))
     try:
         net = NetParameter.FromString(bytes(mapped(path)))
-    except DecodeError:
-        raise CaffeError("this is neither UTF-8 text nor a whole binary net") from None
+    except (DecodeError, UnicodeDecodeError):
+        raise CaffeError(_UNREADABLE) from None
     require(len(net.layer) + len(net.layers) <= MAX_LAYERS, f"a net may have {MAX_LAYERS:,} layers at most")
+    require(_has_sound_strings(net), _UNREADABLE)
     size = net.ByteSize()
     net.DiscardUnknownFields()
     require(net.ByteSize() == size, "this binary file has fields that Caffe's nets lack; give a fork's net as text")
     return net
+
+
+def _has_sound_strings(message: Message) -> bool:
+    """Protobuf hands out a string that is not UTF-8 as bytes."""
+    for field, value in message.ListFields():
+        values = [value] if field.has_presence else value
+        if field.type == field.TYPE_STRING and not all(isinstance(each, str) for each in values):
+            return False
+        if field.message_type and not all(map(_has_sound_strings, values)):
+            return False
+    return True
 
 
 def _upgraded(net: NetParameter) -> NetParameter:

@@ -86,6 +86,12 @@ def test_a_binary_net_with_a_forks_fields_is_refused(tmp_path):
         read_net(tmp_path / "net")
 
 
+def test_a_binary_net_with_a_name_that_is_not_utf8_is_refused(tmp_path):
+    (tmp_path / "net").write_bytes(NetParameter(layer=[{"top": ["x"]}]).SerializeToString().replace(b"x", b"\x80"))
+    with pytest.raises(CaffeError, match="nor a whole binary net"):
+        read_net(tmp_path / "net")
+
+
 def test_a_solver_and_the_nets_inside_it_are_upgraded():
     old = "layers { name: 'act' type: RELU }"
     solver = parse_solver(f"solver_type: RMSPROP net_param {{ {old} }} test_net_param {{ {old} }}")
@@ -129,6 +135,16 @@ def test_an_hdf5_dataset_without_its_values_is_refused(dataset, cause, in_tmp):
         file.create_dataset("data/a/0", dtype="f4", **dataset)
     with pytest.raises(CaffeError, match=cause):
         read_weights("w")
+
+
+def test_odd_names_are_saved_outside_hdf5s_fragile_heap_and_read_from_it_too(tmp_path):
+    names = ["a/é|b", "", "."]
+    write_hdf5(tmp_path / "w", [(LayerParameter(name=name), [np.ones(1)]) for name in names])
+    assert b"GCOL" not in (tmp_path / "w").read_bytes()
+    with h5py.File(tmp_path / "w", "r+") as file:
+        file["data/c|d #3/0"] = [1.0]
+        file["data/c|d #3"].attrs["layer_name"] = "c/d"
+    assert set(read_weights(tmp_path / "w")) == {*names, "c/d"}
 
 
 def test_compressed_hdf5_weights_are_read(tmp_path):
