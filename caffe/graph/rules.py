@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 
+from caffe_layers.python.stand_in import with_stand_in
 from caffe_prototxt.errors import CaffeError, require
 from caffe_prototxt.schema import LayerParameter, NetParameter, NetState, NetStateRule, Phase
 
 
 def filter_layers(net: NetParameter) -> list[LayerParameter]:
-    """Copies of the layers that `net.state` includes, each with its phase set."""
+    """Copies of the layers that `net.state` includes, each with its phase set, or their built-in stand-ins."""
     layers = []
     for original in net.layer:
         if _included(original, net.state):
             layer = LayerParameter(phase=net.state.phase)
             layer.MergeFrom(original)
-            layers.append(layer)
+            layers.append(with_stand_in(layer))
     return layers
 
 

@@ -6,9 +6,10 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from caffe_layers import LAYER_TYPES
-from caffe_prototxt.errors import quoted, suggestion
+from caffe_prototxt.errors import quoted
 from caffe_prototxt.fork_fields import unobeyed
 from caffe_prototxt.forks import fork_of
+from caffe_prototxt.hints import unknown_type
 from caffe_prototxt.schema import LayerParameter, NetParameter
 from caffe_prototxt.unsupported import Unsupported, attached, refuse
 
@@ -35,9 +36,7 @@ def _findings(spec: LayerParameter) -> Iterator[Unsupported]:
                 "field", name, f"{path} would change the results, and is not supported", fork_of(name, owner)
             )
     elif not any(each.kind == "type" for each in unknown):  # In the older syntax, the parser has met it.
-        fork = fork_of(spec.type)
-        complaint = f"unknown layer type {quoted(spec.type)}{'' if fork else suggestion(spec.type, LAYER_TYPES)}"
-        yield Unsupported("type", spec.type, complaint if spec.type else "it has no type", fork)
+        yield unknown_type(spec.type, LAYER_TYPES)
     if spec.type == "Python" and (module := spec.python_param.module) and not _can_import(module):
         complaint = f"No module named {quoted(module)}; add its folder to PYTHONPATH"
         yield Unsupported("module", module, complaint, fork_of(module))

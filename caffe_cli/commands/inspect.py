@@ -5,6 +5,7 @@ import click
 from caffe_cli.command import Command
 from caffe_cli.options import Request, json_option, request_options
 from caffe_cli.reports.output import check_destination, publish
+from caffe_cli.terminal import progress_shown
 
 _EXAMPLES = """\b
 Examples:
@@ -30,7 +31,7 @@ def inspect(request: Request, json_path: str | None) -> None:
     from caffe_prototxt.unsupported import UnsupportedError
 
     try:
-        with configured(dataclasses.replace(request, gpu=None)) as folder:
+        with progress_shown(), configured(dataclasses.replace(request, gpu=None)) as folder:
             report = inspect_document(load_model(request, "TRAIN", folder, shapes_only=True), request)
     except UnsupportedError as error:
         if json_path:

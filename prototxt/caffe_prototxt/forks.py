@@ -1,42 +1,36 @@
-"""Which fork of Caffe a layer type, a field or an enum value comes from."""
+"""Which fork of Caffe a layer type, a field or a module that we lack comes from."""
 
 # Each name stands under the fork that seems to have had it first. A block that is named after its layer type is left
 # out, and a field with a common name has its message's before it.
 _NAMES = {
     "SSD (weiliu89/caffe)": """
-        AnnotatedData DetectionEvaluate MultiBoxLoss VideoData ap_version crop_h crop_w distort_param emit_constraint
-        eval_type expand_param noise_param plateau_winsize resize_param show_per_class_result""",
-    "R-FCN (daijifeng001/caffe-rfcn)": "BoxAnnotatorOHEM PRE_FIXED pre_fixed_normalizer",
-    "SegNet (alexgkendall/caffe-segnet)": "DenseImageData class_weighting sample_weights_test weight_by_label_freqs",
+        AnnotatedData DetectionEvaluate MultiBoxLoss VideoData crop_h crop_w distort_param emit_constraint expand_param
+        noise_param resize_param""",
+    "R-FCN (daijifeng001/caffe-rfcn)": "BoxAnnotatorOHEM",
+    "SegNet (alexgkendall/caffe-segnet)": "DenseImageData",
     "DeepLab (xmojiao/deeplab_v2)": """
         AdaptiveBiasChannel BiasChannel DenseCRF DomainTransform DomainTransformForwardOnly ImageSegData MatRead
         MatWrite SegAccuracy SpatialProduct UniqueLabel ImageDataParameter.ignore_label crop_height crop_width
-        label_type scale_factors update_global_stats""",
-    "caffe-face (ydwen/caffe-face)": "CenterLoss",
+        label_type scale_factors""",
     "SphereFace (wy1iu/sphereface)": "MarginInnerProduct",
     "NVCaffe (NVIDIA/caffe)": """
-        DetectNetTransformation L1Loss TRT DataParameter.shuffle ELUParameter.lambda TransformationParameter.random_seed
-        allow_upscale cache dataset_share_per_node detectnet_augmentation_param detectnet_groundtruth_param
-        forward_packing horizontal_stretch_lower horizontal_stretch_upper img_rand_resize_lower img_rand_resize_upper
-        interpolation_algo_down interpolation_algo_up label_smoothing larc larc_eta larc_policy larc_turbo max_momentum
-        max_weight_decay min_lr momentum_policy momentum_power parser_threads precache rampup_interval rampup_lr
-        rand_resize_ratio_lower rand_resize_ratio_upper short_side solver_data_type store_blobs_in_old_format
-        test_and_snapshot_last_epochs threads torch_pooling use_gpu_transform vertical_stretch_lower
-        vertical_stretch_upper weight_decay_policy weight_decay_power""",
+        DetectNetTransformation L1Loss TRT DataParameter.shuffle TransformationParameter.random_seed allow_upscale
+        dataset_share_per_node detectnet_augmentation_param detectnet_groundtruth_param forward_packing
+        horizontal_stretch_lower horizontal_stretch_upper img_rand_resize_lower img_rand_resize_upper
+        interpolation_algo_down interpolation_algo_up label_smoothing rand_resize_ratio_lower rand_resize_ratio_upper
+        short_side torch_pooling vertical_stretch_lower vertical_stretch_upper""",
     "MobileNet-YOLO (eric612/MobileNet-YOLO)": """
-        AssistedExcitation GaussianYolov3 LaneData RegionLoss SegmentationEvaluate YoloDetectionOutput YoloSeg Yolov3
-        Yolov3DetectionOutput apply_probability contrast_brightness_adjustment cvt_bgr2rgb debug_params
-        enable_classf_aug max_brightness_shift max_color_shift max_contrast max_rotation_angle max_scaling_factor
-        max_smooth min_contrast min_scaling_factor min_side min_side_max min_side_min smooth_filtering stageiter
-        stagelr seg_scales yolo_data_jitter yolo_data_type""",
+        AssistedExcitation GaussianYolov3 LaneData RegionLoss SegmentationEvaluate YoloSeg Yolov3 apply_probability
+        contrast_brightness_adjustment cvt_bgr2rgb debug_params enable_classf_aug max_brightness_shift max_color_shift
+        max_contrast max_rotation_angle max_scaling_factor max_smooth min_contrast min_scaling_factor min_side
+        min_side_max min_side_min smooth_filtering seg_scales yolo_data_jitter yolo_data_type""",
     "Intel Caffe (intel/caffe)": """
-        BoxData EvalDetection MKLBatchNorm MnActivation SmoothL1LossOHEM SoftmaxWithLossOHEM SpatialDropout MKL2017
-        MKLDNN BatchNormParameter.bias_term BatchNormParameter.filler BatchNormParameter.relu ConvolutionParameter.relu
-        ConvolutionParameter.negative_slope InnerProductParameter.relu avg_include_pad bgr2rgb bn_stats_batch_size
-        compile_net_state conv_algorithm disabled_update fusion_type kernel_size_3d local_gw_ratio local_lr_auto
-        min_height min_width mn_grad_compress_param multinode pad_3d pixelshuffler quantization_param
-        random_aspect_ratio_param random_resize_param split_param stats_batch_size stride_3d test_offset use_weight_bias
-        warmup_iter warmup_start_lr TransformationParameter.flow TransformationParameter.pad""",
+        BoxData EvalDetection MKLBatchNorm MnActivation SmoothL1LossOHEM SoftmaxWithLossOHEM SpatialDropout
+        BatchNormParameter.bias_term BatchNormParameter.relu ConvolutionParameter.relu
+        ConvolutionParameter.negative_slope InnerProductParameter.relu bgr2rgb bn_stats_batch_size compile_net_state
+        fusion_type kernel_size_3d min_height min_width mn_grad_compress_param multinode pad_3d pixelshuffler
+        quantization_param random_aspect_ratio_param random_resize_param stats_batch_size stride_3d
+        TransformationParameter.flow TransformationParameter.pad""",
     "U-Net (lmb-freiburg/Unet-Segmentation)": """
         ApplyDeformation CreateDeformation F1 IoU ValueAugmentation ValueTransformation dset_name squeeze""",
     "FlowNet (lmb-freiburg/flownet2)": """
@@ -49,8 +43,8 @@ _NAMES = {
         BlackHole Convolution3D Deconvolution3D L2Normalize Pooling3D filter_group kernel_depth new_length sampling_rate
         show_data temporal_pad temporal_stride use_image use_temporal_jitter""",
     "caffe_ocr (senlinuc/caffe_ocr)": """
-        CTCGreedyDecoder DenseBlock Reverse ReverseTime SoftmaxWithLossMultiLabel Transpose WarpCTCLoss add_noise
-        ctc_decoder_param ctc_loss_param noise_ratio task_class_num""",
+        CTCGreedyDecoder DenseBlock ReverseTime SoftmaxWithLossMultiLabel WarpCTCLoss add_noise ctc_decoder_param
+        ctc_loss_param noise_ratio task_class_num""",
     "py-faster-rcnn (rbgirshick/py-faster-rcnn)": """
         roi_data_layer.layer rpn.anchor_target_layer rpn.proposal_layer rpn.proposal_target_layer""",
 }

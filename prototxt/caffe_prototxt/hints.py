@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Iterable
 
 from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescriptor
 
@@ -48,12 +49,16 @@ def _place_for(owner: Descriptor, name: str) -> str:
 
 @functools.lru_cache(1024)
 def unknown_value(field_name: str, enum: EnumDescriptor, name: str) -> Unsupported:
-    fork, values = fork_of(name), list(enum.values_by_name)
-    choices = f"; use {', '.join(values)}" if len(values) < 10 else ""
-    hint = "" if fork else suggestion(name, values) or choices
     if enum is V1LayerParameter.LayerType.DESCRIPTOR:
-        return Unsupported("type", name, f"unknown layer type {quoted(name)}{hint}", fork)
-    return Unsupported("value", name, f"{field_name} has no value {quoted(name)}{hint}", fork)
+        return unknown_type(name, enum.values_by_name)
+    hint = suggestion(name, enum.values_by_name) or f"; use {', '.join(enum.values_by_name)}"
+    return Unsupported("value", name, f"{field_name} has no value {quoted(name)}{hint}")
+
+
+def unknown_type(name: str, known: Iterable[str]) -> Unsupported:
+    fork = fork_of(name)
+    complaint = f"unknown layer type {quoted(name)}{'' if fork else suggestion(name, known)}"
+    return Unsupported("type", name, complaint if name else "it has no type", fork)
 
 
 def wrong_value(field: FieldDescriptor, token: str) -> str:

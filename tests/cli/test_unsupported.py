@@ -134,3 +134,10 @@ def test_data_that_is_cut_short_is_refused(cli, model, in_tmp):
         (in_tmp / name).write_bytes((in_tmp / name).read_bytes()[:-3000])
         said = cli("time", model(source), status=2).stderr
         assert "cut short" in said or "truncated" in said
+
+
+def test_the_built_in_proposal_layer_stands_in_for_its_module(report, model):
+    proposal = "python_param { module: 'rpn.proposal_layer' layer: 'ProposalLayer' param_str: \"'feat_stride': 16\" }"
+    net = model(inputs(s=(1, 18, 4, 4), d=(1, 36, 4, 4), info=(1, 3)), layer("Python", "s d info", "rois", proposal))
+    assert report("inspect", net, "--phase", "TEST")["blobs"]["rois"][1] == 5
+    assert caffe.Net(net, caffe.TEST).layers[-1].type == "Proposal"
