@@ -17,7 +17,7 @@ _LACKS = {
     "type": "its type is not supported",
     "module": "its module is missing",
     "field": "it has fields that are not supported",
-    "value": "it has unknown values",
+    "value": "it has values that are not supported",
 }
 _SHAPED_BY_DEFINITION = ("ImageData", "WindowData")  # If they imply a shape at all, their files cannot change it.
 

@@ -32,9 +32,8 @@ def _findings(spec: LayerParameter) -> Iterator[Unsupported]:
         for path in unobeyed(spec):
             block, _, name = path.rpartition(".")
             owner = functools.reduce(getattr, filter(None, block.split(".")), spec).DESCRIPTOR.name
-            yield Unsupported(
-                "field", name, f"{path} would change the results, and is not supported", fork_of(name, owner)
-            )
+            complaint = f"{path} would change the results, and is not supported"
+            yield Unsupported("field", name, complaint, fork_of(name, owner))
     elif not any(each.kind == "type" for each in unknown):  # In the older syntax, the parser has met it.
         yield unknown_type(spec.type, LAYER_TYPES)
     if spec.type == "Python" and (module := spec.python_param.module) and not _can_import(module):

@@ -32,7 +32,8 @@ _NAMES = {
         quantization_param random_aspect_ratio_param random_resize_param stats_batch_size stride_3d
         TransformationParameter.flow TransformationParameter.pad""",
     "U-Net (lmb-freiburg/Unet-Segmentation)": """
-        ApplyDeformation CreateDeformation F1 IoU ValueAugmentation ValueTransformation dset_name squeeze""",
+        ApplyDeformation CreateDeformation F1 IoU ValueAugmentation ValueTransformation dset_name squeeze
+        PoolingParameter.axis PoolingParameter.kernel_size PoolingParameter.pad PoolingParameter.stride""",
     "FlowNet (lmb-freiburg/flownet2)": """
         Accum BlackAugmentation ChannelNorm Correlation Correlation1D CustomData DataAugmentation DisparityData
         Downsample FLOWriter FloatReader FloatWriter FlowAugmentation FlowWarp GenerateAugmentationParameters ImgReader

@@ -55,6 +55,10 @@ def unknown_value(field_name: str, enum: EnumDescriptor, name: str) -> Unsupport
     return Unsupported("value", name, f"{field_name} has no value {quoted(name)}{hint}")
 
 
+def several_values(owner: Descriptor, name: str) -> Unsupported:
+    return Unsupported("value", name, f"{name} is given more than once, and takes one value", fork_of(name, owner.name))
+
+
 def unknown_type(name: str, known: Iterable[str]) -> Unsupported:
     fork = fork_of(name)
     complaint = f"unknown layer type {quoted(name)}{'' if fork else suggestion(name, known)}"

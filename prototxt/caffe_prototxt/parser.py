@@ -66,21 +66,18 @@ class Parser:
             if message is not None and name in fields:
                 self._field(message, *fields[name], at)
             else:
-                if message is not None:
-                    if name in _LAYER_BLOCKS and self._layer is not None:
-                        self._fail(f"a '}}' is missing before this '{name}'", at)
-                    self._note(hints.unknown_field(message.DESCRIPTOR, name), message, at)
-                self._skip_field()
+                self._unknown_field(message, name, at)
             if self.token in (",", ";"):
                 self._advance()
 
     def _field(self, message: Message, field: FieldDescriptor, repeated: bool, at: re.Match[str]) -> None:
-        if not repeated and message.HasField(field.name):
-            self._fail(f"{field.name} is given twice, and takes one value", at)
         if not self._accept(":") and field.message_type is None:
             self._fail(hints.wrong_value(field, self.token) if self.token == "{" else self._expected("':'"))
         read = self._scalar if field.message_type is None else self._block
-        if repeated and self.token == "[":
+        if not repeated and (self.token == "[" or message.HasField(field.name)):  # A fork may repeat it.
+            self._note(hints.several_values(message.DESCRIPTOR, field.name), message, at)
+            self._skip_values()
+        elif self.token == "[":
             self._list(functools.partial(read, message, field, repeated))
         else:
             read(message, field, repeated)
@@ -156,9 +153,16 @@ class Parser:
             self._fail(hints.BACKSLASH, at)
         return value
 
-    def _skip_field(self) -> None:
+    def _unknown_field(self, message: Message | None, name: str, at: re.Match[str]) -> None:
+        if message is not None:
+            if name in _LAYER_BLOCKS and self._layer is not None:
+                self._fail(f"a '}}' is missing before this '{name}'", at)
+            self._note(hints.unknown_field(message.DESCRIPTOR, name), message, at)
         if not self._accept(":") and self.token not in ("{", "<", "["):
             self._fail(self._expected("':' or '{'"))
+        self._skip_values()
+
+    def _skip_values(self) -> None:
         if self.token == "[":
             self._list(self._skip_value)
         else:

@@ -38,7 +38,7 @@ def test_a_file_as_saved_reads_like_the_clean_one(tmp_path, content):
     [
         (CLEAN.replace("bottom", "botom"), r"net:3:34: LayerParameter has no field 'botom'; did you mean 'bottom'"),
         (CLEAN.replace('"act"', "“act”"), "net:3:.*straight quotes"),
-        (CLEAN.replace('top: "y"', 'name: "again"'), "net:3:46: name is given twice"),
+        (CLEAN.replace('top: "y"', 'name: "again"'), "net:3:46: name is given more than once"),
         (CLEAN[:-3], "net:3:7: this block lacks its closing '}'"),
         (CLEAN.replace("small", r"C:\Users"), "forward slashes"),
         ('layers { name: "x" type: "ReLU" }', "belongs in a 'layer' block"),

@@ -103,6 +103,10 @@ def test_damaged_text_gives_protobufs_result_or_an_error_with_its_place(content)
         ("layer { loss_weight: 0,5 }", "write decimals with a point"),
         ("layer { pooling_param { pad: -1 } }", ":1:30: expected a whole number from 0 to 4294967295 for pad"),
         ("layer { pooling_param: 1 }", "expected a block in braces"),
+        (
+            "layer { pooling_param { stride: [1, 2] pad: 0 pad: 1 } }",
+            "(?s)U-Net.*stride is given more.*pad is given more",
+        ),
         ("layer { top: ['a' }", "expected ',' or ']'"),
         ("layer { name:", "not the end of the file"),
         ("layer { dropout_ratio: 0.5 }", "it belongs inside dropout_param"),
