@@ -19,7 +19,7 @@ from caffe_core.memory import allocations_bounded
 from caffe_layers import LAYER_TYPES
 from caffe_prototxt.errors import located, require
 from caffe_prototxt.nets import read_net
-from caffe_prototxt.schema import NetParameter, Phase
+from caffe_prototxt.schema import TRAIN, NetParameter, Phase
 from caffe_prototxt.unsupported import UnsupportedError
 
 
@@ -57,8 +57,11 @@ def configured(request: Request) -> Iterator[Path]:
         yield Path(folder)
 
 
-def load_model(request: Request, default_phase: str, outputs: Path, shapes_only: bool = False) -> Model:
-    """Layers that write files are pointed into the folder `outputs`. With `shapes_only`, the net will not be run."""
+def load_model(request: Request, default_phase: str | None, outputs: Path, shapes_only: bool = False) -> Model:
+    """Layers that write files are pointed into the folder `outputs`. With `shapes_only`, the net will not be run.
+
+    Without a `default_phase`, it is the one that the net seems to be written for.
+    """
     if request.layer_type:
         shapes = [shape for _, shape in request.shapes]
         spec = describe_layer(request.layer_type, request.param, len(shapes))
@@ -66,7 +69,8 @@ def load_model(request: Request, default_phase: str, outputs: Path, shapes_only:
         source, definition = "--type", lone_net(spec, shapes)
     else:
         source, definition = str(request.model), read_net(str(request.model))
-    definition = in_state(definition, Phase.Value(request.phase or default_phase), request.level, request.stages)
+    phase = request.phase or default_phase or _likely_phase(definition)
+    definition = in_state(definition, Phase.Value(phase), request.level, request.stages)
     with located(source):
         layers = filter_layers(definition)
         inputs = Inputs(layers, request.shapes if request.model else (), request.batch_size, shapes_only)
@@ -85,3 +89,8 @@ def load_model(request: Request, default_phase: str, outputs: Path, shapes_only:
     del definition.layer[:]
     definition.layer.extend(layers)
     return Model(source, definition, inputs.stand_ins)
+
+
+def _likely_phase(net: NetParameter) -> str:
+    phases = {rule.phase for layer in net.layer for rule in layer.include if rule.HasField("phase")}
+    return "TRAIN" if TRAIN in phases else "TEST"

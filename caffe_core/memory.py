@@ -11,12 +11,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from caffe_core.device import Array
+from caffe_core.device import Array, get_threads
 from caffe_prototxt.errors import OutOfMemoryError, bytes_text
 
 ROOT = Path("/")
 
 _BYTES_BETWEEN_CHECKS = 64 << 20
+_RESERVED_BY_A_THREAD = 48 << 20  # Stacks and OpenBLAS's buffers count toward a bound, though little of them is used.
 # For control groups of version 2 and 1: the line that names ours, their folder, and their files of limit and usage.
 _CONTROL_GROUPS = (
     (r"^0::/(.*)", "sys/fs/cgroup", "memory.max", "memory.current"),
@@ -90,7 +91,8 @@ def allocations_bounded() -> Iterator[None]:
     import resource
 
     before = resource.getrlimit(resource.RLIMIT_DATA)
-    bound = min([process["VmData"] + available, *(each for each in before if each != resource.RLIM_INFINITY)])
+    allowed = process["VmData"] + available + (get_threads() + 4) * _RESERVED_BY_A_THREAD
+    bound = min([allowed, *(each for each in before if each != resource.RLIM_INFINITY)])
     resource.setrlimit(resource.RLIMIT_DATA, (bound, before[1]))
     try:
         yield

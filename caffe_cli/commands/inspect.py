@@ -32,7 +32,7 @@ def inspect(request: Request, json_path: str | None) -> None:
 
     try:
         with progress_shown(), configured(dataclasses.replace(request, gpu=None)) as folder:
-            report = inspect_document(load_model(request, "TRAIN", folder, shapes_only=True), request)
+            report = inspect_document(load_model(request, None, folder, shapes_only=True), request)
     except UnsupportedError as error:
         if json_path:
             publish(unsupported_document(error, request), lambda report: (), json_path)

@@ -53,10 +53,14 @@ def refuse(findings: Iterable[Unsupported]) -> None:
     alike: dict[str, list[Unsupported]] = defaultdict(list)
     for finding in findings:
         alike[finding.complaint].append(finding)
-    if merged := [same[0]._replace(layers=tuple(n for each in same for n in each.layers)) for same in alike.values()]:
+    if merged := list(map(_merged, alike.values())):
         error = UnsupportedError(_alone(merged[0]) if len(merged) == 1 else _listed(merged))
         error.findings = merged
         raise error
+
+
+def _merged(alike: Sequence[Unsupported]) -> Unsupported:
+    return alike[0]._replace(layers=tuple(dict.fromkeys(name for each in alike for name in each.layers)))
 
 
 def _alone(finding: Unsupported) -> str:

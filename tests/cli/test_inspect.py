@@ -70,3 +70,9 @@ def test_files_are_opened_only_for_shapes_and_never_written(report, model, in_tm
 def test_a_database_gives_its_shapes(report, model):
     source = f"data_param {{ source: '{(ROOT / 'examples/data/lmdb').as_posix()}' backend: LMDB batch_size: 4 }}"
     assert report("inspect", model(layer("Data", "", "x", source)))["blobs"] == {"x": [4, 3, 8, 8]}
+
+
+def test_the_phase_is_the_one_that_the_net_is_written_for(report, model):
+    for phase in ("TRAIN", "TEST"):
+        net = model(layer("Input", "", "x", f"include {{ phase: {phase} }} input_param {{ shape {{ dim: 1 }} }}"))
+        assert report("inspect", net)["phase"] == phase

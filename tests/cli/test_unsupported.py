@@ -71,13 +71,13 @@ def test_only_layers_that_take_part_matter_unless_their_rules_are_misspelt(cli, 
     def net(rule):
         return model(inputs(x=(1, 2)), layer("FlowWarp", "x", "y", f"{rule} odd_param {{ }}"))
 
-    cli("inspect", net("exclude { phase: TRAIN }"))
+    cli("inspect", net("exclude { phase: TEST }"))
     assert "did you mean 'phase'" in cli("inspect", net("exclude { phse: TEST }"), status=2).stderr
 
 
 def test_a_bottom_from_another_phase_is_explained(cli, model):
     net = model(layer("Input", "", "x", "include { phase: TEST }"), layer("ReLU", "x", "y"))
-    assert "comes from layer 'x', which takes no part in phase TRAIN" in cli("inspect", net, status=2).stderr
+    assert "comes from layer 'x', which takes no part in phase TRAIN" in cli("time", net, status=2).stderr
 
 
 @pytest.mark.parametrize(

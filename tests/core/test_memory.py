@@ -61,9 +61,10 @@ def test_a_containers_limit_counts_and_its_cached_files_give_way(line, folder, n
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux kills instead of refusing.")
 def test_a_temporary_array_beyond_what_is_available_raises_only_inside_the_bound(monkeypatch):
     monkeypatch.setattr(memory, "available_bytes", lambda: 100 * MIB)
+    monkeypatch.setattr(memory, "get_threads", lambda: 1)
     with memory.allocations_bounded(), pytest.raises(MemoryError):
-        np.zeros(400 * MIB, np.uint8)
-    assert np.zeros(400 * MIB, np.uint8).size
+        np.zeros(900 * MIB, np.uint8)
+    assert np.zeros(900 * MIB, np.uint8).size
 
 
 @pytest.mark.gpu
