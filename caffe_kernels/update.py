@@ -22,6 +22,10 @@ class Learner(NamedTuple):
     lr_mult: float
     decay_mult: float
 
+    @property
+    def arrays(self) -> list[Array]:
+        return [self.data, self.diff, self.first, self.second]
+
 
 class Pieces(NamedTuple):
     """All the parameters cut up evenly, so that one launch serves them. Each table has a row for each piece."""
@@ -33,10 +37,10 @@ class Pieces(NamedTuple):
 def cut(learners: Sequence[Learner]) -> Pieces:
     places, multipliers = [], []
     for learner in learners:
-        starts = np.arange(0, learner.data.size, PIECE, np.int64)
-        addresses = [address(array) + 4 * starts for array in learner[:4]]
+        starts = np.arange(0, learner.data.size, PIECE, dtype=np.int64)
+        addresses = [address(array) + 4 * starts for array in learner.arrays]
         places.append(np.column_stack([*addresses, np.minimum(learner.data.size - starts, PIECE)]))
-        multipliers += [learner[4:]] * len(starts)
+        multipliers += [(learner.lr_mult, learner.decay_mult)] * len(starts)
     return Pieces(np.concatenate(places), np.array(multipliers, np.float32))
 
 
@@ -46,8 +50,8 @@ def update_plainly(rule: Rule, learners: Sequence[Learner], numbers: Array, clip
     counted = (learner.diff for learner in learners if clips and learner.lr_mult)
     scale = gradient_scale(sum(((diff * diff).sum() for diff in counted), 0 * n.scale), n)
     for learner in learners:
-        results = update(*learner[:4], scale, *learner[4:], n)
-        for array, result in zip(learner[: 2 + rule.accumulators], results, strict=False):
+        results = update(*learner.arrays, scale, learner.lr_mult, learner.decay_mult, n)
+        for array, result in zip(learner.arrays[: 2 + rule.accumulators], results, strict=False):
             array[...] = result
 
 

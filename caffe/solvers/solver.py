@@ -12,18 +12,17 @@ from typing import Any, ClassVar
 from caffe.net import Net
 from caffe.sharing import share_weights
 from caffe.solvers import definition, diagnosis, progress, rates
-from caffe.solvers.definition import Definition, NetDefinition
+from caffe.solvers.definition import Definition
 from caffe.solvers.log import LOG, log_outputs
+from caffe.solvers.nets import make_nets
 from caffe.solvers.ranks import Ranks
 from caffe.solvers.runs import Runner, Score
 from caffe.solvers.snapshots import Snapshots
 from caffe.solvers.updater import Updater
-from caffe_core import set_random_seed
-from caffe_core.random import new_seed
 from caffe_kernels.rules import Numbers, Rule
 from caffe_prototxt.arrays import StoredBlob
 from caffe_prototxt.errors import CaffeError, StrPath, located
-from caffe_prototxt.schema import TEST, TRAIN, SolverParameter
+from caffe_prototxt.schema import SolverParameter
 from caffe_prototxt.solver_state import State
 
 
@@ -58,10 +57,11 @@ class Solver:
         self._requests: collections.deque[Request] = collections.deque()
         self._is_root, self._exchanges, self._has_started = self.ranks.rank == 0, ranks is not None, False
         self._last_display, self._last_snapshot = (time.perf_counter(), 0), -1
+        self._losses: collections.deque[float] = collections.deque()
         with located(self.source):
             definition.check(self.param)
             self._check()
-            self._build(definition.train_net(given), definition.test_nets(given), options)
+            self.net, self.test_nets = make_nets(self.param, self.ranks, options)
             self._runner, self._updater = Runner(self.net), Updater(self.net, self.rule)
             hdf5 = self.param.snapshot_format == SolverParameter.HDF5
             self._snapshots = Snapshots(self.net, self._updater.history, given.snapshot_prefix, hdf5)
@@ -79,7 +79,7 @@ class Solver:
 
     def step(self, iterations: int) -> None:
         """Afterwards the parameters' diffs hold the last update, as in Caffe."""
-        self._losses: collections.deque[float] = collections.deque(maxlen=self.param.average_loss)
+        self._losses = collections.deque(maxlen=self.param.average_loss)
         end, self.stopped_early = self.iter + iterations, False
         if iterations > 0:
             self._start()
@@ -155,29 +155,7 @@ class Solver:
     def _refine(self, numbers: Numbers) -> Numbers:
         return numbers
 
-    # Setting up
-
-    def _build(self, train: NetDefinition, tests: list[NetDefinition], options: dict[str, Any]) -> None:
-        def make(given: NetDefinition, phase: int, weights: str | None = None) -> Net:
-            state = given.state
-            phase = state.phase if state.HasField("phase") else phase
-            return Net(given.net, phase, weights, state.level, state.stage, source=given.source, **options)
-
-        # One seed gives every rank the same first weights and the same order of data.
-        if self.param.random_seed >= 0 or self.ranks.size > 1:
-            set_random_seed(self.param.random_seed if self.param.random_seed >= 0 else self.ranks.gather(new_seed())[0])
-        files = definition.weight_files(self.param)
-        self.net = make(train, TRAIN)
-        self.test_nets = [make(test, TEST) for test in tests] if self._is_root else []
-        for net in [self.net, *(net for net in self.test_nets if net.params.keys() - self.net.params.keys())]:
-            for path in files:
-                self._log("Finetuning from %s", path)
-                net.copy_from(path)
-        for net in self.test_nets:
-            share_weights(net, self.net)
-        progress.take_share(self.net, self.ranks.rank, self.ranks.size)
-        if not self._is_root:
-            set_random_seed(new_seed() + self.ranks.rank)
+    # Stepping
 
     def _start(self) -> None:
         if not self._has_started and self._is_root:  # Scripts set weights between making a solver and stepping it.
@@ -185,8 +163,6 @@ class Solver:
                 LOG.warning("%s: %s", self.net.source, warning)
         self._has_started = True
         self.net.clear_param_diffs()
-
-    # One iteration
 
     def _iterate(self, is_last: bool) -> None:
         param = self.param

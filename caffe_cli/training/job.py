@@ -92,11 +92,12 @@ def _gpus(job: Job, every: bool) -> Sequence[int]:
     if job.cpu or not param.HasField("solver_mode") or param.solver_mode == SolverParameter.CPU:
         return []
     try:
-        return range(cuda.gpu_count()) if every else [param.device_id]
+        count = cuda.gpu_count()
     except CaffeError as error:
         raise CaffeError(
             f"{job.solver} says solver_mode: GPU; pass --cpu to train on the CPU. There is {error}"
         ) from None
+    return range(count) if every else [param.device_id]
 
 
 def _take_devices(gpus: Sequence[int], threads: int | None, ranks: Ranks) -> None:

@@ -66,4 +66,4 @@ def _load(net: caffe.Net, paths: Sequence[str]) -> None:
 
 def _plain(values: Array) -> object:
     """JSON has no NaN or infinity."""
-    return np.where(np.isfinite(values), values, None).tolist()  # type: ignore[call-overload]
+    return np.where(np.isfinite(values), values, np.array(None)).tolist()

@@ -1,5 +1,6 @@
 """Writing a file so that nobody ever finds half of it."""
 
+import io
 import os
 import secrets
 import shutil
@@ -26,3 +27,11 @@ def replacing(destination: StrPath) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing_from_memory(destination: StrPath) -> Iterator[io.BytesIO]:
+    """As `replacing`, for HDF5, whose library may pass over a failed write and leave a hole in the file."""
+    with replacing(destination) as temporary:
+        yield (image := io.BytesIO())
+        temporary.write_bytes(image.getvalue())

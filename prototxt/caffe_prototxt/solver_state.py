@@ -1,6 +1,5 @@
 """A solver's state, as Caffe's .solverstate or .solverstate.h5, with one addition that Caffe passes over."""
 
-import io
 import json
 import os
 from collections.abc import Sequence
@@ -8,12 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from caffe_prototxt import hdf5_weights
 from caffe_prototxt.arrays import StoredBlob, decode_blob, encode_blob
 from caffe_prototxt.errors import CaffeError, StrPath, located, require
-from caffe_prototxt.files import replacing
+from caffe_prototxt.files import replacing, replacing_from_memory
 from caffe_prototxt.schema import SolverState
 from caffe_prototxt.wire import MAX_MESSAGE_BYTES, fields, mapped, varint
 
@@ -35,41 +33,41 @@ def read_state(path: StrPath) -> State:
         try:
             is_hdf5 = content[: len(hdf5_weights.SIGNATURE)] == hdf5_weights.SIGNATURE
             return _read_hdf5(path) if is_hdf5 else _read_binary(content)
-        except (DecodeError, KeyError, ValueError):
+        except (KeyError, ValueError, IndexError):
             raise CaffeError(_NOT_A_STATE) from None
 
 
 def write_state(path: StrPath, state: State) -> None:
     """As HDF5 if the name ends in .h5, which is how Caffe tells."""
-    with located(path), replacing(path) as temporary, temporary.open("wb") as file:
-        (_write_hdf5 if Path(path).suffix == ".h5" else _write_binary)(file, state)
+    with located(path):
+        (_write_hdf5 if Path(path).suffix == ".h5" else _write_binary)(path, state)
 
 
 def _read_binary(content: memoryview) -> State:
+    require(content[:1] == SolverState(iter=0).SerializeToString()[:1], _NOT_A_STATE)  # It starts with the iteration.
     parts: dict[int, list[memoryview]] = {}
     for number, value in fields(content):
         parts.setdefault(number, []).append(value)
-    # Weights have a name where the iteration would be, which this parses as an unknown field.
-    head = SolverState.FromString(bytes(content[: 1 + len(parts[SolverState.ITER_FIELD_NUMBER][0])]))
-    require(head.HasField("iter"), _NOT_A_STATE)
-    (step,) = parts.get(SolverState.CURRENT_STEP_FIELD_NUMBER, [b"\0"])
-    (learned_net,) = parts.get(SolverState.LEARNED_NET_FIELD_NUMBER, [b""])
-    (progress,) = parts.get(_PROGRESS_FIELD, [b"null"])
+    (iteration,) = parts[SolverState.ITER_FIELD_NUMBER]
+    (step,) = parts.get(SolverState.CURRENT_STEP_FIELD_NUMBER, [memoryview(b"\0")])
+    (learned_net,) = parts.get(SolverState.LEARNED_NET_FIELD_NUMBER, [memoryview(b"")])
+    (progress,) = parts.get(_PROGRESS_FIELD, [memoryview(b"null")])
     history = list(map(decode_blob, parts.get(SolverState.HISTORY_FIELD_NUMBER, ())))
     return State(
-        head.iter, varint(memoryview(step))[0], os.fsdecode(bytes(learned_net)), history, json.loads(bytes(progress))
+        varint(iteration)[0], varint(step)[0], os.fsdecode(bytes(learned_net)), history, json.loads(bytes(progress))
     )
 
 
-def _write_binary(file: io.BufferedWriter, state: State) -> None:
+def _write_binary(path: StrPath, state: State) -> None:
     progress = json.dumps(state.progress).encode()
     size = sum(blob.data.nbytes for blob in state.history) + len(progress)
     require(size + (1 << 20) < MAX_MESSAGE_BYTES, "a .solverstate holds 2 GiB at most; use snapshot_format: HDF5")
     head = SolverState(iter=state.iteration, learned_net=state.learned_net, current_step=state.current_step)
-    file.write(head.SerializeToString())
-    for blob in state.history:  # Messages written one after another read as one.
-        file.write(SolverState(history=[encode_blob(blob.data)]).SerializeToString())
-    file.write(_as_varint(_PROGRESS_FIELD << 3 | 2) + _as_varint(len(progress)) + progress)
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        file.write(head.SerializeToString())
+        for blob in state.history:  # Messages written one after another read as one.
+            file.write(SolverState(history=[encode_blob(blob.data)]).SerializeToString())
+        file.write(_as_varint(_PROGRESS_FIELD << 3 | 2) + _as_varint(len(progress)) + progress)
 
 
 def _as_varint(number: int) -> bytes:
@@ -90,18 +88,14 @@ def _read_hdf5(path: StrPath) -> State:
         )
 
 
-def _write_hdf5(file: io.BufferedWriter, state: State) -> None:
+def _write_hdf5(path: StrPath, state: State) -> None:
     import h5py
 
-    # Built in memory, since HDF5 does not survive a full disk in good order.
-    with io.BytesIO() as image:
-        with h5py.File(image, "w") as root:
-            root["iter"], root["current_step"] = (np.array([each], np.int32) for each in state[:2])
-            name = os.fsencode(state.learned_net)
-            root["learned_net"] = np.array(name, f"S{len(name) + 1}")  # Caffe expects the closing zero.
-            root[_PROGRESS_DATASET] = json.dumps(state.progress)
-            history = root.create_group("history")
-            for index, blob in enumerate(state.history):
-                history[str(index)] = blob.data
-        with image.getbuffer() as content:
-            file.write(content)
+    with replacing_from_memory(path) as image, h5py.File(image, "w") as file:
+        file["iter"], file["current_step"] = (np.array([each], np.int32) for each in state[:2])
+        name = os.fsencode(state.learned_net)
+        file["learned_net"] = np.array(name, f"S{len(name) + 1}")  # Caffe expects the closing zero.
+        file[_PROGRESS_DATASET] = np.array(json.dumps(state.progress).encode())
+        history = file.create_group("history")
+        for index, blob in enumerate(state.history):
+            history[str(index)] = blob.data
