@@ -53,7 +53,9 @@ class AdamSolver(SGDSolver):
         return numbers._replace(rate=numbers.rate * correction, memory=param.momentum2)
 
 
-_KINDS = {kind.type: kind for kind in [SGDSolver, *SGDSolver.__subclasses__()]}
+_KINDS: dict[str, type[Solver]] = {
+    kind.type: kind for kind in (SGDSolver, NesterovSolver, AdaGradSolver, RMSPropSolver, AdaDeltaSolver, AdamSolver)
+}
 
 
 def get_solver(solver_file: StrPath | SolverParameter | Definition, **options: Any) -> Solver:
