@@ -52,7 +52,7 @@ def parse_shape(text: str) -> NamedShape:
     return name or None, tuple(map(int, re.findall(r"\d+", dims)))
 
 
-class _List(click.ParamType):
+class _List(click.ParamType):  # type: ignore[type-arg]  # It is generic only in the newest click.
     """Values with commas between them."""
 
     name = "list"

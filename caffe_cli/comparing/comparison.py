@@ -39,10 +39,11 @@ def compare_runs(a: SavedRun, b: SavedRun, drift: float | None = None, fail_abov
     names = [*ways, "total"] if "backward" in ways else ways
     totals = {name: Pair(of_total(a.passes[name]), of_total(b.passes[name])) for name in names}
     whole = totals[names[-1]]
-    judge = Judge([pair for _, pair in rows if pair.a.ms and pair.b.ms], whole, drift / 100)
+    in_both = [pair for _, pair in rows if pair.a.ms and pair.b.ms]
+    judge = Judge(in_both, whole, drift / 100, max(a.waiting_share, b.waiting_share))
     outside_rows = abs(1 - sum(pair.a.ms for _, pair in rows) / whole.a.ms)
-    judged_rows = [row | _outcome(pair, judge.row(pair) if pair.a.ms and pair.b.ms else None) for row, pair in rows]
-    judged_totals = [{"pass": name} | _outcome(pair, judge.total(pair, outside_rows)) for name, pair in totals.items()]
+    judged_rows = [_outcome(row, pair, judge.row(pair) if pair.a.ms and pair.b.ms else None) for row, pair in rows]
+    judged_totals = [_outcome({"pass": name}, pair, judge.total(pair, outside_rows)) for name, pair in totals.items()]
     for outcome in (outcomes := judged_rows + judged_totals):
         # If all the rest got faster, a row that stayed as it was has not failed.
         slower = outcome["verdict"] == "slower" and outcome["ratio"] > 1
@@ -88,8 +89,8 @@ def _pair(match: Match, way: str, estimators: Sequence[Estimator]) -> Pair:
     return Pair(a, b)
 
 
-def _outcome(pair: Pair, interval: Interval | None) -> Document:
-    times = {"a_ms": pair.a.ms or None, "b_ms": pair.b.ms or None}
+def _outcome(subject: Document, pair: Pair, interval: Interval | None) -> Document:
+    times = subject | {"a_ms": pair.a.ms or None, "b_ms": pair.b.ms or None}
     if not interval:
         return times | dict.fromkeys(("ratio", *Interval._fields)) | {"verdict": "added" if pair.b.ms else "removed"}
     return times | {"ratio": pair.b.ms / pair.a.ms} | interval._asdict() | {"verdict": interval.verdict}

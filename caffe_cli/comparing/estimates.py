@@ -11,7 +11,7 @@ from caffe_core import Array
 
 FEWEST_WITNESSES = 3  # So many rows can outvote one that changes.
 WITNESS_SHARE = 0.002  # of the time: briefer rows say little about the machine
-_UNKNOWN_ERROR = 0.15  # of one or two samples
+_UNKNOWN_ERROR = 0.4  # of one or two samples, which may both have been interrupted
 _MIDDLE_HALF = 1.349  # standard deviations
 _MEDIANS_ERROR = 1.253  # times that of a mean
 

@@ -36,6 +36,7 @@ class SavedStep:
 class SavedRun:
     conditions: Document  # as the report has them
     notes: dict[str, str]
+    waiting_share: float
     passes: dict[str, Series]
     steps: list[SavedStep]
 
@@ -77,7 +78,9 @@ def _run(report: Document) -> SavedRun:
     passes = _passes(report) | {"total": _series(report["total_ms"])}
     if "forward" not in passes or not all(series.median for series in passes.values()):
         raise ValueError("it took no time")
-    return SavedRun(conditions, dict(report.get("notes", {})), passes, steps)
+    if not 0 <= (waiting := float(report.get("waiting_share", 0))) <= 1:
+        raise ValueError("its waiting_share is not between 0 and 1")
+    return SavedRun(conditions, dict(report.get("notes", {})), waiting, passes, steps)
 
 
 def _passes(holder: Document) -> dict[str, Series]:

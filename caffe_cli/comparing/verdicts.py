@@ -17,6 +17,7 @@ from caffe_core import Array
 FALSE_ALARMS = 0.02  # the chance that any of a comparison's intervals misses
 _ROW_ERROR = 0.025  # between runs, at least
 _UNEVENNESS = 0.1  # of the machine's drift, which does not slow all kinds of work quite alike
+_CROWDING_ERROR = 0.5  # of the time lost to other programs, which strike some rows again and again
 _BRIEFEST_MS = 0.002  # Less than this,
 _SLIGHTEST = 0.0005  # or than this share of the total, is never a change.
 _MEDIAN_DEVIATION = 0.6745  # standard deviations
@@ -55,7 +56,8 @@ class Interval(NamedTuple):
 class Judge:
     """`shift` is the drift that the rows have in common, or None if they cannot show it or it is more than `drift`."""
 
-    def __init__(self, rows: Sequence[Pair], total: Pair, drift: float) -> None:
+    def __init__(self, rows: Sequence[Pair], total: Pair, drift: float, waiting_share: float) -> None:
+        self._crowding = -math.log1p(-min(waiting_share, 0.99))
         self._total, self._allowance, self._scatter = total, math.log1p(drift), 1.0
         self._z = NormalDist().inv_cdf(1 - FALSE_ALARMS / 2 / (len(rows) + 1))
         self.shift: float | None = None
@@ -66,7 +68,8 @@ class Judge:
             if abs(shift) <= self._allowance + 2 * total.error + _ROW_ERROR * bool(drift):
                 self.shift = shift
                 strays = [abs(row.steadied - shift) / self._error(row) for row in witnesses]
-                self._scatter = max(float(np.median(strays)) / _MEDIAN_DEVIATION, 1)
+                doubt = 1 + len(strays) ** -0.5  # A few rows may agree by luck.
+                self._scatter = max(doubt * float(np.median(strays)) / _MEDIAN_DEVIATION, 1)
 
     def row(self, pair: Pair) -> Interval:
         if self.shift is None:
@@ -87,7 +90,8 @@ class Judge:
         return _interval(pair.raw, pair.raw - reach, pair.raw + reach)
 
     def _error(self, pair: Pair) -> float:
-        return self._scatter * math.hypot(pair.error, _ROW_ERROR, _UNEVENNESS * (self.shift or 0))
+        uneven = _UNEVENNESS * (self.shift or 0), _CROWDING_ERROR * self._crowding
+        return self._scatter * math.hypot(pair.error, _ROW_ERROR, *uneven)
 
     def _reach(self, pair: Pair, error: float) -> float:
         negligible = max(_BRIEFEST_MS, _SLIGHTEST * min(self._total.a.ms, self._total.b.ms))

@@ -1,6 +1,7 @@
 """The page's two charts. Each mark carries the number of its row in the table of steps."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from caffe_cli.reports.wording import duration, row_name, scaled
 
 _WIDTH, _HEIGHT = 560, 340
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, _WIDTH - 16, 24, _HEIGHT - 42
+_NAMED_BARS, _LONGEST_NAME, _LETTER = 8, 24, 6.5
 _COLOURS = 6  # The other types share a grey.
 
 
@@ -31,7 +33,10 @@ class _Axis(NamedTuple):
         return self.start + (self.end - self.start) * (math.log10(value) - self.lowest) / (self.highest - self.lowest)
 
     def ticks(self) -> dict[float, str]:
-        return {self.place(10**power): scaled(10**power) for power in range(self.lowest, self.highest + 1)}
+        return {
+            self.place(10**power): re.sub(r"\.0+", "", scaled(10**power))
+            for power in range(self.lowest, self.highest + 1)
+        }
 
 
 def legend(report: Document) -> Element:
@@ -47,16 +52,30 @@ def time_by_layer(report: Document) -> Element:
     unit *= next(factor for factor in (1, 2, 5, 10) if tallest <= 5 * factor * unit)
     lines = math.ceil(tallest / unit)
     scale, pitch = (_BOTTOM - _TOP) / (lines * unit), (_RIGHT - _LEFT) / max(len(steps), 1)
-    width, bars = min(0.8 * pitch, 48), []
+    width, bars, tops = min(0.8 * pitch, 48), [], []
     for index, step in enumerate(steps):
         x, y, parts = _LEFT + (index + 0.5) * pitch - width / 2, float(_BOTTOM), []
         for way in ("forward", "backward"):
             y -= (height := median(step[f"{way}_ms"]) * scale)
             parts.append(tag("rect", x=x, y=y, width=width, height=height, class_=way))
         bars.append(_mark(report, index, step, f"{step['share']:.1%} of the time", *parts))
+        tops.append((y, x + width / 2, next(iter(step["layers"]), row_name(step))))
     heights = {_BOTTOM - line * unit * scale: f"{line * unit:g}" for line in range(lines + 1)}
     across = "Steps in running order" + ": forward below, backward above" * bool(report["backward_ms"])
-    return _figure("Time by layer", [*_frame({}, heights, across, "ms"), *bars])
+    return _figure("Time by layer", [*_frame({}, heights, across, "ms"), *bars, *_names(tops)])
+
+
+def _names(tops: Sequence[tuple[float, float, str]]) -> Iterator[Element]:
+    """Over the tallest bars, as far as there is room. A name that a taller bar would cross is left out."""
+    taken: list[tuple[float, float]] = []
+    for y, x, name in sorted(tops)[:_NAMED_BARS]:
+        name = name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
+        reach = len(name) * _LETTER / 2
+        middle = min(max(x, _LEFT + reach), _WIDTH - reach)
+        if y < _BOTTOM - _LETTER and all(end < middle - reach or middle + reach < start for start, end in taken):
+            yield tag("text", name, x=middle, y=y - 5, class_="middle name")
+            taken.append((middle - reach, middle + reach))
+        taken.append((x, x))
 
 
 def roofline(report: Document) -> Element:
@@ -70,13 +89,14 @@ def roofline(report: Document) -> Element:
         return tag("figure", tag("figcaption", "Roofline"), tag("p", "No step has matrix products.", class_="faint"))
     _, intensities, speeds = map(list, zip(*points.values(), strict=True))
     if ceilings := report["ceilings"]:
-        intensities.append(ceilings["flops_per_second"] / ceilings["memory_bytes_per_second"])
-        speeds.append(ceilings["flops_per_second"])
+        ridge = ceilings["flops_per_second"] / ceilings["memory_bytes_per_second"]
+        intensities += [ridge / 4, ridge]  # Some of the slope always shows.
+        speeds += [ceilings["flops_per_second"] / 4, ceilings["flops_per_second"]]
     x, y = _Axis.around(intensities, _LEFT, _RIGHT), _Axis.around(speeds, _BOTTOM, _TOP)
     parts = [*_frame(x.ticks(), y.ticks(), "FLOP for each byte; a dot's area is its share of the time", "FLOP/s")]
     parts += _roof(ceilings, x, y) if ceilings else []
     for index, (step, intensity, speed) in sorted(points.items(), key=lambda item: -item[1][0]["share"]):
-        dot = tag("circle", cx=x.place(intensity), cy=y.place(speed), r=max(22 * step["share"] ** 0.5, 2.5))
+        dot = tag("circle", cx=x.place(intensity), cy=y.place(speed), r=max(24 * step["share"] ** 0.5, 3.5))
         parts.append(_mark(report, index, step, f"{scaled(speed, 'FLOP/s')} at {intensity:.3g} FLOP a byte", dot))
     return _figure("Roofline", parts)
 
@@ -88,8 +108,8 @@ def _roof(ceilings: Document, x: _Axis, y: _Axis) -> Iterator[Element]:
     yield tag("path", d="M{:g} {:g} L{:g} {:g} H{:g}".format(*foot, *ridge, _RIGHT), class_="roof")
     yield tag("text", f"compute {scaled(compute, 'FLOP/s')}", x=_RIGHT - 4, y=ridge[1] - 7, class_="end")
     slope = math.degrees(math.atan2(ridge[1] - foot[1], ridge[0] - foot[0]))
-    along = f"translate({foot[0]:g} {foot[1]:g}) rotate({slope:g})"
-    yield tag("text", f"memory {scaled(memory, 'B/s')}", x=18, y=-7, transform=along)
+    along = f"translate({ridge[0]:g} {ridge[1]:g}) rotate({slope:g})"
+    yield tag("text", f"memory {scaled(memory, 'B/s')}", x=-12, y=-7, transform=along, class_="end")
 
 
 def _frame(xs: dict[float, str], ys: dict[float, str], across: str, upward: str) -> Iterator[Element]:

@@ -29,7 +29,7 @@ def comparison_page(report: Document) -> str:
 def _run(report: Document) -> Element:
     summaries = {name: report[f"{name}_ms"] for name in time_view.passes(report)}
     tiles = [
-        _tile(name.title(), f"{each['median']:.3f} ms", time_view.spread(each)) for name, each in summaries.items()
+        _tile(name.title(), f"{each['median']:.3f} ms", *time_view.spread(each)) for name, each in summaries.items()
     ]
     tiles += [_tile(meaning[0].upper() + meaning[1:], figure) for figure, meaning in time_view.throughput(report)]
     versions = ", ".join(f"{name} {version}" for name, version in report["versions"].items())
@@ -46,8 +46,8 @@ def _run(report: Document) -> Element:
     )
 
 
-def _tile(label: str, figure: str, detail: str = "") -> Element:
-    return tag("div", tag("span", label), tag("strong", figure), tag("small", detail))
+def _tile(label: str, figure: str, *details: str) -> Element:
+    return tag("div", tag("span", label), tag("strong", figure), *(tag("small", detail) for detail in details))
 
 
 def _blocks(blocks: Iterable[Block]) -> Iterator[Element]:

@@ -90,7 +90,7 @@ def _markdown(block: Block) -> str:
     if isinstance(block, Title):
         return f"### {_escaped(block.text)}"
     if isinstance(block, Line):
-        text = _escaped(" ".join(block.text.split()))
+        text = _escaped(block.text)
         return {"strong": f"**{text}**", "bad": f"**{text}**", "warning": f"> {text}"}.get(block.tone, text)
     grid = [[column.heading for column in block.columns], ["---" if each.is_label else "--:" for each in block.columns]]
     grid += [[_escaped(column.text(record)) for column in block.columns] for record in block.records]

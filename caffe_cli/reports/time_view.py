@@ -37,9 +37,8 @@ def time_view(report: Document, selection: Selection) -> Iterator[Block]:
     yield from steps(report, selection)
     yield from types(report)
     for name in passes(report):
-        yield Line(
-            f"{name.title():<9}{report[f'{name}_ms']['median']:>9.3f} ms   {spread(report[f'{name}_ms'])}", "strong"
-        )
+        summary = report[f"{name}_ms"]
+        yield Line(f"{name.title():<9}{summary['median']:>9.3f} ms   {', '.join(spread(summary))}", "strong")
     yield Line(", ".join(f"{figure} {meaning}" for figure, meaning in throughput(report)))
     yield from method(report)
     yield from (Line(note, "warning") for note in warnings(report))
@@ -53,9 +52,9 @@ def passes(report: Document) -> list[str]:
     return ["forward", "backward", "total"] if report["backward_ms"] else ["forward"]
 
 
-def spread(summary: Document) -> str:
-    margin = "" if summary["margin"] is None else f"±{summary['margin']:.1%}, "
-    return f"{margin}middle half {summary['p25']:.3f} to {summary['p75']:.3f}"
+def spread(summary: Document) -> list[str]:
+    margin = [] if summary["margin"] is None else [f"±{summary['margin']:.1%}"]
+    return [*margin, f"middle half {summary['p25']:.3f} to {summary['p75']:.3f}"]
 
 
 def throughput(report: Document) -> list[tuple[str, str]]:
@@ -183,7 +182,7 @@ def _gap(report: Document) -> str:
     if abs(rows / total - 1) < 0.03:
         return f"{gap}."
     if rows < total:
-        return f"{gap}: they leave out Python's time between stages, and the noise that meets only a few at a time."
+        return f"{gap}: the total also has Python's time between stages, and any interruptions."
     if report["cold_cache"]:
         return f"{gap}: each row starts cold, and an iteration only once."
     if report["device"]["kind"] == "cpu":

@@ -34,3 +34,12 @@ def model(in_tmp):
         return "net.prototxt"
 
     return write
+
+
+@pytest.fixture
+def with_ceilings(monkeypatch):
+    """Round figures, in place of whatever the cache has."""
+    figures = {"memory_bytes_per_second": 1e10, "launch_ms": 1e-4, "timer_ms": 0, "measured": "2020-01-01"}
+    saved = [figures | {"flops_per_second": {"fp32": 1e11}}]
+    monkeypatch.setattr("caffe_cli.ceilings.saved_ceilings", lambda device: saved)
+    return saved[0]

@@ -1,0 +1,188 @@
+"""How `time` samples, and what it says about a run. The clock is made up wherever the result depends on it."""
+
+import itertools
+import statistics
+import time
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import caffe
+from caffe_cli import disturbances, hardware, timing
+from caffe_cli.probes import Probe, probes_for
+from caffe_cli.reports.notes import run_notes
+from caffe_cli.rows import Row
+from caffe_cli.samples import margin, summary
+from caffe_core import CPU
+from caffe_kernels import cpu
+from caffe_kernels.backend import Task
+from caffe_kernels.jobs import Copy
+from tests.cli.timings import wandering
+from tests.support import FORCE, ROOT, conv, dense, inputs, layer, make_net
+
+LENET = ROOT / "examples" / "lenet.prototxt"
+ONCE = ["--iterations", 1]
+
+
+@pytest.fixture
+def measure_on_clock(monkeypatch):
+    """Measures a net whose passes take these milliseconds in turn, on a clock that nothing else moves."""
+
+    def measure(milliseconds, **options):
+        net, now = make_net(inputs(x=(1, 2)), layer("TanH", "x", "y")), [0.0]
+        monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+        monkeypatch.setattr(caffe.plan.Plan, "run", lambda *_: now.append(now.pop() + next(milliseconds) / 1e3))
+        return timing.measure(net, **options)
+
+    return measure
+
+
+def test_sampling_stops_once_the_median_has_settled(measure_on_clock):
+    steady = measure_on_clock(itertools.cycle([10, 10.1]))
+    assert steady.settled and sum(steady.forward) == pytest.approx(1000, abs=15)
+
+
+def test_sampling_goes_on_to_the_cap_while_the_machine_drifts(measure_on_clock):
+    drifting = measure_on_clock(itertools.count(10, 0.1), seconds=2)
+    assert not drifting.settled and sum(drifting.forward) == pytest.approx(2000, abs=30)
+
+
+def test_slow_first_runs_are_kept_out_of_the_samples(measure_on_clock):
+    found = measure_on_clock(itertools.chain([500, 100, 100, 90], itertools.repeat(20)))
+    assert found.first_pass_ms == pytest.approx(500) and found.forward == pytest.approx([20] * len(found.forward))
+
+
+def test_a_slow_net_still_gets_three_samples_and_iterations_are_exact(measure_on_clock):
+    assert len(measure_on_clock(itertools.repeat(60_000)).forward) == 3
+    assert len(measure_on_clock(itertools.repeat(100), iterations=70).forward) == 70
+
+
+@pytest.mark.parametrize("memory", [0, 0.9])
+def test_the_margin_covers_the_true_median_even_where_samples_are_correlated(memory):
+    rng = np.random.default_rng(0)
+    series = [wandering(rng, 400, 0.1, memory) for _ in range(200)]
+    assert 0.9 <= np.mean([abs(np.median(samples) - 1) <= margin(samples) for samples in series]) < 1
+
+
+@given(st.lists(st.floats(1, 2), min_size=1, max_size=40))
+def test_a_summary_keeps_the_samples_and_their_order_statistics(samples):
+    found = summary(samples)
+    assert found["samples"] == samples and found["median"] == pytest.approx(statistics.median(samples))
+    assert min(samples) == found["min"] <= found["p25"] <= found["p75"] <= found["max"] == max(samples)
+
+
+def test_outliers_are_counted():
+    assert summary([*np.linspace(10, 11, 50), 1, 30, 12])["outliers"] == 2
+
+
+def notes_of(samples, kind="cpu", launches=10, rows_ms=None, **facts):
+    found = timing.Timing(rows=[Row([], [], "copy", None, None, launches=launches)], **facts)
+    total = summary(list(samples))
+    return run_notes({"total_ms": total, "device": {"kind": kind}, "rows_ms": rows_ms or total["median"]}, found)
+
+
+def test_a_run_is_called_noisy_throttled_or_bound_by_launches_only_when_it_is():
+    steady = [1.0, 1.01] * 20
+    assert notes_of(steady) == notes_of(steady, "gpu", issuing=[0.05]) == {}
+    assert "middle half of its samples spans 40%" in notes_of([1, 1.5] * 20)["noisy"]
+    assert "for a core 30%" in notes_of(steady, disturbances=disturbances.Disturbances(0.3))["noisy"]
+    hot = disturbances.Disturbances(throttled_by=["heat"])
+    assert notes_of(steady, "gpu", disturbances=hot) == {"throttled": "The GPU was throttled by heat."}
+    assert "500 launches took 2.0 µs" in notes_of(steady, "gpu", launches=500)["launch_bound"]
+    assert set(notes_of(steady, "gpu", issuing=[0.95])) == set(notes_of(steady, rows_ms=0.2)) == {"launch_bound"}
+
+
+def test_waiting_and_throttling_are_read_from_linuxs_counters(tmp_path, monkeypatch):
+    def write(queued, stolen, throttled):
+        files = {
+            "proc/self/task/7/schedstat": f"900 {queued} 3\n",
+            "proc/stat": f"cpu  1 2 3 4 5 6 7 {stolen} 0 0\ncpu0 1 2 3 4 5 6 7 {stolen} 0 0\n",
+            "sys/fs/cgroup/cpu.stat": f"nr_periods 99\nnr_throttled {throttled}\n",
+            "sys/devices/system/cpu/cpu0/thermal_throttle/core_throttle_count": "4\n",
+        }
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text)
+
+    monkeypatch.setattr(disturbances, "SYSTEM", tmp_path)
+    monkeypatch.setattr(disturbances, "get_threads", lambda: 2)
+    monkeypatch.setattr("os.cpu_count", lambda: 4)
+    monkeypatch.setattr(time, "perf_counter", itertools.count(0, 10).__next__)
+    write(10**9, 50, 1)
+    with disturbances.Watch(CPU) as watch:
+        write(5 * 10**9, 450, 2)
+    assert watch.found.waiting_share == pytest.approx((4 / 2 + 4 / 4) / 10)
+    assert watch.found.throttled_by == ["its container's quota"]
+
+
+def test_the_time_stamps_lie_around_each_task():
+    x, y = np.ones((2, 64, 4096), np.float32)
+    copy, wait = cpu.launch(Copy(64, 4096, x, 4096, y, 4096)), lambda: time.sleep(0.01)
+    program = cpu.program([Task("", work) for work in ([copy], [wait], [wait, wait], [copy])], True, False)
+    with caffe.Timer() as around:
+        program.run()
+    laps = program.task_milliseconds()
+    assert min(laps) > 0 and laps[1] >= 10 and laps[2] >= 20 and sum(laps) <= around.milliseconds()
+
+
+def test_a_cold_cache_is_emptied_before_each_iteration_and_each_row(monkeypatch):
+    evictions = []
+    monkeypatch.setattr(probes_for(CPU), "traffic", lambda size: Probe(lambda: evictions.append(size), size))
+    runner = timing.Runner(make_net(FORCE, inputs(x=(1, 2)), layer("TanH", "x", "y")), cold=True)
+    runner.first_run()
+    runner.iterate()
+    assert len(evictions) == 1 and evictions[0] > max(hardware.cpu_caches().values(), default=0)
+    runner.profile()
+    assert len(evictions) == 1 + 2 * len(runner.rows) == 7  # The layer and two copies, each way.
+
+
+def test_a_layer_is_timed_with_a_cold_cache(report, on):
+    document = report("time", LENET, "--layer", "hidden", "--cold-cache", "--iterations", 2, *on)
+    (step,) = (step for step in document["steps"] if step["layers"])
+    assert document["cold_cache"] and step["forward_ms"]["min"] > 0 and len(step["backward_ms"]["samples"]) == 2
+
+
+def test_backward_counts_the_products_that_it_does(report, model, on):
+    frozen = conv("b", "c", 4, outer="param { lr_mult: 0 } param { lr_mult: 0 }")
+    net = model(inputs(x=(2, 4, 5, 5)), conv("x", "a", 4), conv("a", "b", 4), frozen)
+    document, macs = report("time", net, *ONCE, *on), 2 * 4 * 25 * 4 * 9
+    steps = [step for step in document["steps"] if step["layers"]]
+    assert [(step["macs"], step["backward_macs"]) for step in steps] == [(macs, macs), (macs, 2 * macs), (macs, macs)]
+    blob, weights = 4 * 200, 4 * (144 + 4)
+    assert [step["backward_bytes"] for step in steps[1:]] == [3 * blob + 3 * weights, 2 * blob + weights]
+    assert document["flops_per_second"] == pytest.approx(14 * macs / document["total_ms"]["median"] * 1e3)
+    assert document["memory"]["parameter_bytes"] == 5 * weights and document["memory"]["buffer_bytes"] >= 5 * blob
+
+
+def test_the_totals_follow_from_the_rows(report, on):
+    document = report("time", LENET, "--iterations", 3, *on)
+    convolutions = [step for step in document["steps"] if step["types"] == ["Convolution"]]
+    by_type = {total["type"]: total for total in document["types"]}
+    assert by_type["Convolution"]["backward_ms"] == sum(step["backward_ms"]["median"] for step in convolutions)
+    assert sum(total["forward_ms"] + total["backward_ms"] for total in by_type.values()) == pytest.approx(
+        document["rows_ms"]
+    )
+    assert sum(step["share"] for step in document["steps"]) == pytest.approx(1)
+    assert document["images_per_second"] == pytest.approx(64e3 / document["total_ms"]["median"])
+    assert document["first_run_ms"] == document["setup_ms"]["compile"] + document["setup_ms"]["first_pass"]
+    copies = [(step["blob"], step["kernel"]) for step in document["transfers"]]
+    assert copies == [("data", "to GPU"), ("label", "to GPU"), ("loss", "to host")] * bool(on)
+
+
+@pytest.mark.gpu
+def test_a_data_layers_batches_reach_the_gpu_in_rows_of_their_own(cli, report, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    arguments = "time", "examples/hdf5.prototxt", "--gpu", 0, "--iterations", 2
+    uploads = [step for step in report(*arguments)["steps"] if step["kernel"] == "to GPU"]
+    assert uploads and all(step["forward_ms"]["min"] > 0 and step["bytes"] for step in uploads)
+    assert "Not included" in cli(*arguments).stdout
+
+
+@pytest.mark.parametrize("command", [["time", *ONCE], ["test-layer"]])
+def test_overriding_nvcaffes_types_is_mentioned(command, cli, report, model):
+    lines = inputs(x=(1, 2)), dense("x", "y", 2)
+    assert "types_overridden" not in report(*command, model(*lines))["notes"]
+    shown = cli(*command, model("default_forward_type: FLOAT16", *lines)).stdout
+    assert "--precision fp32 overrides the file's default_forward_type." in shown
