@@ -1,7 +1,6 @@
 from collections.abc import Sequence
 
 from caffe_core import Array, Shape
-from caffe_core.ops import Activation, Op
 from caffe_layers.activation.neuron import Neuron
 from caffe_layers.layer import Case
 from caffe_layers.registry import register
@@ -25,7 +24,3 @@ class Clip(Neuron):
 
     def slope(self, x: Array, y: Array) -> Array:
         return x == y
-
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
-        """The op passes no gradient at the bounds themselves, and Caffe's Clip does, so it serves only in TEST."""
-        return Activation(ceiling=self.high) if self.low == 0 < self.high and not self.training else None

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import CPU, Array, Blob, Shape
+from caffe_core import CPU, Array, Blob, Shape, caffe_copy
 from caffe_layers.layer import Layer
+
+_ROOM = 1 << 15  # elements
 
 
 class Choosing(Layer):
@@ -17,13 +19,21 @@ class Choosing(Layer):
     def choose(self, *bottom: Array) -> Sequence[Array]:
         raise NotImplementedError
 
+    def attach(self, top: Sequence[Blob]) -> None:
+        """A blob that outgrows its memory costs the net its plans, so the tops get room to spare."""
+        for blob in top:
+            shape = blob.shape
+            blob.reshape(_ROOM)
+            blob.reshape(*shape)
+
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         self.reshape([blob.shape for blob in bottom])
         arrays = (np.asarray(blob.view("data", CPU), np.float32) for blob in bottom)
         for blob, values in zip(top, self.choose(*arrays), strict=False):
+            if values.size * self.dtype.itemsize > blob.memory["data"].size:
+                blob.reshape(4 * values.size)
             blob.reshape(*values.shape)
-            if values.size:
-                self.set_data(blob, np.ascontiguousarray(values, self.dtype))
+            caffe_copy(values, blob.overwritten_view("data", CPU))
 
 
 class Detecting(Choosing):

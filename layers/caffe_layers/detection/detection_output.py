@@ -41,7 +41,8 @@ class DetectionOutput(Detecting):
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         offsets, scores, priors = bottom[:3]
-        fits = offsets and scores[:1] == offsets[:1] and len(priors) > 2 and priors[0] > 0 and priors[1] == 2
+        parts = (1, 2) if self.detection.variance_encoded_in_target else (2,)  # the boxes, and their variances
+        fits = offsets and scores[:1] == offsets[:1] and len(priors) > 2 and priors[0] > 0 and priors[1] in parts
         require(fits, f"it needs offsets and scores of one batch size, and 1x2xN priors, not {shapes_text(bottom)}")
         count = math.prod(priors[2:]) // 4
         needed = count * 4 * (1 if self.detection.share_location else self.classes), count * self.classes
@@ -89,10 +90,10 @@ class DetectionOutput(Detecting):
 
     def decode(self, places: Array, offsets: Array, priors: Array) -> Array:
         param, which = self.detection, places // self.classes
-        prior, variance = priors.reshape(2, -1, 4).take(which, axis=1).transpose(0, 2, 1)
+        prior, *variance = priors.reshape(len(priors), -1, 4).take(which, axis=1).transpose(0, 2, 1)
         moves, sizes = offsets.take(which if param.share_location else places, axis=0).T, prior[2:] - prior[:2]
         if not param.variance_encoded_in_target:
-            moves = moves * variance
+            moves = moves * variance[0]
         if param.code_type == PriorBoxParameter.CENTER_SIZE:
             boxes = around(moves[:2] * sizes + (prior[:2] + prior[2:]) / 2, np.exp(moves[2:]) * sizes)
         else:
@@ -103,5 +104,5 @@ class DetectionOutput(Detecting):
         if index == 2:
             count = math.prod(bottom[2][2:]) // 4
             boxes = around(rng.random((2, count)), rng.uniform(0.1, 0.5, (2, count))).T
-            return np.tile([boxes, np.full_like(boxes, 0.1)], (bottom[2][0], 1, 1))
+            return np.tile([boxes, np.full_like(boxes, 0.1)][: bottom[2][1]], (bottom[2][0], 1, 1))
         return rng.dirichlet(np.ones(self.classes), math.prod(bottom[1]) // self.classes) if index == 1 else None

@@ -33,8 +33,8 @@ class Interp(Layer):
         factors = param.HasField("zoom_factor") + param.HasField("shrink_factor")
         sized = param.HasField("height") and param.HasField("width")
         self.size = (param.height, param.width) if sized and factors != 1 else None  # the fork's order of precedence
-        self.follows = not (sized or factors)
-        require(len(bottom) > 1 or not self.follows, "give height and width, zoom_factor or shrink_factor")
+        self.follows = param.use_blob_size or not (sized or factors)
+        require(len(bottom) > 1 or not self.follows, "give height and width, a factor, or a second bottom")
         require(min(param.zoom_factor, param.shrink_factor, *self.size or ()) > 0, "sizes and factors must be above 0")
         require(max(param.pad_beg, param.pad_end) <= 0, "pad_beg and pad_end can only crop, so must not be above 0")
 
