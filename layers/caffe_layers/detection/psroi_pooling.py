@@ -55,7 +55,7 @@ class PSROIPooling(RegionPooling):
 
     def by_bin(self, array: Array) -> Array:
         """A view as (image, row, column, bin, output)."""
-        return array.reshape(len(array), self.outputs, -1, *array.shape[2:]).transpose(0, 3, 4, 2, 1)
+        return array.reshape(len(array), self.outputs, self.grid[0] ** 2, *array.shape[2:]).transpose(0, 3, 4, 2, 1)
 
     def accumulate(self, table: Array) -> None:
         """Running sums down and across. Adding whole lines is several times as fast as NumPy's cumsum."""
