@@ -1,5 +1,7 @@
 """Caffe's Python interface, under pycaffe's names."""
 
+from typing import TYPE_CHECKING, Any
+
 from caffe import io, proto
 from caffe.graph import Gradients
 from caffe.image_nets import Classifier, Detector
@@ -12,19 +14,39 @@ from caffe_layers.python.base import PythonLayer as Layer
 from caffe_prototxt.errors import CaffeError
 from caffe_prototxt.schema import TEST, TRAIN
 
+if TYPE_CHECKING:
+    from caffe.solvers import (
+        AdaDeltaSolver,
+        AdaGradSolver,
+        AdamSolver,
+        NesterovSolver,
+        RMSPropSolver,
+        SGDSolver,
+        Solver,
+        get_solver,
+    )
+
 __all__ = [
     "TEST",
     "TRAIN",
+    "AdaDeltaSolver",
+    "AdaGradSolver",
+    "AdamSolver",
     "Blob",
     "CaffeError",
     "Classifier",
     "Detector",
     "Gradients",
     "Layer",
+    "NesterovSolver",
     "Net",
     "NetSpec",
+    "RMSPropSolver",
+    "SGDSolver",
+    "Solver",
     "SyncedMemory",
     "Timer",
+    "get_solver",
     "has_nccl",
     "init_log",
     "io",
@@ -51,3 +73,12 @@ def layer_type_list() -> list[str]:
 def has_nccl() -> bool:
     """Whether pycaffe's class `NCCL` is there. It is not: several GPUs train through `caffe-py train`."""
     return False
+
+
+def __getattr__(name: str) -> Any:
+    """The solvers are loaded on first use, since most scripts do without."""
+    if name not in __all__:
+        raise AttributeError(f"module 'caffe' has no attribute '{name}'")
+    from caffe import solvers
+
+    return getattr(solvers, name)

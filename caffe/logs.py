@@ -1,20 +1,20 @@
-"""pycaffe's way to Caffe's log, which here is Python's logger `caffe`."""
+"""pycaffe's way to Caffe's log, where the solvers write too. They load it, so it is imported on first use."""
 
 import logging
 
-from caffe_core.progress import PROGRESS
-
-_LOGGER = logging.getLogger("caffe")
 _LEVELS = (logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL)  # by glog's numbers
 
 
 def init_log(level: int = 0, stderr: bool = True) -> None:
-    """Log from this level on: 0 is everything, 1 warnings, 2 errors. With `stderr`, see that it is shown."""
-    _LOGGER.setLevel(_LEVELS[min(level, len(_LEVELS) - 1)])
-    PROGRESS.setLevel(logging.WARNING)
-    if stderr and not _LOGGER.hasHandlers():
-        _LOGGER.addHandler(logging.StreamHandler())
+    """Log from this level on: 0 is everything, 1 warnings, 2 errors. Without `stderr`, to Python's root logger."""
+    from caffe.solvers.log import LINES, LOG
+
+    LOG.setLevel(_LEVELS[min(level, len(_LEVELS) - 1)])
+    (LOG.addHandler if stderr else LOG.removeHandler)(LINES)
+    LOG.propagate = not stderr
 
 
 def log(message: str) -> None:
-    _LOGGER.info(message)
+    from caffe.solvers.log import LOG
+
+    LOG.info(message, stacklevel=2)

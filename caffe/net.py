@@ -12,6 +12,7 @@ from caffe.batches import Arrays, batches, common_length, joined
 from caffe.graph import Gradients, build_graph
 from caffe.passes import Passes
 from caffe.plan import PRECISIONS, Settings
+from caffe.sharing import share_weights
 from caffe.staleness import Ledger
 from caffe.weights import initialize, load_weights, stored_layers
 from caffe_core import Array, Blob, Shape, caffe_set, cuda, current_device, get_threads
@@ -32,7 +33,7 @@ class Net:
     `Net(model, phase, level, stages, weights)` and `Net(model, weights, phase)`. The model may also be a
     NetParameter, which `source` then names in errors. Beyond pycaffe:
 
-    - `precision`: "fp32", "tf32" or "fp64".
+    - `precision`: "fp32" or "fp64", and on a GPU "tf32", "bf16" or "fp16".
     - `gradients`: which ones backward computes, where Caffe's rule is not what is wanted.
     - `tuned=False` runs only the plain layers, and `fuse=False` one kernel for each layer.
     - `debug=True` waits for the GPU after every launch, so that a fault names its layer.
@@ -170,6 +171,10 @@ class Net:
     def copy_from(self, weights: StrPath) -> None:
         """Load weights by layer name. A file that does not fit changes nothing."""
         load_weights(self._layers, weights)
+
+    def share_with(self, other: "Net") -> None:
+        """Use the very weights of the other net's layers of the same names."""
+        share_weights(self, other)
 
     def save(self, path: StrPath) -> None:
         """Write a .caffemodel. An earlier file is replaced only by a whole new one."""

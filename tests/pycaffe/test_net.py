@@ -1,4 +1,7 @@
-import logging
+import os
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -124,9 +127,23 @@ def test_weights_edited_on_the_gpu_are_seen():
     assert net.forward()["y"].tolist() == [[8] * 3]
 
 
-def test_the_log(caplog):
-    with caplog.at_level(logging.WARNING, "caffe"), caplog.at_level(logging.NOTSET, "caffe.progress"):
-        for level in (1, 0):
-            caffe.init_log(level)
-            caffe.log(f"at level {level}")
-    assert caplog.messages == ["at level 0"]
+def test_the_log(capsys):
+    for level in (1, 0):
+        caffe.init_log(level)
+        caffe.log(f"at level {level}")
+    assert re.fullmatch(r"I\d{4} [\d:. ]+ test_net.py:\d+\] at level 0\n", capsys.readouterr().err)
+
+
+def test_share_with_follows_the_other_nets_weights(device):
+    net, other = (make_net(inputs(x=(1, 4)), dense("x", "y", 3)) for _ in range(2))
+    net.forward(x=np.ones((1, 4)))
+    net.share_with(other)
+    other.params["y"][0].data[...] = 2
+    assert net.forward()["y"].tolist() == [[8] * 3]
+
+
+def test_the_solvers_load_only_when_asked_for():
+    check = "import sys, caffe; assert 'caffe.solvers' not in sys.modules; from caffe import *; SGDSolver, io, layers"
+    subprocess.run(
+        [sys.executable, "-c", check], check=True, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    )
