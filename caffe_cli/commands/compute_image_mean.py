@@ -1,0 +1,34 @@
+from pathlib import Path
+
+import click
+
+from caffe_cli.data_tools.usage import ToolCommand, check_output, overwrite_option
+from caffe_cli.terminal import progress_shown
+from caffe_prototxt.errors import require, shape_text
+
+_EXAMPLE = "\b\nExample:\n  caffe-py compute-image-mean train_lmdb mean.binaryproto"
+
+
+@click.command("compute-image-mean", cls=ToolCommand, epilog=_EXAMPLE)
+@click.argument("database")
+@click.argument("output", required=False)
+@click.option("--backend", type=click.Choice(["lmdb", "leveldb"]), help="[default: what the folder holds]")
+@overwrite_option
+def compute_image_mean(database: str, output: str | None, backend: str | None, overwrite: bool) -> None:
+    """Average a database's images.
+
+    It prints each channel's mean, and writes the mean image to OUTPUT for a data layer's mean_file.
+    """
+    if output:
+        check_output(output, overwrite)
+        path = Path(output).resolve()
+        require(not (path.exists() and path.parent == Path(database).resolve()), f"{output}: it is in the database")
+    with progress_shown():
+        from caffe_cli.data_tools.mean import mean_image, write_mean
+
+        mean, count = mean_image(Path(database), backend)
+        if output:
+            write_mean(output, mean)
+    click.echo(f"Processed {count:,} images of {shape_text(mean.shape)}")
+    for channel, value in enumerate(mean.mean(axis=(1, 2))):
+        click.echo(f"mean_value channel [{channel}]: {value:g}")

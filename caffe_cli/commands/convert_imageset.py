@@ -1,0 +1,62 @@
+import click
+
+from caffe_cli.data_tools.usage import ToolCommand, check_output, overwrite_option
+from caffe_cli.terminal import printable, progress_shown
+
+_EXAMPLE = """\b
+Example:
+  caffe-py convert-imageset --resize-height 256 --resize-width 256 --shuffle images/ train.txt train_lmdb
+"""
+_SIDE = click.IntRange(0, 1 << 14)
+
+
+@click.command("convert-imageset", cls=ToolCommand, epilog=_EXAMPLE)
+@click.argument("root_folder")
+@click.argument("list_file")
+@click.argument("database")
+@click.option("--backend", type=click.Choice(["lmdb", "leveldb"]), default="lmdb", show_default=True)
+@click.option("--gray", is_flag=True, help="Store one channel instead of blue, green and red.")
+@click.option("--resize-height", type=_SIDE, default=0, metavar="N", help="Resize each image to this height,")
+@click.option("--resize-width", type=_SIDE, default=0, metavar="N", help="and this width.")
+@click.option("--check-size", is_flag=True, help="Fail unless all images have one size.")
+@click.option("--encoded", is_flag=True, help="Store image files instead of pixels.")
+@click.option("--encode-type", default="", metavar="png|jpg|...", help="Store files of this format.")
+@click.option("--shuffle", is_flag=True, help="Store the images in a random order.")
+@click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Seed of that order.")
+@click.option("--skip-unreadable", is_flag=True, help="Warn of images that are missing or broken, and go on.")
+@overwrite_option
+def convert_imageset(
+    root_folder: str,
+    list_file: str,
+    database: str,
+    backend: str,
+    gray: bool,
+    resize_height: int,
+    resize_width: int,
+    check_size: bool,
+    encoded: bool,
+    encode_type: str,
+    shuffle: bool,
+    seed: int,
+    skip_unreadable: bool,
+    overwrite: bool,
+) -> None:
+    """Make a database from a list of images.
+
+    Each line of LIST_FILE holds a path below ROOT_FOLDER and a label.
+    """
+    if bool(resize_height) != bool(resize_width):
+        raise click.UsageError("Give both --resize-height and --resize-width, or neither.")
+    check_output(database, overwrite)
+    with progress_shown():
+        from caffe_cli.data_tools import imageset
+        from caffe_cli.data_tools.databases import write_database
+
+        if encode_type:
+            imageset.image_format(encode_type)
+        entries = imageset.read_list(list_file, root_folder)
+        size = (resize_height, resize_width) if resize_height else None
+        encoding = encode_type if encoded or encode_type else None
+        conversion = imageset.Conversion(not gray, size, encoding, check_size, skip_unreadable)
+        write_database(database, backend, conversion.records(imageset.shuffled(entries, seed) if shuffle else entries))
+    click.echo(printable(f"Wrote {conversion.written:,} of {len(entries):,} images to {database}"))

@@ -1,0 +1,24 @@
+import click
+
+from caffe_cli.data_tools.usage import ToolCommand, check_output, overwrite_option
+from caffe_cli.terminal import printable
+from caffe_prototxt.errors import located
+from caffe_prototxt.files import replacing
+
+
+@click.command(cls=ToolCommand, epilog="\b\nExample:\n  caffe-py upgrade old.prototxt new.prototxt")
+@click.argument("old")
+@click.argument("new")
+@overwrite_option
+def upgrade(old: str, new: str, overwrite: bool) -> None:
+    """Rewrite a net, weights or a solver in the current syntax.
+
+    Comments are not kept. The other commands read old files as they are.
+    """
+    check_output(new, overwrite)
+    from caffe_cli.data_tools.upgrading import upgraded
+
+    kind, content = upgraded(old)
+    with located(new), replacing(new) as temporary:
+        temporary.write_bytes(content)
+    click.echo(printable(f"Wrote the upgraded {kind} to {new}"))

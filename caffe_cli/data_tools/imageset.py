@@ -1,0 +1,127 @@
+"""From a list of labelled images to a database's records."""
+
+import io
+import logging
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from caffe_cli.data_tools.databases import LONGEST_KEY
+from caffe_cli.pictures import FORMATS, as_picture, save_picture
+from caffe_cli.workers import ahead, counted, groups, processes, threads
+from caffe_core import Array, Shape
+from caffe_layers.data.image_data import ImageData
+from caffe_layers.data.images import decode_image, resize_image
+from caffe_layers.data.source import listed_lines
+from caffe_prototxt.errors import CaffeError, located, require, shape_text
+from caffe_prototxt.schema import Datum, ImageDataParameter, LayerParameter
+from caffe_prototxt.text import read_text
+
+WORTH_PROCESSES = 1000  # images; for fewer, starting them costs more than they save
+_GROUP_VALUES, _LARGEST_GROUP = 1 << 20, 128  # what a worker takes at a time
+
+
+class Entry(NamedTuple):
+    place: str  # in the list, for errors
+    name: str
+    path: str
+    label: int
+
+
+class Converted(NamedTuple):
+    shape: Shape
+    datum: bytes
+
+
+def read_list(path: str, root: str) -> list[Entry]:
+    """As in Caffe, `root` is put before each name, though here a folder needs no final slash."""
+    root += os.sep if root and Path(root).is_dir() and not root.endswith(os.sep) else ""
+    parser = ImageData(LayerParameter(image_data_param=ImageDataParameter(root_folder=root)))
+    parser.source = Path(path)
+    listed = (parser.entry(number, line) for number, line in listed_lines(read_text(path)))
+    entries = [Entry(f"{path}:{line}: {file}", file.removeprefix(root), file, label) for line, file, label in listed]
+    require(entries, f"{path}: it lists no images")
+    return entries
+
+
+def shuffled(entries: Sequence[Entry], seed: int) -> list[Entry]:
+    return [entries[index] for index in np.random.default_rng(seed).permutation(len(entries))]
+
+
+@dataclass
+class Conversion:
+    color: bool
+    size: tuple[int, int] | None
+    encoding: str | None  # a file extension, or "" for each file's own
+    check_size: bool
+    skip_unreadable: bool
+    written: int = 0
+
+    def records(self, entries: Sequence[Entry]) -> Iterator[tuple[bytes, bytes]]:
+        first_shape = None
+        for index, result in enumerate(counted(self._results(entries), "Image", len(entries))):
+            if isinstance(result, CaffeError):
+                require(self.skip_unreadable, f"{result}; --skip-unreadable leaves such images out")
+                logging.getLogger("caffe").warning("%s; left out", result)
+                continue
+            first_shape = first_shape or result.shape
+            if self.check_size and result.shape != first_shape:
+                shapes = f"{shape_text(result.shape)}, but the first image is {shape_text(first_shape)}"
+                raise CaffeError(f"{entries[index].place}: it is {shapes}")
+            self.written += 1
+            yield f"{index:08}_{entries[index].name}".encode()[:LONGEST_KEY], result.datum
+        require(self.written, "none of the images could be read")
+
+    def _results(self, entries: Sequence[Entry]) -> Iterator[Converted | CaffeError]:
+        (first,) = self._attempt(entries[:1])
+        yield first
+        size = _GROUP_VALUES // math.prod(first.shape) if isinstance(first, Converted) else 1
+        pool = processes() if len(entries) >= WORTH_PROCESSES else threads()
+        for group in ahead(pool, self._attempt, groups(entries[1:], min(max(size, 1), _LARGEST_GROUP))):
+            yield from group
+
+    def _attempt(self, entries: Sequence[Entry]) -> list[Converted | CaffeError]:
+        results: list[Converted | CaffeError] = []
+        for entry in entries:
+            try:
+                with located(entry.place):
+                    results.append(self._convert(entry))
+            except CaffeError as error:
+                results.append(error)
+        return results
+
+    def _convert(self, entry: Entry) -> Converted:
+        content = Path(entry.path).read_bytes()
+        image = decode_image(content, self.color)
+        if self.size:
+            image = resize_image(image, *self.size)
+        if self.encoding is None:
+            channels, height, width = image.shape
+            datum = Datum(channels=channels, height=height, width=width, data=image.tobytes(), encoded=False)
+        else:
+            datum = Datum(data=self._encoded(image, content, entry.name), encoded=True)
+        require(abs(entry.label) < 2**31, f"its label, {entry.label}, does not fit 32 bits")
+        datum.label = entry.label
+        return Converted(image.shape, datum.SerializeToString())
+
+    def _encoded(self, image: Array, content: bytes, name: str) -> bytes:
+        """The file's own bytes, where nothing about it is to change."""
+        own = name.rpartition(".")[2]
+        kind = image_format(self.encoding or own)
+        unchanged = kind == FORMATS.get(own.lower()) and not self.size
+        if unchanged and (self.color or Image.open(io.BytesIO(content)).mode in ("1", "L")):
+            return content
+        save_picture(as_picture(image), file := io.BytesIO(), kind)
+        return file.getvalue()
+
+
+def image_format(extension: str) -> str:
+    kind = FORMATS.get(extension.lower().lstrip("."), "")
+    require(kind, f"cannot encode an image as '{extension}'; give --encode-type as one of {', '.join(FORMATS)}")
+    return kind

@@ -1,0 +1,71 @@
+"""The mean of a database's images."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from caffe.io import array_to_blobproto, datum_to_array
+from caffe_cli.workers import ahead, groups, threads
+from caffe_core import Array, Shape
+from caffe_core.progress import report_progress
+from caffe_layers.data.databases import Buffer, leveldb_records, lmdb_records
+from caffe_layers.data.datums import RawLayout
+from caffe_prototxt.errors import CaffeError, located, require, shape_text
+from caffe_prototxt.files import replacing
+from caffe_prototxt.schema import Datum
+
+Record = tuple[Buffer, Buffer]
+
+_GROUP_VALUES = 1 << 22  # that a thread sums at a time
+_LARGEST_GROUP = 256  # So many bytes add up within 16 bits.
+
+
+def mean_image(folder: Path, backend: str | None) -> tuple[Array, int]:
+    """The mean, of (channels, height, width), and the number of images."""
+    is_lmdb = backend == "lmdb" if backend else not (folder / "CURRENT").exists()
+    endless = (lmdb_records if is_lmdb else leveldb_records)(folder)
+    first = next(endless)
+    first_key = bytes(first[0])
+    records = itertools.chain([first], itertools.takewhile(lambda record: record[0] != first_key, endless))
+    with located(folder):
+        shape = _image(first, None).shape
+        size = min(max(_GROUP_VALUES // math.prod(shape), 1), _LARGEST_GROUP)
+        total, count = np.zeros(shape), 0
+        for partial, images in ahead(threads(), functools.partial(_sum, RawLayout(shape)), groups(records, size)):
+            total += partial
+            count += images
+            report_progress(f"Image {count:,}")
+    return total / count, count
+
+
+def _sum(layout: RawLayout, group: Sequence[Record]) -> tuple[Array, int]:
+    if parsed := layout.parse([value for _, value in group]):
+        return np.sum(parsed[0], axis=0, dtype=np.uint16), len(group)
+    return np.sum([_image(record, layout.shape) for record in group], axis=0, dtype=float), len(group)
+
+
+def write_mean(path: str, mean: Array) -> None:
+    """With the four old axes, as Caffe writes it and as scripts read it."""
+    blob = array_to_blobproto(mean)
+    blob.ClearField("shape")
+    blob.num, (blob.channels, blob.height, blob.width) = 1, mean.shape
+    with located(path), replacing(path) as temporary:
+        temporary.write_bytes(blob.SerializeToString())
+
+
+def _image(record: Record, shape: Shape | None) -> Array:
+    key, value = record
+    try:
+        image = datum_to_array(Datum.FromString(value))  # type: ignore[arg-type]
+        require(image.size, "it holds no image")
+        if shape and image.shape != shape:
+            raise CaffeError(f"it is {shape_text(image.shape)}, but the first image is {shape_text(shape)}")
+    except (DecodeError, ValueError, CaffeError) as error:
+        cause = error if isinstance(error, CaffeError) else "this is not a whole Datum"
+        raise CaffeError(f"record '{bytes(key).decode(errors='replace')}': {cause}") from None
+    return image

@@ -1,0 +1,43 @@
+"""A net, its weights or a solver, written again in the current syntax."""
+
+from pathlib import Path
+
+from google.protobuf import text_format
+from google.protobuf.message import DecodeError
+
+from caffe_prototxt.errors import CaffeError, located, require
+from caffe_prototxt.impostors import HEAD_BYTES, is_binary, refuse_impostor
+from caffe_prototxt.nets import parse_net
+from caffe_prototxt.schema import NetParameter, SolverParameter
+from caffe_prototxt.solvers import parse_solver
+from caffe_prototxt.text import decode_text, parse_known
+from caffe_prototxt.unsupported import require_understood
+from caffe_prototxt.upgrade import upgrade_net
+
+
+def upgraded(path: str) -> tuple[str, bytes]:
+    """What the file is, and its new content. Text stays text, and binary stays binary."""
+    with located(path), Path(path).open("rb") as file:
+        refuse_impostor(head := file.peek(HEAD_BYTES))
+        if is_binary(head):
+            return "binary net", _binary(file.read())
+        text = decode_text(file)
+        parse_known(text, solver := SolverParameter(), path)
+        if any(field.name not in NetParameter.DESCRIPTOR.fields_by_name for field, _ in solver.ListFields()):
+            return "solver", text_format.MessageToBytes(parse_solver(text, path), as_utf8=True)
+        require_understood(net := parse_net(text, path))
+        return "net", text_format.MessageToBytes(net, as_utf8=True)
+
+
+def _binary(content: bytes) -> bytes:
+    try:
+        net = NetParameter.FromString(content)
+    except DecodeError:
+        raise CaffeError("this is neither text nor a whole binary net") from None
+    require(net.layer or net.layers, "it holds no layers")
+    if net.layers:  # Fields that we do not know last only in layers that are not rewritten.
+        size = net.ByteSize()
+        net.DiscardUnknownFields()
+        require(net.ByteSize() == size, "its old layers have a fork's fields, which upgrading would lose")
+    upgrade_net(net)
+    return net.SerializePartialToString()

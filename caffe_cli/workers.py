@@ -1,0 +1,86 @@
+"""Long lists of work: done ahead on other cores, and counted as they go."""
+
+import itertools
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+
+from caffe_core import get_threads
+from caffe_core.progress import report_progress
+from caffe_prototxt.errors import CaffeError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_SECONDS_BETWEEN_COUNTS = 0.1
+_LARGEST_REUSED_BLOCK = 31 << 20  # bytes
+
+
+def threads() -> Executor:
+    _reuse_memory()
+    return ThreadPoolExecutor(get_threads(), "caffe-worker")
+
+
+def processes() -> Executor:
+    """For long work that spends much of its time in Python, where threads would take turns."""
+    return ProcessPoolExecutor(get_threads(), multiprocessing.get_context("spawn"), _start_process)
+
+
+def ahead(pool: Executor, function: Callable[[T], R], items: Iterable[T], most: int = 0) -> Iterator[R]:
+    """`map` on a pool, which it uses up. No more than `most` results wait, or two for each worker."""
+    try:
+        futures = (pool.submit(function, item) for item in items)
+        waiting = deque(itertools.islice(futures, max(most, 2 * get_threads())))
+        while waiting:
+            result = waiting.popleft().result()
+            waiting.extend(itertools.islice(futures, 1))
+            yield result
+    except BrokenExecutor as error:
+        raise CaffeError("a worker process was killed, perhaps for lack of memory") from error
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def groups(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    rest = iter(items)
+    while group := list(itertools.islice(rest, size)):
+        yield group
+
+
+def counted(items: Iterable[T], what: str, total: int | None = None) -> Iterator[T]:
+    """The items, with word of the progress: "Image 7 of 90, about 0:12 left"."""
+    start = shown = time.monotonic()
+    for number, item in enumerate(items, 1):
+        yield item
+        if (now := time.monotonic()) - shown > _SECONDS_BETWEEN_COUNTS:
+            shown, rest = now, ""
+            if total:
+                minutes, seconds = divmod(round((now - start) / number * (total - number)), 60)
+                rest = f" of {total:,}, about {minutes}:{seconds:02} left"
+            report_progress(f"{what} {number:,}{rest}")
+
+
+def _reuse_memory() -> None:
+    """Once glibc has freed a block this large, it stops mapping and faulting in each smaller temporary afresh."""
+    np.empty(_LARGEST_REUSED_BLOCK, np.uint8)
+
+
+def _start_process() -> None:
+    """A worker leaves Ctrl-C to its parent, and does not outlive it."""
+
+    def follow_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=follow_parent, daemon=True).start()
+    _reuse_memory()
