@@ -1,0 +1,1 @@
+"""What is behind `run`: files in, through a net, and arrays, classes and boxes out."""

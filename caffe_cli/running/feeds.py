@@ -1,0 +1,88 @@
+"""The batches of each input, read ahead of the net and never all at once."""
+
+import bisect
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from caffe_cli.running.arrays import StoredArray
+from caffe_cli.running.inputs import as_batch
+from caffe_cli.running.preparation import Preparation, Scaling, View
+from caffe_cli.workers import ahead, groups, threads
+from caffe_core import Array, Shape
+from caffe_prototxt.errors import CaffeError, located, shape_text
+
+_GROUP_VALUES, _LARGEST_GROUP = 1 << 16, 16  # what a thread decodes at a time
+
+
+class ImageFeed:
+    def __init__(self, paths: Sequence[Path], preparation: Preparation) -> None:
+        self.paths, self.preparation, self.count = paths, preparation, len(paths)
+        self.views: list[View] = []  # of the images given so far
+
+    def batches(self, size: int) -> Iterator[Array]:
+        group = min(max(_GROUP_VALUES // math.prod(self.preparation.size), 1), _LARGEST_GROUP)
+        return _regrouped(self._images(group, 2 * size // group), size)
+
+    def place(self, index: int) -> str:
+        return str(self.paths[index])
+
+    def _images(self, group: int, most: int) -> Iterator[Array]:
+        def load(paths: Sequence[Path]) -> list[tuple[Array, View]]:
+            return list(map(self.preparation.load, paths))
+
+        for values, view in itertools.chain.from_iterable(ahead(threads(), load, groups(self.paths, group), most)):
+            self.views.append(view)
+            yield values
+
+
+class ArrayFeed:
+    """The files' items, one file after another."""
+
+    def __init__(self, arrays: Sequence[StoredArray], declared: Shape | None, scaling: Scaling | None) -> None:
+        self.arrays, self.scaling = arrays, scaling
+        self.shapes = [as_batch(array, declared) for array in arrays]
+        self.count, self.item = sum(shape[0] for shape in self.shapes), self.shapes[0][1:]
+        self._ends = list(itertools.accumulate(shape[0] for shape in self.shapes))
+        for array, shape in zip(arrays, self.shapes, strict=True):
+            if shape[1:] != self.item:
+                items = f"{shape_text(shape[1:])}, but those of {arrays[0]} are {shape_text(self.item)}"
+                raise CaffeError(f"{array}: its items are {items}")
+
+    def batches(self, size: int) -> Iterator[Array]:
+        return _regrouped(self._pieces(size), size)
+
+    def place(self, index: int) -> str:
+        which = bisect.bisect_right(self._ends, index)
+        length = self.shapes[which][0]
+        return f"{self.arrays[which].path}" + (f"[{index - self._ends[which] + length}]" if length > 1 else "")
+
+    def _pieces(self, size: int) -> Iterator[Array]:
+        for array, shape in zip(self.arrays, self.shapes, strict=True):
+            for piece in array.pieces(size if shape[0] > 1 else max(array.shape, default=1)):
+                rows = piece.reshape(-1, *self.item)
+                if self.scaling:
+                    with located(str(array)):
+                        rows = self.scaling.apply(rows)
+                yield rows
+
+
+Feed = ImageFeed | ArrayFeed
+
+
+def _regrouped(pieces: Iterable[Array], size: int) -> Iterator[Array]:
+    """Batches of `size` rows, but for the last."""
+    waiting, count = [], 0
+    for piece in pieces:
+        waiting.append(piece)
+        count += len(piece)
+        while count >= size:
+            rows = np.concatenate(waiting) if len(waiting) > 1 else waiting[0]
+            yield rows[:size]
+            count -= size
+            waiting = [rows[size:]] if count else []
+    if waiting:
+        yield np.concatenate(waiting)

@@ -1,0 +1,92 @@
+"""Putting the feeds through the net, a batch at a time."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from caffe import Net
+from caffe.batches import Arrays, padded
+from caffe.graph import infer_shapes
+from caffe_cli.running.feeds import Feed, ImageFeed
+from caffe_core import Array
+from caffe_prototxt.errors import CaffeError, require, shape_text
+
+
+@dataclass(frozen=True)
+class Pass:
+    start: int  # the number of its first item
+    count: int
+    blobs: Arrays  # which last until the next pass
+
+
+class Passes:
+    """The first input's items are cut into batches. Another input has as many items, or one that goes with each."""
+
+    def __init__(self, net: Net, feeds: Mapping[str, Feed], wanted: Sequence[str], batch_size: int | None) -> None:
+        self.net, self.feeds, self.wanted = net, feeds, wanted
+        self.declared = {name: net.blobs[name].shape for name in feeds}
+        self.detectors = {top.name: node.layer for node in net.graph.nodes if node.layer.detects for top in node.tops}
+        self.lead, own_size = next(iter(feeds.values())), next(iter(self.declared.values()))[0]
+        counts = {name: feed.count for name, feed in feeds.items()}
+        # Such inputs as an image and its regions have lengths of their own, and go through in one pass.
+        self.is_whole = len(set(counts.values())) > 1 and (
+            self.lead.count == 1 or all(count == self.declared[name][0] for name, count in counts.items())
+        )
+        fits = self.is_whole or set(counts.values()) <= {1, self.lead.count}
+        require(fits, f"the inputs must have one number of items, but have {counts}")
+        sizes_vary = any(isinstance(feed, ImageFeed) and feed.preparation.sizes_vary for feed in feeds.values())
+        require(
+            not sizes_vary or batch_size in (None, 1), "images of their own sizes run one by one; drop --batch-size"
+        )
+        self.size = self.lead.count if self.is_whole else 1 if sizes_vary else batch_size or own_size
+        self.padded_size = 0
+        if not self.is_whole and (self.size != own_size or self.lead.count % own_size) and self._is_rigid(own_size):
+            require(batch_size in (None, own_size), f"{net.source}: its layers fit only batches of {own_size}")
+            rowwise = (name in self.detectors or net.blobs[name].shape[:1] == (own_size,) for name in wanted)
+            self.padded_size = own_size if all(rowwise) else 0
+
+    def __len__(self) -> int:
+        return -(-self.lead.count // self.size)
+
+    def __iter__(self) -> Iterator[Pass]:
+        starts = range(0, self.lead.count, self.size)
+        for start, *arrays in zip(starts, *map(self._batches, self.feeds.values()), strict=False):
+            count = len(arrays[0])
+            if not self.is_whole:
+                arrays = [padded(array[:count], self.padded_size or count) for array in arrays]
+            self._run(dict(zip(self.feeds, arrays, strict=True)), start)
+            blobs = {name: self.net.blobs[name].cpu_data() for name in self.wanted}
+            if self.padded_size:
+                blobs |= {name: array[:count] for name, array in blobs.items() if name not in self.detectors}
+            yield Pass(start, count, blobs)
+
+    def _batches(self, feed: Feed) -> Iterator[Array]:
+        if self.is_whole:
+            return feed.batches(feed.count)
+        if feed.count < self.lead.count:
+            return itertools.repeat(next(feed.batches(1)).repeat(min(self.size, self.lead.count), axis=0))
+        return feed.batches(self.size)
+
+    def _run(self, arrays: Arrays, start: int) -> None:
+        for name, array in arrays.items():
+            self.net.blobs[name].reshape(*array.shape)
+        try:
+            self.net.run(**arrays)
+        except CaffeError as error:
+            for name, array in arrays.items():
+                if array.shape[1:] != self.declared[name][1:]:
+                    given = f"{self.lead.place(start)} makes '{name}' {shape_text(array.shape)}"
+                    error.args = (f"{error}\n{given}, where the net has {shape_text(self.declared[name])}",)
+            raise
+
+    def _is_rigid(self, size: int) -> bool:
+        """Whether the results fail to grow in step with the batch, as when a Reshape spells its size out."""
+        graph = self.net.graph
+        shapes = {top: (2 * size, *graph.shapes[top][1:]) for node in graph.nodes if node.is_input for top in node.tops}
+        try:
+            infer_shapes((node for node in graph.nodes if not node.is_input), shapes)
+        except CaffeError:
+            return True
+        doubled = {value.name: shape for value, shape in shapes.items()}
+        own = {name: self.net.blobs[name].shape for name in self.wanted if name not in self.detectors}
+        return any(shape and doubled[name] != (2 * shape[0], *shape[1:]) for name, shape in own.items())

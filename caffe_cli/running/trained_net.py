@@ -1,0 +1,119 @@
+"""The part of a net that makes the wanted blobs, with Inputs in place of its data layers, and all of its weights."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from caffe import TEST, Gradients, Net
+from caffe.graph import Graph
+from caffe.graph.rules import filter_layers, require_whole
+from caffe.graph.support import require_support
+from caffe.net import in_state
+from caffe_cli.lone_layer import input_layer
+from caffe_cli.model import Model
+from caffe_cli.options import Request
+from caffe_core import Shape
+from caffe_layers import LAYER_TYPES, Layer
+from caffe_layers.data.input import Input
+from caffe_layers.data.memory_data import MemoryData
+from caffe_layers.data.source import Source
+from caffe_prototxt.errors import CaffeError, located, require, some_names, suggestion
+from caffe_prototxt.nets import read_net
+from caffe_prototxt.schema import LayerParameter, TransformationParameter
+from caffe_prototxt.weights import read_weights
+
+_INFERENCE = Gradients(wanted=False)
+
+
+class Excerpt:
+    """`wanted` are the blobs asked for, or else the net's outputs. Any first layer's top can be `named` an input."""
+
+    def __init__(self, request: Request, wanted: Sequence[str], named: Collection[str]) -> None:
+        self.request, self.source = request, str(request.model)
+        self.definition = in_state(read_net(self.source), TEST, request.level, request.stages)
+        self.shapes: dict[str, Shape | None] = {}  # of the inputs
+        self.transforms: dict[str, TransformationParameter] = {}
+        self.unread: list[str] = []  # inputs that the wanted blobs do not depend on
+        with located(self.source):
+            layers = filter_layers(self.definition)
+            require_whole(self.definition, layers)
+            fed = [spec for spec in layers if _is_fed(spec, named)]
+            self.wanted = list(dict.fromkeys(wanted)) or _outputs(layers)
+            require(self.wanted, "the net has no outputs; name some with --blob")
+            blobs = [top for spec in layers for top in spec.top]
+            for name in self.wanted:
+                if name not in blobs:
+                    raise CaffeError(f"there is no blob '{name}'{suggestion(name, blobs)}")
+            self.layers, read = _needed([spec for spec in layers if not _is_fed(spec, named)], self.wanted)
+            require_support(self.definition, self.layers)
+            for spec in fed:
+                self._add_inputs(spec, read)
+            require(self.shapes, f"{some_names(self.wanted, 5)} depends on no input")
+            self._override_shapes()
+
+    def model(self, shapes: Mapping[str, Shape]) -> Model:
+        del self.definition.layer[:]
+        self.definition.layer.extend([input_layer("input", list(shapes), list(shapes.values())), *self.layers])
+        return Model(self.source, self.definition)
+
+    def _add_inputs(self, spec: LayerParameter, read: Collection[str]) -> None:
+        layer = LAYER_TYPES.get(spec.type, Layer)(spec)
+        with located(str(layer)):
+            shapes = dict(zip(spec.top, layer.likely_shapes(), strict=False))
+        for name in spec.top:
+            if name in read:
+                self.shapes[name], self.transforms[name] = shapes.get(name), spec.transform_param
+            else:
+                self.unread.append(name)
+
+    def _override_shapes(self) -> None:
+        in_order = iter(list(self.shapes))
+        for given, shape in self.request.shapes:
+            name = given or next(in_order, "")
+            require(name in self.shapes, f"--shape is for the inputs, which are {some_names(list(self.shapes), 10)}")
+            self.shapes[name] = shape
+
+
+def _is_fed(spec: LayerParameter, named: Collection[str]) -> bool:
+    takes_data = issubclass(LAYER_TYPES.get(spec.type, Layer), Input | Source | MemoryData)
+    return not spec.bottom and (takes_data or any(top in named for top in spec.top))
+
+
+def _outputs(layers: Sequence[LayerParameter]) -> list[str]:
+    """What is computed and never read, in the order of the file."""
+    unread: dict[str, None] = {}
+    for spec in layers:
+        for name in spec.bottom:
+            unread.pop(name, None)
+        unread |= dict.fromkeys(spec.top if spec.bottom else ())
+    return list(unread)
+
+
+def _needed(layers: Sequence[LayerParameter], wanted: Sequence[str]) -> tuple[list[LayerParameter], set[str]]:
+    """The layers that lead to the wanted blobs, and all the blobs on the way."""
+    needed, blobs = [], set(wanted)
+    for spec in reversed(layers):
+        if blobs.intersection(spec.top):
+            needed.append(spec)
+            blobs.update(spec.bottom)
+    return needed[::-1], blobs
+
+
+def trained_net(model: Model, request: Request, weights: str | None) -> Net:
+    _require_weights(model.graph(_INFERENCE), model.source, weights)
+    return Net(
+        model.definition,
+        TEST,
+        weights=weights,
+        level=request.level,
+        precision=request.precision,
+        gradients=_INFERENCE,
+        debug=request.debug,
+        source=model.source,
+    )
+
+
+def _require_weights(graph: Graph, source: str, weights: str | None) -> None:
+    layers, stored = [node.layer for node in graph.nodes], read_weights(weights) if weights else {}
+    filled = {blob.memory["data"] for each in layers if each.name in stored or each.spec.blobs for blob in each.blobs}
+    if missing := [each.name for each in layers if any(blob.memory["data"] not in filled for blob in each.blobs)]:
+        require(weights, f"{source}: give --weights for {some_names(missing, 3)}")
+        raise CaffeError(f"{weights}: it has no weights for {some_names(missing, len(missing))} of {source}")
