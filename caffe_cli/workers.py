@@ -60,10 +60,13 @@ def counted(items: Iterable[T], what: str, total: int | None = None) -> Iterator
     start = shown = time.monotonic()
     for number, item in enumerate(items, 1):
         yield item
-        if (now := time.monotonic()) - shown > _SECONDS_BETWEEN_COUNTS:
+        now = time.monotonic()
+        if number == 1:  # It bore the cost of setting up.
+            start = now
+        elif now - shown > _SECONDS_BETWEEN_COUNTS:
             shown, rest = now, ""
             if total:
-                minutes, seconds = divmod(round((now - start) / number * (total - number)), 60)
+                minutes, seconds = divmod(round((now - start) / (number - 1) * (total - number)), 60)
                 rest = f" of {total:,}, about {minutes}:{seconds:02} left"
             report_progress(f"{what} {number:,}{rest}")
 
