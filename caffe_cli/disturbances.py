@@ -1,8 +1,9 @@
-"""What the system says about slowing a run down: other programs, quotas, heat and power."""
+"""What slows a run down from outside: other programs, quotas, heat, power, and the machine's own pace."""
 
 import contextlib
 import ctypes
 import functools
+import math
 import os
 import re
 import time
@@ -10,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from caffe_cli.samples import Samples
 from caffe_core import Device, cuda, get_threads
 
 SYSTEM = Path("/")  # Where these files are absent, as outside Linux, nothing is found.
@@ -27,6 +29,7 @@ _SECONDS_BETWEEN_GLANCES = 0.1
 class Disturbances:
     waiting_share: float = 0  # of the threads' time, in which they were ready and had no core
     throttled_by: list[str] = field(default_factory=list)
+    reference: Samples = field(default_factory=list)  # of the same small job in every run on the CPU
 
 
 class Watch:
@@ -35,16 +38,25 @@ class Watch:
     def __init__(self, device: Device) -> None:
         self.device, self.found = device, Disturbances()
         self._gpu = None if device.gpu is None else _nvml_handle(device.gpu)
-        self._reasons, self._last_glance = 0, 0.0
+        self._reasons, self._last_glance = 0, -math.inf
+        if not device.is_gpu:
+            from caffe_cli.probes.cpu import reference
+
+            self._reference = reference()
 
     def __enter__(self) -> Self:
         self._start, self._waited, self._counts = time.perf_counter(), _seconds_waited(), _throttle_counts()
         return self
 
     def glance(self) -> None:
-        """Call it while the GPU is busy: it keeps no record of why its clock was held down."""
-        if self._gpu and time.perf_counter() - self._last_glance > _SECONDS_BETWEEN_GLANCES:
-            reasons, self._last_glance = ctypes.c_ulonglong(), time.perf_counter()
+        """Call it often, and while a GPU is busy: that keeps no record of why its clock was held down."""
+        if (now := time.perf_counter()) - self._last_glance < _SECONDS_BETWEEN_GLANCES:
+            return
+        self._last_glance = now
+        if not self.device.is_gpu:
+            self.found.reference.append(self._reference())
+        elif self._gpu:
+            reasons = ctypes.c_ulonglong()
             cuda.library("nvml").nvmlDeviceGetCurrentClocksEventReasons(self._gpu, ctypes.byref(reasons))
             self._reasons |= reasons.value
 

@@ -19,7 +19,7 @@ _MEDIANS_ERROR = 1.253  # times that of a mean
 class Estimate(NamedTuple):
     ms: float  # the median
     steadied_ms: float  # with the machine's changes of pace taken out
-    error: float  # the standard error of that, as a fraction
+    error: float  # how much that would differ in another run: a standard deviation, as a fraction
 
 
 class Estimator:
@@ -50,4 +50,5 @@ def of_total(series: Series) -> Estimate:
 
 
 def _error(samples: Array) -> float:
-    return _UNKNOWN_ERROR if (found := margin(samples)) is None else found / 2
+    """Runs differ at least as much as the stretches of one run do, and the margin is about that much."""
+    return _UNKNOWN_ERROR if (found := margin(samples)) is None else found

@@ -1,18 +1,21 @@
 """The CPU's probes, run by the same team of threads as a net."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from caffe_cli import hardware
 from caffe_cli.probes import Probe
 from caffe_core import CPU, Array, SyncedMemory, get_threads
-from caffe_kernels.cpu import launch
+from caffe_kernels.backend import Task
+from caffe_kernels.cpu import launch, program
 from caffe_kernels.cpu.kernel import busy_tasks
 from caffe_kernels.cpu.peak import CHAINS, Spin, Stream
+from caffe_kernels.jobs import Transpose
 
 _ROUNDS = 50_000
+_SIDE, _EXCHANGES = 256, 8
 _LARGEST_USUAL_CACHE = 32 << 20
 _BYTES_FOR_EACH_THREAD = 8 << 20  # Many cores have several last caches among them.
 
@@ -34,6 +37,24 @@ def traffic(size: int) -> Probe:
 def eviction_bytes() -> int:
     largest = max(hardware.cpu_caches().values(), default=_LARGEST_USUAL_CACHE)
     return max(3 * largest, _BYTES_FOR_EACH_THREAD * get_threads())
+
+
+def reference() -> Callable[[], float]:
+    """Times fixed work in which the threads read what the others have just written, and gives the milliseconds.
+
+    That is what changes most when a hypervisor moves a machine's cores apart, of which nothing else gives a sign.
+    """
+    x, y = _ones(_SIDE**2), _ones(_SIDE**2)
+    exchange = Task(
+        "the reference", [launch(Transpose(1, _SIDE, _SIDE, *ends)) for ends in ((x, y), (y, x))] * _EXCHANGES
+    )
+    twice = program([exchange, exchange], True, False)  # The first wakes the threads.
+
+    def milliseconds() -> float:
+        twice.run()
+        return twice.task_milliseconds()[1]
+
+    return milliseconds
 
 
 def _ones(count: int) -> Array:

@@ -56,6 +56,7 @@ def time_document(model: Model, net: Net, timing: Timing, request: Request, load
         "total_ms": summary(timing.total),
         "settled": timing.settled,
         "waiting_share": timing.disturbances.waiting_share,
+        "reference_ms": summary(timing.disturbances.reference),
         "rows_ms": rows_ms,
         "inputs_to_gpu_ms": _all_transfers(timing, TO_GPU),
         "outputs_to_host_ms": _all_transfers(timing, TO_HOST),
