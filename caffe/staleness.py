@@ -6,8 +6,7 @@ recompute from. The ledger hears of every access to a blob, and settles these ju
 
 import weakref
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -121,36 +120,41 @@ class Ledger:
         """Nobody will look at the last backward pass again, so the next forward pass need save nothing for it."""
         self._unshown["diff"].clear()
 
-    @contextmanager
-    def updating(self, observed: bool) -> Iterator[None]:
-        """The block writes the parameters' memory. Unless `observed`, another pass follows before anyone looks."""
-        self.before_pass()
+    def before_update(self, copies: Mapping[Blob, Blob] | None) -> None:
+        """A solver is about to write the parameters' memory.
+
+        The ledger copies them for the last passes' sake, unless the solver has `copies` of those that change.
+        It need have none at all if another whole pass follows before anyone looks.
+        """
         self.warn_sharers()
-        self._expect_new_weights(observed)
-        yield
-        self.after_pass()
+        if copies is None:
+            self._expect_new_weights()
+            return
+        self.weights_version += 1
+        for recall in self._recalls:
+            recall.originals = {**copies, **recall.originals}
 
     def warn_sharers(self) -> None:
         """This net is about to write parameters, of which other nets may have packed some."""
         for ledger in self._group:
             if ledger is not self:
-                ledger._expect_new_weights(observed=True)
+                ledger._expect_new_weights()
 
     def share(self, sources: dict[Blob, Blob], owner: "Ledger") -> None:
         """Put the data of each of these parameters on the memory of its source, which `owner` watches."""
         for ledger in list(self._group):
             owner._group.add(ledger)
             ledger._group = owner._group
-        self._expect_new_weights(observed=True)
+        self._expect_new_weights()
         for blob, source in sources.items():
             blob.memory = blob.memory | {"data": source.memory["data"]}
             self._as_last_used.pop(blob, None)
             self.after_reshape(blob, moved=True)
         self._held |= {(blob, "data") for blob in sources if self._is_held(blob, "data")}
 
-    def _expect_new_weights(self, observed: bool) -> None:
+    def _expect_new_weights(self) -> None:
         self.weights_version += 1
-        if observed and not all(recall.has_all_originals for recall in self._recalls):
+        if not all(recall.has_all_originals for recall in self._recalls):
             for param in self.params:
                 self._preserve(param)
             for recall in self._recalls:

@@ -65,5 +65,5 @@ class NumbersOnDevice:
     def write(self, numbers: Numbers) -> None:
         for index, (new, old) in enumerate(zip(numbers, self._written, strict=True)):
             if new != old:
-                self.array[index : index + 1].fill(new)
+                self.array[index : index + 1].fill(float(new))
         self._written = numbers

@@ -43,7 +43,7 @@ class Ranks:
             from cupy.cuda import nccl
 
             unique_id = None if self._nccl else nccl.get_unique_id()
-        except (ImportError, AttributeError) as error:
+        except (ImportError, AttributeError, RuntimeError) as error:
             raise CaffeError("several GPUs need NCCL; install nvidia-nccl-cu12 or nvidia-nccl-cu13") from error
         kind = nccl.NCCL_FLOAT64 if arrays[0].dtype == np.float64 else nccl.NCCL_FLOAT32
         stream = cuda.cupy().cuda.get_current_stream().ptr

@@ -55,14 +55,15 @@ class Solver:
         self.after_iteration: Callable[[], None] = lambda: None
         self._callbacks: list[tuple[Callable[[], None], Callable[[], None]]] = []
         self._requests: collections.deque[Request] = collections.deque()
-        self._is_root, self._exchanges, self._has_started = self.ranks.rank == 0, ranks is not None, False
+        self._is_root, self._has_started = self.ranks.rank == 0, False
         self._last_display, self._last_snapshot = (time.perf_counter(), 0), -1
         self._losses: collections.deque[float] = collections.deque()
         with located(self.source):
             definition.check(self.param)
             self._check()
             self.net, self.test_nets = make_nets(self.param, self.ranks, options)
-            self._runner, self._updater = Runner(self.net), Updater(self.net, self.rule)
+            self._runner = Runner(self.net)
+            self._updater = Updater(self.net, self.rule, self.param.clip_gradients >= 0, ranks)
             hdf5 = self.param.snapshot_format == SolverParameter.HDF5
             self._snapshots = Snapshots(self.net, self._updater.history, given.snapshot_prefix, hdf5)
             if self.param.snapshot_diff and self._is_root:
@@ -109,7 +110,7 @@ class Solver:
 
     def apply_update(self) -> None:
         """Update the weights from the diffs as they are, and count an iteration."""
-        self._update(observed=True)
+        self._update(observed=True, after_whole_pass=False)
 
     def snapshot(self) -> None:
         """Every rank must call it."""
@@ -162,7 +163,8 @@ class Solver:
             for warning in diagnosis.zero_weights(self.net):
                 LOG.warning("%s: %s", self.net.source, warning)
         self._has_started = True
-        self.net.clear_param_diffs()
+        with located(self.source):
+            self._updater.clear_diffs()
 
     def _iterate(self, is_last: bool) -> None:
         param = self.param
@@ -179,36 +181,34 @@ class Solver:
             on_gradients_ready()
         self.stopped_early = Request.STOP in request
         is_last = is_last or self.stopped_early
-        self._update(observed=is_last or bool(self._callbacks))
+        self._update(observed=is_last or bool(self._callbacks), after_whole_pass=True)
         if self._is_due(param.snapshot) or Request.SNAPSHOT in request:
             self.snapshot()
         if self._callbacks and not is_last:
-            self.net.clear_param_diffs()
+            self._updater.clear_diffs()
         self.after_iteration()
 
     def _agree_on(self, own_loss: float) -> Request:
         """Take in every rank's loss, and return all that any of them was asked for."""
-        asked = functools.reduce(
-            operator.or_, (self._requests.popleft() for _ in range(len(self._requests))), Request.NONE
-        )
+        asked = Request.NONE
+        while self._requests:
+            asked |= self._requests.popleft()
         fault = "" if math.isfinite(own_loss) else diagnosis.first_not_finite(self.net)
         losses, requests, faults = zip(*self.ranks.gather((own_loss, asked, fault)), strict=True)
         loss = sum(losses) / len(losses)
         if any(faults):
-            kind = "NaN" if math.isnan(loss) else "infinite"
-            raise CaffeError(
-                f"{self.net.source}: the loss is {kind} at iteration {self.iter}: {next(filter(None, faults))}"
-            )
+            kind, cause = "NaN" if math.isnan(loss) else "infinite", next(filter(None, faults))
+            raise CaffeError(f"{self.net.source}: the loss is {kind} at iteration {self.iter}: {cause}")
         self._losses.append(loss)
         self.smoothed_loss = sum(self._losses) / len(self._losses)
         return functools.reduce(operator.or_, requests)
 
-    def _update(self, observed: bool) -> None:
+    def _update(self, observed: bool, after_whole_pass: bool) -> None:
         """Unless `observed`, it clears the diffs, and the last pass's blobs may no longer be read."""
-        param, settings, rate = self.param, self.net.settings, self.lr
+        param, rate = self.param, self.lr
+        longest = param.clip_gradients if self._updater.clips else math.inf
         if self._is_due(param.display):
             self._log("Iteration %d, lr = %g", self.iter, rate)
-        clips = param.clip_gradients >= 0
         numbers = Numbers(
             rate=rate,
             momentum=param.momentum,
@@ -216,14 +216,12 @@ class Solver:
             delta=param.delta,
             l1=param.weight_decay * (param.regularization_type == "L1"),
             l2=param.weight_decay * (param.regularization_type == "L2"),
-            longest=param.clip_gradients * self.ranks.size if clips else math.inf,  # The diffs are the ranks' sum.
+            longest=longest * self.ranks.size,  # The diffs are the ranks' sum.
             scale=1 / (param.iter_size * self.ranks.size),
             keep=float(observed),
         )
-        with located(self.source), settings.device.active(), self.net.passes.ledger.updating(observed):
-            if self._exchanges and (gradients := self._updater.gradients(settings, clips)):
-                self.ranks.add_up(gradients)
-            self._updater.run(self._refine(numbers), settings, clips)
+        with located(self.source):
+            self._updater.update(self._refine(numbers), after_whole_pass)
         self._steps_down = rates.steps_down(param, self.iter, self._steps_down)
         self.iter += 1
 

@@ -1,4 +1,4 @@
-"""The parameters that a solver moves, their history, and the program that moves them."""
+"""The parameters that a solver moves, their history, and the programs that move them."""
 
 import functools
 from typing import NamedTuple
@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from caffe.net import Net
-from caffe.plan import Settings
-from caffe_core import Array, Blob, Head, SyncedMemory
+from caffe.plan import PRECISIONS, Settings
+from caffe.solvers.ranks import Ranks
+from caffe_core import Blob, Device, Head, SyncedMemory, caffe_copy, caffe_set
 from caffe_kernels import backend_for
-from caffe_kernels.backend import Launch, Task
+from caffe_kernels.backend import Launch, Program, Task
 from caffe_kernels.rules import Numbers, Rule
 from caffe_kernels.update import Learner, NumbersOnDevice, cut, update_plainly
 from caffe_prototxt.schema import ParamSpec
@@ -41,57 +42,97 @@ def parameters(net: Net) -> list[Parameter]:
 
 
 class Updater:
-    def __init__(self, net: Net, rule: Rule) -> None:
-        self.net, self.rule, self.parameters = net, rule, parameters(net)
+    """Updating, clearing and copying are one program each, however many parameters there are."""
+
+    def __init__(self, net: Net, rule: Rule, clips: bool, ranks: Ranks | None) -> None:
+        self.net, self.rule, self.clips, self.ranks = net, rule, clips, ranks
+        found = parameters(net)
         # As in Caffe: all the first accumulators, then all the second ones, whether or not a parameter learns.
-        self.history = [Blob(each.blob.shape, each.blob.dtype) for each in self.parameters * rule.accumulators]
+        self.history = [Blob(each.blob.shape, each.blob.dtype) for each in found * rule.accumulators]
         self._moving = [
-            (each, self.history[index :: len(self.parameters)])
-            for index, each in enumerate(self.parameters)
+            (each, self.history[index :: len(found)])
+            for index, each in enumerate(found)
             if (each.lr_mult or each.has_gradient) and each.blob.count
         ]
-        self._bound_for: tuple[Settings, bool] | None = None
+        self._settings: Settings | None = None
+        self._copy: Program | None = None  # bound when first needed, since it takes memory
         self._bound_to: list[tuple[Blob, object]] = []
 
-    def gradients(self, settings: Settings, clips: bool) -> list[Array]:
-        """The diffs as flat arrays on the device, for writing."""
-        self._claim(settings, clips)
-        return [learner.diff for learner in self._learners]
-
-    def run(self, numbers: Numbers, settings: Settings, clips: bool) -> None:
-        if self._moving:
-            self._claim(settings, clips)
+    def update(self, numbers: Numbers, after_whole_pass: bool) -> None:
+        """With `numbers.keep` the user's code runs next, and may look at the last pass."""
+        settings, ledger = self.net.settings, self.net.passes.ledger
+        with settings.device.active():
+            ledger.before_pass()
+            self._claim(settings)
+            if self.ranks and self._learners:
+                self.ranks.add_up([learner.diff for learner in self._learners])
+            # Only a whole pass is sure to have replaced every pass that still needs the previous copies.
+            ledger.before_update({} if not numbers.keep else self._copy_weights(settings) if after_whole_pass else None)
             self._numbers.write(numbers)
-            self._program.run()
+            self._update.run()
+            ledger.after_pass()
 
-    def _claim(self, settings: Settings, clips: bool) -> None:
-        """The program holds bare pointers, so tell the memory what is about to happen to it."""
-        if self._bound_for != (settings, clips) or any(blob.memory is not memory for blob, memory in self._bound_to):
-            self._bind(settings, clips)
+    def clear_diffs(self) -> None:
+        settings = self.net.settings
+        with settings.device.active():
+            self._claim(settings)
+            self._clear.run()
+            self.net.passes.ledger.after_pass()
+
+    def _copy_weights(self, settings: Settings) -> dict[Blob, Blob]:
+        """A copy of each parameter that an update changes, which lasts until the next call."""
+        if not self._copy:
+            self._copy = self._bind_copies(settings)
+        for copy in self._copies.values():
+            copy.memory["data"].overwritten_on(settings.device)
+        self._copy.run()
+        return self._copies
+
+    def _claim(self, settings: Settings) -> None:
+        """Programs hold bare pointers, so tell the memory what is about to happen to it."""
+        if self._settings != settings or any(blob.memory is not memory for blob, memory in self._bound_to):
+            self._bind(settings)
         here = Head.HEAD_AT_GPU if settings.device.is_gpu else Head.HEAD_AT_CPU
         for memory in [memory for memory in self._memories if memory.head is not here]:
             memory.mutable_on(settings.device)
 
-    def _bind(self, settings: Settings, clips: bool) -> None:
-        device, self._learners = settings.device, []
+    def _bind(self, settings: Settings) -> None:
+        device = settings.device
         self._bound_to = [(blob, blob.memory) for each, history in self._moving for blob in (each.blob, *history)]
         self._memories = [blob.memory["data"] for blob, _ in self._bound_to]
         self._memories += [each.blob.memory["diff"] for each, _ in self._moving]
-        for each, history in self._moving:
-            arrays = [each.blob.view("data", device), each.blob.view("diff", device)]
-            arrays += [history[0].view("data", device), history[-1].view("data", device)]
-            data, diff, first, second = (array.reshape(-1) for array in arrays)
-            self._learners.append(Learner(data, diff, first, second, each.lr_mult, each.decay_mult))
-        self._numbers = NumbersOnDevice(device, np.dtype(np.float64 if settings.precision == "fp64" else np.float32))
-        task = Task("the solver's update", self._launches(settings, clips) if self._learners else [])
-        self._program = backend_for(device).program([task], False, settings.debug)
-        self._bound_for = settings, clips
+        self._learners = [_learner(each, history, device) for each, history in self._moving]
+        self._numbers = NumbersOnDevice(device, np.dtype(PRECISIONS[settings.precision]))
+        self._update = _program(self._launches(settings) if self._learners else [], settings)
+        self._clear = _program([functools.partial(caffe_set, 0, each.diff) for each in self._learners], settings)
+        self._copy = None
+        self._settings = settings
 
-    def _launches(self, settings: Settings, clips: bool) -> list[Launch]:
+    def _bind_copies(self, settings: Settings) -> Program:
+        copies = {each.blob.memory["data"]: Blob(each.blob.shape, each.blob.dtype) for each, _ in self._moving}
+        # A parameter that is shared under another shape is a second blob on the same memory.
+        blobs = (blob for node in self.net.graph.nodes for blob in node.layer.blobs if blob.memory["data"] in copies)
+        self._copies = {blob: copies[blob.memory["data"]].alias(blob.shape) for blob in blobs}
+        pairs = ((each.blob, self._copies[each.blob]) for each, _ in self._moving)
+        arrays = ([blob.view("data", settings.device) for blob in pair] for pair in pairs)
+        return _program([functools.partial(caffe_copy, *pair) for pair in arrays], settings)
+
+    def _launches(self, settings: Settings) -> list[Launch]:
         if not settings.uses_kernels:
-            return [functools.partial(update_plainly, self.rule, self._learners, self._numbers.array, clips)]
+            return [functools.partial(update_plainly, self.rule, self._learners, self._numbers.array, self.clips)]
         if settings.device.is_gpu:
             from caffe_kernels.cuda.update import launches
         else:
             from caffe_kernels.cpu.update import launches
-        return launches(self.rule, cut(self._learners), self._numbers.array, clips)
+        return launches(self.rule, cut(self._learners), self._numbers.array, self.clips)
+
+
+def _learner(parameter: Parameter, history: list[Blob], device: Device) -> Learner:
+    data, first, second = (blob.view("data", device).reshape(-1) for blob in (parameter.blob, history[0], history[-1]))
+    diff = parameter.blob.view("diff", device).reshape(-1)
+    return Learner(data, diff, first, second, parameter.lr_mult, parameter.decay_mult)
+
+
+def _program(launches: list[Launch], settings: Settings) -> Program:
+    tasks = [Task("the solver's update", launches)] if launches else []
+    return backend_for(settings.device).program(tasks, False, settings.debug)

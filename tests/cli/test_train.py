@@ -98,7 +98,9 @@ def test_a_gpu_solver_without_a_gpu_says_to_pass_cpu(cli, monkeypatch):
 
 def test_a_run_that_diverges_names_a_layer_and_saves_nothing(cli, on):
     log = cli("train", write("max_iter: 99"), "--set", "base_lr=1e30", *on, status=2).stderr
-    assert re.search(r"error: net.prototxt: the loss is NaN at iteration \d+: layer '\w+' \(\w+\) is the first", log)
+    assert re.search(
+        r"error: net.prototxt: the loss is (NaN|infinite) at iteration \d+: layer '\w+' \(\w+\) is the first", log
+    )
     assert not list(Path().glob("*.caffemodel"))
 
 

@@ -44,9 +44,10 @@ def test_a_far_position_takes_no_long_walk(in_tmp):
     np.testing.assert_array_equal(net.forward()["data"], IMAGES[5:7])
 
 
-@pytest.mark.parametrize("shape", [(3, 4, 5), (3, 64, 96), (3, 75, 75)])
-def test_records_read_in_bulk_are_mirrored_and_labelled_like_any(shape, in_tmp, device):
-    images, labels = np.random.default_rng(0).integers(256, size=(24, *shape), dtype=np.uint8), [0, 127, 128, -1] * 6
+@pytest.mark.parametrize("classes", [[0, 127, 128, -1], [0, 1, 2, 127]], ids=["of several lengths", "of one length"])
+@pytest.mark.parametrize("shape", [(3, 4, 5), (3, 40, 48), (3, 64, 96), (3, 75, 75)])
+def test_records_read_in_bulk_are_mirrored_and_labelled_like_any(shape, classes, in_tmp, device):
+    images, labels = np.random.default_rng(0).integers(256, size=(24, *shape), dtype=np.uint8), classes * 6
     records = [
         Datum(channels=3, height=shape[1], width=shape[2], data=image.tobytes(), label=label, encoded=False)
         for image, label in zip(images, labels, strict=True)

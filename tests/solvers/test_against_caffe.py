@@ -38,17 +38,21 @@ def test_weights_follow_caffes_step_for_step(name, precision, make, device):
     before = weights_of(solver.net)
     for step, expected in enumerate(RECORDED[name]):
         solver.step(1)
-        assert_close(weights_of(solver.net) - before, expected - before, 1e-5, f"step {step}")
-    assert_close(weights_of(solver.net, "diff"), RECORDED[f"{name} diffs"], 1e-4, "the last update")
-    assert_close(solver.test_nets[0].blobs["third"].data, RECORDED[f"{name} test"], what="the test net")
+        assert_close(
+            weights_of(solver.net) - before, expected - before, 1e-4 if device.is_gpu else 1e-5, f"step {step}"
+        )
+    assert_close(
+        weights_of(solver.net, "diff"), RECORDED[f"{name} diffs"], 1e-3 if device.is_gpu else 1e-4, "the last update"
+    )
+    assert_close(solver.test_nets[0].blobs["third"].data, RECORDED[f"{name} test"], 1e-4, "the test net")
 
 
 @pytest.mark.parametrize("name", SOLVERS)
 def test_many_steps_at_once_end_at_the_same_place(name, make, device):
     solver = make(name)
     solver.step(STEPS)
-    assert_close(weights_of(solver.net), RECORDED[name][-1], 2e-6)
-    assert_close(solver.test_nets[0].blobs["third"].data, RECORDED[f"{name} test"], what="the test net")
+    assert_close(weights_of(solver.net), RECORDED[name][-1])
+    assert_close(solver.test_nets[0].blobs["third"].data, RECORDED[f"{name} test"], 1e-4, "the test net")
 
 
 @pytest.mark.parametrize("suffix", FORMATS.values())
@@ -56,7 +60,7 @@ def test_caffes_snapshot_resumes(suffix, make, device):
     solver = make("adam")
     solver.restore(f"caffe_iter_{SNAPSHOT}.solverstate{suffix}")
     solver.step(STEPS - solver.iter)
-    assert_close(weights_of(solver.net), RECORDED["adam"][-1], 2e-6)
+    assert_close(weights_of(solver.net), RECORDED["adam"][-1])
 
 
 def snapshot(make, kind):

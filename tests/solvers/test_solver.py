@@ -14,16 +14,26 @@ from tests.support import FORCE, assert_close, conv, dense, inputs, layer, norma
 REGRESSION = [inputs(x=(3, 4), target=(3, 2)), dense("x", "y", 2), layer("EuclideanLoss", "y target", "loss")]
 
 
-def test_blobs_after_a_step_are_those_of_its_pass(bars, device):
+@pytest.mark.parametrize("updates_by_hand", [0, 2])
+def test_blobs_after_a_step_are_those_of_its_pass(updates_by_hand, bars, device):
     """The convolution's own output is fused away, so it must be recomputed from the weights before the update."""
-    layers = classifier(between=layer("ReLU", "conv", "active") + dense("active", "side", 2, "loss_weight: 0.1"))
-    found = []
+    data, first, _, _, loss = classifier()
+    layers, found = [data, first, layer("ReLU", "conv", "active"), dense("active", "scores", 13), loss], []
     for tuned in (True, False):
         solver = make_solver("momentum: 0.9", layers, tuned=tuned)
-        solver.step(3)
+        solver.step(2)
+        solver.step(2)
+        for _ in range(updates_by_hand):
+            solver.apply_update()
         found.append([part.copy() for blob in solver.net.blobs.values() for part in (blob.cpu_data(), blob.cpu_diff())])
     for fused, plain in zip(*found, strict=True):
         assert_close(fused, plain, 1e-4)
+
+
+def test_a_net_with_nothing_to_learn_still_steps(in_tmp, device):
+    solver = make_solver("clip_gradients: 1", [inputs(x=(1,)), layer("Exp", "x", "y", "loss_weight: 3")])
+    solver.step(3)
+    assert (solver.iter, solver.smoothed_loss) == (3, 3)
 
 
 def test_an_update_by_hand_reaches_held_arrays_and_the_next_pass(in_tmp, device):

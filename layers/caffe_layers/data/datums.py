@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -26,18 +27,19 @@ class RawLayout:
 
     def parse(self, values: Sequence[Buffer]) -> tuple[Images, Sequence[int]] | None:
         """The images and the labels, or None unless every record is laid out so."""
-        start, end = len(self.head), self.end
-        if not end <= min(map(len, values)) <= max(map(len, values)) <= end + _LONGEST_TAIL:
-            return None
-        labels = [_label(bytes(value[end:])) for value in values]
-        if None in labels or b"".join([value[:start] for value in values]) != self.head * len(values):
+        start, end, lengths = len(self.head), self.end, set(map(len, values))
+        if not end <= min(lengths) <= max(lengths) <= end + _LONGEST_TAIL:
             return None
         images: Images
-        if end < _WORTH_A_VIEW:
-            images = np.frombuffer(b"".join([value[start:end] for value in values]), np.uint8).reshape(-1, *self.shape)
+        if len(lengths) == 1 and min(lengths) < _WORTH_A_VIEW:
+            layout = [("head", f"V{start}"), ("pixels", np.uint8, self.shape), ("tail", f"V{min(lengths) - end}")]
+            records = np.frombuffer(b"".join(values), layout)
+            heads, images, tails = records["head"].tobytes(), records["pixels"], records["tail"].tolist()
         else:
+            heads, tails = b"".join([value[:start] for value in values]), [bytes(value[end:]) for value in values]
             images = [np.ndarray(self.shape, np.uint8, value, start) for value in values]
-        return images, labels  # type: ignore[return-value]
+        labels: list[Any] = list(map(_label, tails))
+        return None if None in labels or heads != self.head * len(values) else (images, labels)
 
 
 @functools.lru_cache(1 << 15)
