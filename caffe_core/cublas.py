@@ -13,7 +13,7 @@ from caffe_core.synced_memory import SyncedMemory
 from caffe_prototxt.errors import DeviceError
 
 _R_32F, _R_64F = 0, 1  # cudaDataType
-_COMPUTE = {"fp32": 68, "fp64": 70, "fp16": 74, "bf16": 75, "tf32": 77}  # cublasComputeType_t
+_COMPUTE = {"fp32": 68, "fp64": 70, "bf16": 75, "tf32": 77}  # cublasComputeType_t
 _DEFAULT_ALGORITHM = -1
 _WORKSPACE_BYTES = 32 << 20  # what cuBLAS recommends for the largest cards
 
@@ -36,14 +36,19 @@ def gemm(trans_a: bool, trans_b: bool, alpha: float, a: Array, b: Array, beta: f
     count = c.shape[0] if c.ndim == 3 else 1
     device = device_of(c)
     with _lock, device.active():
-        handle, workspace = _session(device)
+        handle, scratch = _session(device)
         _call("cublasSetStream_v2", handle, cuda.current_stream())
         # Setting the stream resets the workspace, and a captured call must not allocate one.
-        _call("cublasSetWorkspace_v2", handle, cuda.pointer(workspace), c_size_t(workspace.size))
+        _call("cublasSetWorkspace_v2", handle, cuda.pointer(scratch), c_size_t(scratch.size))
         # cuBLAS is column-major, so ask it for the transpose: Cᵀ = Bᵀ·Aᵀ.
         sizes = (int(trans_b), int(trans_a), columns, rows, depth)
         operands = (byref(scalar(alpha)), *operand(b), *operand(a), byref(scalar(beta)), *operand(c))
         _call("cublasGemmStridedBatchedEx", handle, *sizes, *operands, count, compute, _DEFAULT_ALGORITHM)
+
+
+def workspace(device: Device) -> Array:
+    """The memory that every product on a GPU scribbles on, so that no two may run at once."""
+    return _session(device)[1]
 
 
 @functools.cache

@@ -48,10 +48,10 @@ class Convolver(Protocol):
     name: str  # known once a product is bound
 
     def forward(self, epilogue: Epilogue) -> Packed:
-        """The epilogue has no centre."""
+        """The epilogue has no centre. Without groups and an addend, y may be some of a wider array's channels."""
 
-    def data_gradient(self, dy: Array, dx: Array, lasting: bool = False) -> Packed:
-        """Packed weights outlive the step only if they are `lasting`."""
+    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> Packed:
+        """Packed weights outlive the step only if they are `lasting`, as in a deconvolution's forward pass."""
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
         """Add to `gradient`, which is in Caffe's order."""

@@ -97,6 +97,7 @@ class Epilogue(NamedTuple):
     """v = (x − centre)·scale + shift + addend, then slope·v where v is negative, and `ceiling` at most.
 
     `slopes` has a slope for each channel. A slope of 1 means that there is no activation.
+    In place of an activation, `mask` zeroes the result where it is not positive itself.
     """
 
     centre: Floats = ABSENT
@@ -106,10 +107,13 @@ class Epilogue(NamedTuple):
     slope: float = 1
     slopes: Floats = ABSENT
     ceiling: float = math.inf
+    mask: Floats = ABSENT
 
     @property
     def is_identity(self) -> bool:
-        return self.slope == 1 and all(array is None for array in (self.centre, self.scale, self.shift, self.addend))
+        return self.slope == 1 and all(
+            each is None for each in (self.centre, self.scale, self.shift, self.addend, self.mask)
+        )
 
 
 class Finish(NamedTuple):
@@ -120,6 +124,7 @@ class Finish(NamedTuple):
     x: Floats
     epilogue: Epilogue
     y: Floats
+    y_step: int
 
 
 class Sums(NamedTuple):
@@ -169,6 +174,7 @@ class Gate(NamedTuple):
 
     dy: Floats
     y: Floats
+    y_step: int  # between the rows of both
     x: Floats
     epilogue: Epilogue
 
@@ -232,13 +238,18 @@ class Pooling(NamedTuple):
 
 
 class PoolingGradient(NamedTuple):
-    """Each row is an input pixel. It gathers from the windows that hold it, so no two write one place."""
+    """Each row is an input pixel. It gathers from the windows that hold it, so no two write one place.
+
+    With `masks`, a maximum that is not positive passes nothing back, and `addend` counts only where x is positive.
+    """
 
     rows: int
     channels: int
     pooling: Pooling
     dy: Floats
     dx: Floats
+    addend: Floats
+    masks: int
 
 
 # Local response normalisation

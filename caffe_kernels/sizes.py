@@ -1,5 +1,7 @@
 """Arithmetic on sizes."""
 
+from caffe_core import Array
+
 
 def ceil_div(count: int, size: int) -> int:
     return (count + size - 1) // size
@@ -7,3 +9,8 @@ def ceil_div(count: int, size: int) -> int:
 
 def round_up(count: int, unit: int) -> int:
     return ceil_div(count, unit) * unit
+
+
+def pixel_step(array: Array) -> int:
+    """The floats between neighbouring pixels of a channels-last array, which may be part of a wider one."""
+    return array.shape[-1] if array.flags.c_contiguous else array.strides[-2] // array.itemsize

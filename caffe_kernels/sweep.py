@@ -8,7 +8,8 @@ import numpy as np
 
 from caffe_core import Array
 from caffe_core.ops import Conv, Window
-from caffe_kernels.jobs import Floats
+from caffe_kernels.jobs import Epilogue, Floats
+from caffe_kernels.sizes import pixel_step
 
 
 class Axis(NamedTuple):
@@ -39,6 +40,13 @@ class Phase(NamedTuple):
     sweep: Sweep
     target: Array
     taps: Array
+    corner: tuple[int, int] = (0, 0)  # of the target, in the whole result
+
+    def aligned(self, epilogue: Epilogue) -> Epilogue:
+        """The epilogue with its arrays of the result's shape starting where the target does."""
+        arrays: dict[str, Array] = {"addend": epilogue.addend, "mask": epilogue.mask}
+        top, left = self.corner
+        return epilogue._replace(**{name: each[:, top:, left:] for name, each in arrays.items() if each is not None})
 
 
 class FilterView(NamedTuple):
@@ -92,10 +100,9 @@ def backward_phases(window: Window, dy: Array, dx: Array, zeros: Array) -> Itera
     for top, down, rows in classes(0):
         for left, across, columns in classes(1):
             sweep = Sweep(len(dy), down, across, dy, dy.shape[3], zeros, steps[0])
-            yield Phase(
-                sweep, dx[:, top:, left:], np.array([r * window.kernel[1] + s for r in rows for s in columns], np.int64)
-            )
+            taps = np.array([r * window.kernel[1] + s for r in rows for s in columns], np.int64)
+            yield Phase(sweep, dx[:, top:, left:], taps, (top, left))
 
 
 def _steps(array: Array) -> list[int]:
-    return [math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim)]
+    return [math.prod(array.shape[axis + 1 : 3]) * pixel_step(array) for axis in range(3)]

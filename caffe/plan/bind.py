@@ -14,15 +14,16 @@ from caffe.plain import run_backward, run_forward
 from caffe.plan.buffers import Buffers, Tensor
 from caffe.plan.layouts import layouts_differ
 from caffe.plan.settings import PRECISIONS, Settings
+from caffe.plan.shortcuts import Shortcuts
 from caffe.plan.steps import Move, Step
 from caffe_core import Array, Blob, SyncedMemory, caffe_copy
 from caffe_core.blob import PARTS, Part
-from caffe_core.ops import Alias
+from caffe_core.ops import Alias, Chain
 from caffe_core.progress import report_progress
 from caffe_kernels import backend_for, binder_for
 from caffe_kernels.backend import Context, Launch
 from caffe_kernels.binders import movement
-from caffe_kernels.binders.base import Binder, Layout
+from caffe_kernels.binders.base import Binder, Layout, Relay
 from caffe_layers import Layer
 from caffe_prototxt.errors import located
 
@@ -56,6 +57,7 @@ class Binding:
             part: {port: Tensor(blob.memory[part], blob.shape, self.dtype, Layout.NCHW) for port, blob in ports.items()}
             for part in PARTS
         }
+        self.shortcuts = Shortcuts(steps if settings.fuse else [], shapes, lasting)
         self._read_backward = {value for step in steps if step.backward for value in step.bottoms + step.tops}
         self.steps: list[BoundStep] = []
         for step in steps:
@@ -67,7 +69,9 @@ class Binding:
             if bound.step.backward:
                 with _planning(bound.step):
                     bound.backward = self._backward(bound)
-                self._release("diff", bound.step.tops)
+                self._release(
+                    "diff", [*bound.step.tops, *filter(None, map(self.shortcuts.addends.get, bound.step.bottoms))]
+                )
 
     def _forward(self, step: Step) -> BoundStep:
         op, data = step.op, self.tensors["data"]
@@ -97,20 +101,34 @@ class Binding:
         if isinstance(step.op, Alias) and len(terms) < 2:
             self._alias("diff", step.bottoms[0], terms[0] if terms else self._zeros(step.tops[0], step), step.layout)
             return []
+        if not isinstance(step.op, Alias):
+            diff.update((top, self._zeros(top, step)) for top in step.tops if top not in diff)
+        if self._hands_diff_on(bound):
+            self._alias("diff", step.bottoms[-1], diff[step.tops[0]], step.layout)
         for bottom in step.bottoms:
             if bottom.needs_diff or isinstance(step.op, Move):
                 self._allocate("diff", bottom, self.tensors["data"][bottom].layout)
         if isinstance(step.op, Alias):
             arrays = [term.array(self.device) for term in terms]
             return movement.add(self.backend, arrays, diff[step.bottoms[0]].array(self.device))
-        diff.update((top, self._zeros(top, step)) for top in step.tops if top not in diff)
         if isinstance(step.op, Move):
             return [self._move(diff[step.tops[0]], diff[step.bottoms[0]])]
         if bound.binder:
             (dy,) = self._arrays("diff", step.tops, step)
-            return bound.binder.backward(dy, self._arrays("diff", step.bottoms, step))
+            return bound.binder.backward(dy, self._arrays("diff", step.bottoms, step), self._relay(step))
         layer, bottoms, tops = self._plain(step)
         return [functools.partial(run_backward, layer, tops, step.nodes[0].propagate_down, bottoms)]
+
+    def _hands_diff_on(self, bound: BoundStep) -> bool:
+        """Whether the step's addend has the very diff of its top."""
+        step, op = bound.step, bound.step.op
+        unchanged = isinstance(op, Chain) and op.add and (not op.activation or step.tops[0] in self.shortcuts.rectified)
+        return bool(unchanged) and step.bottoms[-1].needs_diff
+
+    def _relay(self, step: Step) -> Relay:
+        shortcuts, bottom = self.shortcuts, step.bottoms[0]
+        addend = self._arrays("diff", [shortcuts.addends[bottom]], step)[0] if bottom in shortcuts.addends else None
+        return Relay(addend, masks=bottom in shortcuts.masked, is_masked=step.tops[0] in shortcuts.rectified)
 
     def _move(self, source: Tensor, target: Tensor) -> Launch:
         x, y = source.array(self.device), target.array(self.device)
@@ -126,7 +144,13 @@ class Binding:
         return self._tensor(memory, value, step.layout)
 
     def _allocate(self, part: Part, value: Value, layout: Layout) -> None:
-        if value not in self.ports:
+        if home := self.shortcuts.homes.get(value):
+            self._allocate(part, home.whole, layout)
+            self.buffers.hold((whole := self.tensors[part][home.whole]).memory)
+            self.tensors[part][value] = Tensor(
+                whole.memory, self.shapes[value], self.dtype, layout, home.start, whole.shape[1]
+            )
+        elif value not in self.tensors[part]:
             # What lasts would keep a larger free buffer from those that need it.
             get = self.buffers.fresh if value in self.lasting else self.buffers.take
             self.tensors[part][value] = self._tensor(get(self._bytes(value)), value, layout)

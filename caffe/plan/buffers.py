@@ -3,13 +3,15 @@
 import bisect
 import dataclasses
 import math
-from collections import Counter
+from collections import Counter, deque
 from dataclasses import dataclass
 
 import numpy as np
 
 from caffe_core import Array, Device, Shape, SyncedMemory, caffe_copy
 from caffe_kernels.binders.base import Layout
+
+_SMALL_ON_A_GPU, _RESTING = 8 << 20, 24  # bytes, and buffers
 
 
 @dataclass(frozen=True)
@@ -20,11 +22,15 @@ class Tensor:
     shape: Shape  # in NCHW order, whatever the layout
     dtype: np.dtype[np.generic]
     layout: Layout
+    start: int = 0  # Channels-last memory may hold other channels too: so many before its own,
+    spacing: int = 0  # and so many in all.
 
     def array(self, device: Device, layout: Layout | None = None) -> Array:
         """Shaped as it lies in memory. Another layout may be named where both are the same order."""
         shape = (layout or self.layout).arrange(self.shape)
-        return self.memory.on(device)[: math.prod(shape) * self.dtype.itemsize].view(self.dtype).reshape(shape)
+        whole = (*shape[:-1], self.spacing) if self.spacing else shape
+        array = self.memory.on(device)[: math.prod(whole) * self.dtype.itemsize].view(self.dtype).reshape(whole)
+        return array[..., self.start : self.start + shape[-1]] if self.spacing else array
 
     def copy(self, device: Device) -> "Tensor":
         copy = dataclasses.replace(self, memory=SyncedMemory(self.array(device).nbytes))
@@ -45,6 +51,9 @@ class Buffers:
         self._free: list[SyncedMemory] = []  # by size
         self._holders: Counter[SyncedMemory] = Counter()
         self._scratch: list[SyncedMemory] = []
+        # A GPU runs small steps side by side, unless one must wait for the other's buffer.
+        self._small = _SMALL_ON_A_GPU if device.is_gpu else 0
+        self._resting: deque[SyncedMemory] = deque(maxlen=_RESTING)
 
     def fresh(self, size: int) -> SyncedMemory:
         """Zeros that nothing else will ever write."""
@@ -56,7 +65,9 @@ class Buffers:
     def take(self, size: int) -> SyncedMemory:
         # Among equals, the last one freed comes first: it is the likeliest to be in the cache.
         index = bisect.bisect_left(self._free, size, key=_size)
-        if index == len(self._free):
+        while index < len(self._free) and self._free[index] in self._resting:
+            index += 1
+        if index == len(self._free) or (size < self._small <= self._free[index].size):
             return self.fresh(size)
         self.hold(memory := self._free.pop(index))
         return memory
@@ -68,6 +79,8 @@ class Buffers:
         self._holders[memory] -= 1
         if not self._holders[memory]:
             bisect.insort_left(self._free, memory, key=_size)
+            if memory.size < self._small:
+                self._resting.append(memory)
 
     def retire_free(self) -> None:
         self._free.clear()

@@ -2,9 +2,10 @@
 
 import enum
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from caffe_core import Array, Shape
+from caffe_core.synced_memory import address
 from caffe_kernels.backend import Context, Launch
 
 
@@ -16,6 +17,14 @@ class Layout(enum.Enum):
 
     def arrange(self, shape: Shape) -> Shape:
         return shape if self is Layout.NCHW else (*shape[:1], *shape[2:], *shape[1:2])
+
+
+class Relay(NamedTuple):
+    """Work that a backward step takes over from its neighbours, or is spared by them."""
+
+    addend: Array = None  # Add this to the first bottom's diff,
+    masks: bool = False  # and zero that where the bottom is not positive.
+    is_masked: bool = False  # The top's diff has had that done to it.
 
 
 class Binder:
@@ -37,10 +46,25 @@ class Binder:
         """The layout of all its arrays, or None if any will do."""
         return Layout.CHANNELS_LAST
 
+    @classmethod
+    def can_space_pixels(cls, op: Any) -> bool:
+        """Whether y and dy may be some of the channels of a wider array."""
+        return False
+
+    @classmethod
+    def takes_inflow(cls, op: Any) -> bool:
+        """Whether a Relay may have an addend and `masks`."""
+        return False
+
+    @classmethod
+    def prefers_masked(cls, op: Any) -> bool:
+        """Whether a Relay that `is_masked` saves it a pass."""
+        return False
+
     def forward(self) -> list[Launch]:
         raise NotImplementedError
 
-    def backward(self, dy: Array, dx: Sequence[Array | None]) -> list[Launch]:
+    def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
         """Overwrite each dx that is given, and add to the diffs of parameters that learn."""
         raise NotImplementedError
 
@@ -48,6 +72,10 @@ class Binder:
 def as_rows(array: Array) -> tuple[int, int]:
     """The rows and the channels of a channels-last array."""
     return array.size // array.shape[-1], array.shape[-1]
+
+
+def is_same(array: Array, other: Array) -> bool:
+    return address(array) == address(other)
 
 
 def as_any_rows(array: Array) -> tuple[int, int]:

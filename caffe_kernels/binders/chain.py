@@ -4,12 +4,13 @@ import itertools
 from collections.abc import Sequence
 
 from caffe_core import Array
-from caffe_core.ops import Activation, Chain, Gemm
+from caffe_core.ops import Activation, Chain, Conv, Gemm
 from caffe_kernels import jobs
 from caffe_kernels.backend import Context, Launch
-from caffe_kernels.binders.base import Binder, Layout, as_any_rows, as_rows
+from caffe_kernels.binders.base import Binder, Layout, Relay, as_any_rows, as_rows, is_same
 from caffe_kernels.binders.products import bind_product
 from caffe_kernels.jobs import ABSENT, Epilogue
+from caffe_kernels.sizes import pixel_step
 
 
 class ChainBinder(Binder):
@@ -22,7 +23,8 @@ class ChainBinder(Binder):
 
     def __init__(self, context: Context, op: Chain, x: Sequence[Array], y: Array) -> None:
         super().__init__(context, op, x, y)
-        self.rows, self.channels = as_any_rows(y) if self.layout(op) is None else as_rows(y)
+        self.rows, self.channels = as_any_rows(y) if self.layout(op) is None and y.flags.c_contiguous else as_rows(y)
+        self.y_step = self.channels if y.flags.c_contiguous else pixel_step(y)
         self.measures = bool(op.normalize and op.normalize.batch_statistics)
         self.product = op.product and bind_product(context, op.product, x[0], y)
         self.name = "batch norm" if self.measures else "pointwise"
@@ -41,6 +43,19 @@ class ChainBinder(Binder):
             else None
         )
 
+    @classmethod
+    def can_space_pixels(cls, op: Chain) -> bool:
+        ungrouped = isinstance(op.product, Conv) and op.product.groups == 1
+        return not op.add and (ungrouped or not op.product)
+
+    @classmethod
+    def takes_inflow(cls, op: Chain) -> bool:
+        return isinstance(op.product, Conv)
+
+    @classmethod
+    def prefers_masked(cls, op: Chain) -> bool:
+        return op.activation == Activation() and bool(op.product or op.add)
+
     def forward(self) -> list[Launch]:
         op, launches = self.op, list[Launch]()
         activation = op.activation or Activation(slope=1)
@@ -58,7 +73,10 @@ class ChainBinder(Binder):
             self.prepare += packing
             self.name = self.product.name
             return launches + product
-        return [*launches, self.launch(jobs.Finish(self.rows, self.channels, self.x[0], self.epilogue, self.y))]
+        return [
+            *launches,
+            self.launch(jobs.Finish(self.rows, self.channels, self.x[0], self.epilogue, self.y, self.y_step)),
+        ]
 
     def coefficients(self) -> list[Launch]:
         """Fold the bias, BatchNorm and Scale into the epilogue."""
@@ -76,23 +94,24 @@ class ChainBinder(Binder):
         job = jobs.Coefficients(self.channels, bias, statistics, gamma, beta, self.epilogue, self.precision)
         return [*launches, self.launch(job)]
 
-    def backward(self, dy: Array, dx: Sequence[Array | None]) -> list[Launch]:
-        op, context = self.op, self.context
+    def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
+        op, context, passing = self.op, self.context, self.epilogue._replace(slope=1)
         # Where x is being read anyway and there is no addend, it decides the activation's sign.
         x = self.x[0] if self.epilogue.centre is not None or self.slopes else ABSENT
-        gate = jobs.Gate(dy, self.y if x is None or op.add else ABSENT, x, self.epilogue)
-        gated = dx[-1] if op.add else None
-        if gated is None and self.product and op.activation:
+        y = self.y if x is None or op.add else ABSENT
+        gate = jobs.Gate(dy, y, self.y_step, x, passing if relay.is_masked else self.epilogue)
+        gated = dx[-1] if op.add and dx[-1] is not None and not is_same(dx[-1], dy) else None
+        if gated is None and self.product and (gate.epilogue.slope != 1 or not dy.flags.c_contiguous):
             gated = context.memory.scratch(*dy.shape)
         launches, through = self.channel_gradients(gate, gated)
         if gated is not None:
-            dy = gated
-            gate = gate._replace(dy=gated, epilogue=self.epilogue._replace(slope=1))
+            dy, gate = gated, gate._replace(dy=gated, y_step=self.channels, epilogue=passing)
         if self.product and op.product:
+            if dx[0] is not None:
+                inflow = Epilogue(addend=relay.addend, mask=self.x[0] if relay.masks else ABSENT)
+                launches += itertools.chain(*self.product.data_gradient(dy, dx[0], inflow))
             if op.product.weights.learns:
                 launches += self.product.weight_gradient(dy, context.diff(op.product.weights))
-            if dx[0] is not None:
-                launches += itertools.chain(*self.product.data_gradient(dy, dx[0]))
         elif dx[0] is not None:
             launches.append(self.launch(jobs.InputGradient(self.rows, self.channels, gate, *through, dx[0])))
         return launches

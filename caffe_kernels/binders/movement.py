@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 from caffe_core import Array, Shape
 from caffe_kernels import jobs
-from caffe_kernels.backend import Backend, Launch
-from caffe_kernels.binders.base import Layout, as_any_rows
+from caffe_kernels.backend import Backend, Context, Launch
+from caffe_kernels.binders.base import Layout, as_any_rows, as_rows
+from caffe_kernels.jobs import Epilogue
+from caffe_kernels.sizes import pixel_step
 
 
 def copy(backend: Backend, x: Array, y: Array) -> Launch:
@@ -25,3 +27,11 @@ def add(backend: Backend, terms: Sequence[Array], total: Array) -> list[Launch]:
     """Write the sum of two or more terms."""
     groups = [terms[:4], *([total, *terms[start : start + 3]] for start in range(4, len(terms), 3))]
     return [backend.launch(jobs.Sum(*as_any_rows(total), total, *group)) for group in groups]
+
+
+def finish_apart(context: Context, y: Array, epilogue: Epilogue) -> tuple[Array, list[Launch]]:
+    """For a product that has no epilogue: the dense array that it must write, and the launches that follow it."""
+    product = y if y.flags.c_contiguous else context.memory.scratch(*y.shape)
+    if product is y and epilogue.is_identity:
+        return y, []
+    return product, [context.backend.launch(jobs.Finish(*as_rows(y), product, epilogue, y, pixel_step(y)))]

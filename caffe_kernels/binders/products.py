@@ -3,8 +3,8 @@
 from caffe_core import Array
 from caffe_core.ops import Conv, Gemm
 from caffe_kernels.backend import Context, Convolver, Launch, Packed
-from caffe_kernels.binders.base import as_rows
-from caffe_kernels.jobs import Epilogue, Finish
+from caffe_kernels.binders.movement import finish_apart
+from caffe_kernels.jobs import Epilogue
 
 
 def bind_product(context: Context, op: Conv | Gemm, x: Array, y: Array) -> Convolver:
@@ -23,11 +23,12 @@ class InnerProduct:
         self.weights, self.gemm = context.data(op.weights), context.backend.gemm
 
     def forward(self, epilogue: Epilogue) -> Packed:
-        product = self.gemm(self.context, False, True, self.x, self.weights, self.y, False)
-        return Packed([], product + _finish(self.context, self.y, epilogue))
+        y, finishing = finish_apart(self.context, self.y, epilogue)
+        return Packed([], self.gemm(self.context, False, True, self.x, self.weights, y, False) + finishing)
 
-    def data_gradient(self, dy: Array, dx: Array, lasting: bool = False) -> Packed:
-        return Packed([], self.gemm(self.context, False, False, dy, self.weights, dx.reshape(len(dx), -1), False))
+    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> Packed:
+        dx, finishing = finish_apart(self.context, dx.reshape(len(dx), -1), epilogue)
+        return Packed([], self.gemm(self.context, False, False, dy, self.weights, dx, False) + finishing)
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
         return self.gemm(self.context, True, False, dy, self.x, gradient, True)
@@ -42,19 +43,15 @@ class Deconvolver:
 
     def forward(self, epilogue: Epilogue) -> Packed:
         reverse = self._convolver(self.y, self.x)
-        packing, product = reverse.data_gradient(self.x, self.y, lasting=True)
+        bound = reverse.data_gradient(self.x, self.y, epilogue, lasting=True)
         self.name = reverse.name
-        return Packed(packing, product + _finish(self.context, self.y, epilogue))
+        return bound
 
-    def data_gradient(self, dy: Array, dx: Array, lasting: bool = False) -> Packed:
-        return self._convolver(dy, dx).forward(Epilogue())
+    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> Packed:
+        return self._convolver(dy, dx).forward(epilogue)
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
         return self._convolver(dy, self.x).weight_gradient(self.x, gradient)
 
     def _convolver(self, x: Array, y: Array) -> Convolver:
         return self.context.backend.convolver(self.context, self.op, x, y)
-
-
-def _finish(context: Context, y: Array, epilogue: Epilogue) -> list[Launch]:
-    return [] if epilogue.is_identity else [context.backend.launch(Finish(*as_rows(y), y, epilogue, y))]

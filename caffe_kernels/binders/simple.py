@@ -7,7 +7,7 @@ from caffe_core import Array
 from caffe_core.ops import Distribute, Drop, Logistic, Pool, ResponseNorm
 from caffe_kernels import jobs
 from caffe_kernels.backend import Launch
-from caffe_kernels.binders.base import Binder, Layout, as_any_rows, as_rows
+from caffe_kernels.binders.base import Binder, Layout, Relay, as_any_rows, as_rows, is_same
 
 MAX_RESPONSE_REACH = 4
 
@@ -24,8 +24,12 @@ class PoolBinder(Binder):
         self.job = jobs.Pooling(*as_rows(self.y), down, across, self.op.average, x, self.y, winners)
         return [self.launch(self.job)]
 
-    def backward(self, dy: Array, dx: Sequence[Array]) -> list[Launch]:
-        return [self.launch(jobs.PoolingGradient(*as_rows(dx[0]), self.job, dy, dx[0]))]
+    def backward(self, dy: Array, dx: Sequence[Array], relay: Relay) -> list[Launch]:
+        return [self.launch(jobs.PoolingGradient(*as_rows(dx[0]), self.job, dy, dx[0], relay.addend, relay.masks))]
+
+    @classmethod
+    def takes_inflow(cls, op: Pool) -> bool:
+        return not op.average
 
     @classmethod
     def accepts(cls, op: Pool) -> bool:
@@ -45,7 +49,7 @@ class ResponseNormBinder(Binder):
         self.job = jobs.Response(*as_rows(self.y), op.size // 2, op.alpha / op.size, op.k, self.x[0], self.y)
         return [self.launch(self.job)]
 
-    def backward(self, dy: Array, dx: Sequence[Array]) -> list[Launch]:
+    def backward(self, dy: Array, dx: Sequence[Array], relay: Relay) -> list[Launch]:
         return [self.launch(jobs.ResponseGradient(*as_rows(dy), self.job, dy, dx[0]))]
 
 
@@ -59,7 +63,7 @@ class LogisticBinder(Binder):
     def forward(self) -> list[Launch]:
         return [self.launch(jobs.Squash(*as_any_rows(self.y), self.x[0], self.y))]
 
-    def backward(self, dy: Array, dx: Sequence[Array]) -> list[Launch]:
+    def backward(self, dy: Array, dx: Sequence[Array], relay: Relay) -> list[Launch]:
         return [self.launch(jobs.SquashGradient(*as_any_rows(dy), self.y, dy, dx[0]))]
 
 
@@ -73,7 +77,7 @@ class DistributeBinder(Binder):
     def forward(self) -> list[Launch]:
         return [self.launch(jobs.Softmax(*as_rows(self.y), self.x[0], self.y))]
 
-    def backward(self, dy: Array, dx: Sequence[Array]) -> list[Launch]:
+    def backward(self, dy: Array, dx: Sequence[Array], relay: Relay) -> list[Launch]:
         return [self.launch(jobs.SoftmaxGradient(*as_rows(dy), self.y, dy, dx[0]))]
 
 
@@ -87,24 +91,27 @@ class DropBinder(Binder):
         self.job = jobs.Thin(rows, channels, area, counter, self.op.threshold, self.op.scale, self.x[0], self.y)
         return [self.launch(jobs.Draw(counter)), self.launch(self.job)]
 
-    def backward(self, dy: Array, dx: Sequence[Array]) -> list[Launch]:
+    def backward(self, dy: Array, dx: Sequence[Array], relay: Relay) -> list[Launch]:
         return [self.launch(self.job._replace(x=dy, y=dx[0]))]
 
 
 class JoinBinder(Binder):
+    """Parts that already lie in their places are left there."""
+
     name = "concat"
 
     def forward(self) -> list[Launch]:
         return [
             self.launch(jobs.Copy(*as_rows(part), part, part.shape[-1], place, self.y.shape[-1]))
             for part, place in zip(self.x, self.places(self.y), strict=True)
+            if not is_same(part, place)
         ]
 
-    def backward(self, dy: Array, dx: Sequence[Array | None]) -> list[Launch]:
+    def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
         return [
             self.launch(jobs.Copy(*as_rows(part), place, dy.shape[-1], part, part.shape[-1]))
             for part, place in zip(dx, self.places(dy), strict=True)
-            if part is not None
+            if part is not None and not is_same(part, place)
         ]
 
     def places(self, whole: Array) -> Iterator[Array]:

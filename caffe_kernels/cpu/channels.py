@@ -34,6 +34,8 @@ def finished(x: Vector, epilogue: Epilogue, channel: int, at: int, count: int, w
     x = rescaled(x, epilogue, channel, count, width)
     if epilogue.addend:
         x += load(epilogue.addend + at, count, width)
+    if epilogue.mask:
+        return select(load(epilogue.mask + at, count, width) > 0, x, splat(0, width))
     x = select(x < 0, fma(x, slopes(epilogue, channel, count, width), 0), x)  # Adding 0 turns −0 into Caffe's 0.
     return select(x > epilogue.ceiling, epilogue.ceiling, x)
 
@@ -43,7 +45,8 @@ def finish(job: jobs.Finish, task: int, tasks: int, scratch: Floats) -> None:
     for row in share(job.rows, task, tasks):
         for channel in range(0, job.channels, LANES):
             at, count = row * job.channels + channel, job.channels - channel
-            store(job.y + at, count, finished(get(job.x + at, count), job.epilogue, channel, at, count, ONE_REGISTER))
+            value = finished(get(job.x + at, count), job.epilogue, channel, at, count, ONE_REGISTER)
+            store(job.y + (row * job.y_step + channel), count, value)
 
 
 @inline
@@ -106,12 +109,12 @@ def coefficients(job: jobs.Coefficients, task: int, tasks: int, scratch: Floats)
 
 
 @inline
-def gated(gate: jobs.Gate, channel: int, at: int, count: int) -> Vector:
-    dy = get(gate.dy + at, count)
+def gated(gate: jobs.Gate, row: int, channel: int, at: int, count: int) -> Vector:
+    dy = get(gate.dy + (row * gate.y_step + channel), count)
     if gate.epilogue.slope == 1:
         return dy
     if gate.y:
-        y = get(gate.y + at, count)
+        y = get(gate.y + (row * gate.y_step + channel), count)
     else:
         y = rescaled(get(gate.x + at, count), gate.epilogue, channel, count, ONE_REGISTER)
     if gate.epilogue.ceiling < math.inf:
@@ -132,14 +135,12 @@ def gate_gradient(job: jobs.GateGradient, task: int, tasks: int, scratch: Floats
     for row in share(job.rows, task, tasks):
         for channel in range(0, job.channels, LANES):
             at, count = row * job.channels + channel, job.channels - channel
-            gradient = gated(job.gate, channel, at, count)
+            gradient = gated(job.gate, row, channel, at, count)
             if job.gated:
                 store(job.gated + at, count, gradient)
             if job.sums.parts and job.gate.epilogue.slopes:
-                x = get(job.gate.x + at, count)
-                add_to_sums(
-                    sums + channel, job.channels, count, gradient, get(job.gate.dy + at, count) * select(x > 0, 0, x)
-                )
+                x, dy = get(job.gate.x + at, count), get(job.gate.dy + (row * job.gate.y_step + channel), count)
+                add_to_sums(sums + channel, job.channels, count, gradient, dy * select(x > 0, 0, x))
             elif job.sums.parts:
                 add_to_sums(
                     sums + channel, job.channels, count, gradient, gradient * centred(job.gate, channel, at, count)
@@ -164,7 +165,7 @@ def input_gradient(job: jobs.InputGradient, task: int, tasks: int, scratch: Floa
     for row in share(job.rows, task, tasks):
         for channel in range(0, job.channels, LANES):
             at, count = row * job.channels + channel, job.channels - channel
-            gradient = gated(job.gate, channel, at, count)
+            gradient = gated(job.gate, row, channel, at, count)
             if job.through_mean:
                 through = get(job.through_variance + channel, count), get(job.through_mean + channel, count)
                 gradient -= fma(centred(job.gate, channel, at, count), *through)

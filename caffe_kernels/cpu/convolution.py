@@ -5,6 +5,7 @@ import math
 from caffe_core import Array
 from caffe_core.ops import Conv
 from caffe_kernels.backend import Context, Convolver, Launch, Packed
+from caffe_kernels.binders.movement import finish_apart
 from caffe_kernels.cpu.depthwise import Depthwise, DepthwiseCorrelate
 from caffe_kernels.cpu.direct import CHUNK, Convolve, Correlate, blocks_of
 from caffe_kernels.cpu.filters import AddGradient, Pack
@@ -30,7 +31,7 @@ class _Sweeping:
     """What both kinds share: forward and the data's gradient are each a packing and a sweep."""
 
     def __init__(self, context: Context, op: Conv, x: Array, y: Array) -> None:
-        self.memory, self.op, self.weights = context.memory, op, context.data(op.weights)
+        self.context, self.memory, self.op, self.weights = context, context.memory, op, context.data(op.weights)
         self.outputs, self.depth = y.shape[3] // op.groups, x.shape[3] // op.groups
         self.taps = math.prod(op.window.kernel)
         self.zeros = self.memory.keep(max(x.shape[3] * op.window.kernel[1], y.shape[3]))
@@ -41,10 +42,10 @@ class _Sweeping:
         pack, sweep = self.bind(self.phase, filter_view(self.op, self.weights, turned=False), epilogue, lasting=True)
         return Packed([pack], [*self.before, sweep])
 
-    def data_gradient(self, dy: Array, dx: Array, lasting: bool = False) -> Packed:
+    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> Packed:
         phases = backward_phases(self.op.window, dy, dx, self.zeros)
         filters = filter_view(self.op, self.weights, turned=True)
-        bound = [self.bind(phase, filters, Epilogue(), lasting) for phase in phases]
+        bound = [self.bind(phase, filters, phase.aligned(epilogue), lasting) for phase in phases]
         return Packed([pack for pack, _ in bound], [sweep for _, sweep in bound])
 
     def pack(self, phase: Phase, filters: FilterView, panel: int, lasting: bool) -> tuple[Launch, Array]:
@@ -74,9 +75,9 @@ class DirectConvolver(_Sweeping):
         across = self.phase.sweep.across._replace(taps=1, origin=0, extent=x.shape[2])
         self.phase = self.phase._replace(sweep=self.phase.sweep._replace(x=x, across=across))
 
-    def data_gradient(self, dy: Array, dx: Array, lasting: bool = False) -> Packed:
+    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> Packed:
         if self.op.groups > 1 or self.depth > LANES // 4 or self.taps == 1:
-            return super().data_gradient(dy, dx, lasting)
+            return super().data_gradient(dy, dx, epilogue, lasting)
         # So few channels would leave most lanes idle, but all the taps of a window fill them.
         windows = self.memory.scratch(*dy.shape[:3], self.depth * self.taps)
         matrices = (
@@ -85,9 +86,10 @@ class DirectConvolver(_Sweeping):
             windows.reshape(-1, windows.shape[3]),
         )
         launches = [multiplication(*matrices, Size(_BLOCK_POINTS, 256, 256), add=False)]
+        dx, finishing = finish_apart(self.context, dx, epilogue)
         for phase in backward_phases(self.op.window, windows, dx, self.zeros):
             launches.append(launch(Fold(phase.sweep, self.depth, phase.taps, phase.target)))
-        return Packed([], launches)
+        return Packed([], launches + finishing)
 
     def bind(self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool) -> tuple[Launch, Launch]:
         width = best_width(filters.outputs)

@@ -77,7 +77,11 @@ def unpool(job: PoolingGradient, task: int, tasks: int, scratch: Floats) -> None
         image, h = divmod(line, down.size)
         window_rows, window_columns = covering(down, h), covering(across, w)
         for channel in range(0, channels, lanes(WIDTH)):
-            gradient, count = splat(0, WIDTH), channels - channel
+            own, gradient, count = row * channels + channel, splat(0, WIDTH), channels - channel
+            if job.addend:
+                gradient = load(job.addend + own, count, WIDTH)
+                if job.masks:
+                    gradient = select(load(pooling.x + own, count, WIDTH) > 0, gradient, splat(0, WIDTH))
             for i in window_rows:
                 for j in window_columns:
                     at = ((image * down.outputs + i) * across.outputs + j) * channels + channel
@@ -85,6 +89,8 @@ def unpool(job: PoolingGradient, task: int, tasks: int, scratch: Floats) -> None
                     if pooling.average:
                         gradient = fma(dy, weight(pooling, i, j), gradient)
                     else:
+                        if job.masks:
+                            dy = select(load(pooling.y + at, count, WIDTH) > 0, dy, splat(0, WIDTH))
                         won = load(pooling.winners + at, count, WIDTH) == place(pooling, i, j, h, w)
                         gradient = select(won, gradient + dy, gradient)
-            store(job.dx + (row * channels + channel), count, gradient)
+            store(job.dx + own, count, gradient)

@@ -6,7 +6,7 @@ KERNEL finish(const Finish job) {
   const Rescaler rescale(job.epilogue, channel, job.channels);
   EACH_ROW(job) {
     const unsigned at = row * job.channels + channel;
-    store(job.y + at, finished(job.epilogue, rescale, load(job.x + at), at));
+    store(job.y + row * job.y_step + channel, finished(job.epilogue, rescale, load(job.x + at), at));
   }
 }
 
@@ -80,7 +80,8 @@ KERNEL coefficients(const Coefficients job) {
   job.precision[channel] = precision;
 }
 
-__device__ Vector gated(const Gate& gate, Rescaler rescale, unsigned at, Vector x) {
+__device__ Vector gated(const Gate& gate, Rescaler rescale, unsigned row, int channel, Vector x) {
+  const unsigned at = row * gate.y_step + channel;
   Vector dy = load(gate.dy + at);
   if (gate.epilogue.slope == 1) return dy;
   Vector y = gate.y ? load(gate.y + at) : rescale(x);
@@ -96,11 +97,11 @@ KERNEL gate_gradient(const GateGradient job) {
   Vector first = 0, second = 0;
   EACH_ROW(job) {
     const unsigned at = row * job.channels + channel;
-    Vector x = load_or(job.gate.x, at, 0), gradient = gated(job.gate, rescale, at, x);
+    Vector x = load_or(job.gate.x, at, 0), gradient = gated(job.gate, rescale, row, channel, x);
     if (job.gated) store(job.gated + at, gradient);
     first = first + gradient;
     if (job.gate.epilogue.slopes) {
-      gradient = load(job.gate.dy + at);
+      gradient = load(job.gate.dy + row * job.gate.y_step + channel);
       EACH_LANE if (x[lane] > 0) x[lane] = 0;
     }
     second = multiply_add(gradient, x - rescale.centre, second);
@@ -130,7 +131,7 @@ KERNEL input_gradient(const InputGradient job) {
   EACH_ROW(job) {
     const unsigned at = row * job.channels + channel;
     const Vector x = load_or(job.gate.x, at, 0);
-    Vector gradient = gated(job.gate, rescale, at, x);
+    Vector gradient = gated(job.gate, rescale, row, channel, x);
     if (job.through_mean) gradient = gradient - multiply_add(x - rescale.centre, variance, mean);
     store(job.dx + at, gradient * rescale.scale);
   }

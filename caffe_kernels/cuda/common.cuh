@@ -1,7 +1,8 @@
 // What every kernel is written with. The constants, WIDTH among them, and the jobs' structs come first.
 
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
-#define EACH_LANE _Pragma("unroll") for (int lane = 0; lane < WIDTH; ++lane)
+#define UNROLLED(index, count) _Pragma("unroll") for (int index = 0; index < (count); ++index)
+#define EACH_LANE UNROLLED(lane, WIDTH)
 // The rows of this thread, if its first channel exists.
 #define EACH_ROW(job) \
   for (unsigned row = blockIdx.y * blockDim.y + threadIdx.y; channel < job.channels && row < job.rows; row += gridDim.y * blockDim.y)
@@ -82,6 +83,12 @@ __device__ inline Vector activated(Vector y, Vector slopes, float ceiling) {
   return y;
 }
 
+__device__ inline Vector masked(Vector y, Vector mask) {
+  EACH_LANE if (!(mask[lane] > 0)) y[lane] = 0;
+  return y;
+}
+
 __device__ inline Vector finished(const Epilogue& epilogue, Rescaler rescale, Vector x, unsigned at) {
-  return activated(rescale(x) + load_or(epilogue.addend, at, 0), rescale.slopes, epilogue.ceiling);
+  const Vector y = rescale(x) + load_or(epilogue.addend, at, 0);
+  return epilogue.mask ? masked(y, load(epilogue.mask + at)) : activated(y, rescale.slopes, epilogue.ceiling);
 }

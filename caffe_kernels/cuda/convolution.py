@@ -20,13 +20,14 @@ _STRONG_TENSOR_CORES = (80, 90, 100, 103)  # Their 16-bit products are at least 
 
 
 def convolver(context: Context, op: Conv, x: Array, y: Array) -> Convolver:
-    if 1 < op.groups == x.shape[3] == y.shape[3] and math.prod(op.window.kernel) <= MAX_DEPTHWISE_TAPS:
+    unrolls = math.prod(op.window.kernel) <= MAX_DEPTHWISE_TAPS and max(op.window.span[1], op.window.stride[1]) < 100
+    if 1 < op.groups == x.shape[3] == y.shape[3] and unrolls:
         return DepthwiseConvolver(context, op, x, y)
     if not TensorCoreConvolver.accepts(op, x, y):
         return CudnnConvolver(context, op, x, y)
     # Tuning cuDNN takes long, so it is asked only where it stands a chance.
     outclassed = current_card().capability in _STRONG_TENSOR_CORES and (op.groups == 1 or y.shape[3] >= 16 * op.groups)
-    if context.precision in ("bf16", "fp16") or (context.precision == "fp32" and outclassed):
+    if context.precision in ("bf16", "fp16") or outclassed:
         return TensorCoreConvolver(context, op, x, y)
     return Contest(context, op, x, y)
 
@@ -40,11 +41,12 @@ class Contest:
         self.name = ""
 
     def forward(self, epilogue: Epilogue) -> Packed:
-        parts = tuple(field if isinstance(field, float | int) else field is not None for field in epilogue)
-        return self._decide(("forward", parts), lambda rival, _: rival.forward(epilogue))
+        return self._decide(("forward", _outline(epilogue)), lambda rival, _: rival.forward(epilogue))
 
-    def data_gradient(self, dy: Array, dx: Array, lasting: bool = False) -> Packed:
-        return self._decide("data", lambda rival, _: rival.data_gradient(dy, dx, lasting))
+    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> Packed:
+        return self._decide(
+            ("data", _outline(epilogue)), lambda rival, _: rival.data_gradient(dy, dx, epilogue, lasting)
+        )
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
         def bind(rival: Convolver, memory: Memory) -> Packed:
@@ -64,5 +66,9 @@ class Contest:
             return bind(rival, memory)
 
         ways = [functools.partial(way, kind) for kind in (CudnnConvolver, TensorCoreConvolver)]
-        key = product, context.precision, self.x.shape, self.y.shape, op.window, op.groups
+        key = product, context.precision, self.x.shape, self.y.shape, self.y.strides, op.window, op.groups
         return quickest(key, ways, context.memory, repacks=context.backward)
+
+
+def _outline(epilogue: Epilogue) -> tuple[float, ...]:
+    return tuple(field if isinstance(field, float | int) else field is not None for field in epilogue)

@@ -3,16 +3,32 @@
 constexpr int STAGES = 3;
 constexpr int CELLS = COLUMNS / 8 * sizeof(Panel) / 16;  // of one step
 
-// Calls visit(row, channel, sums) for each WIDTH neighbouring outputs of this thread that exist.
-template <class Visit>
-__device__ void each_vector(const Convolve& job, const Point (&points)[2], int first_column, Tile& tile, Visit visit) {
+__device__ void prefetch(const void* line) { asm volatile("prefetch.global.L2 [%0];" ::"l"(line)); }
+
+// Replaces each WIDTH neighbouring sums of this thread with change(row, channel, sums), if they are of any output.
+template <class Change>
+__device__ void each_vector(const Convolve& job, const Point (&points)[2], int first_column, Tile& tile, Change change) {
   UNROLLED(sixteen, COLUMNS / 16) UNROLLED(row, 2) UNROLLED(piece, 4 / WIDTH) {
     const int column = first_column + 16 * sixteen + 4 * seat() + piece * WIDTH;
     if (column >= job.outputs || points[row].h == NOWHERE) continue;
     Vector sums;
     EACH_LANE sums[lane] = tile.sums[2 * sixteen + (piece + lane) / 2][row][(piece + lane) % 2];
-    visit(points[row].target, blockIdx.y * job.outputs + column, sums);
+    sums = change(row, blockIdx.y * job.outputs + column, sums);
     EACH_LANE tile.sums[2 * sixteen + (piece + lane) / 2][row][(piece + lane) % 2] = sums[lane];
+  }
+}
+
+// A row's boost falls, and its sums with it, when a value comes that would overflow. That is rare after the first step.
+__device__ void fit_rows(const float4 (&values)[2][2], float (&boosts)[2], Tile& tile) {
+  auto top = [](float4 quad) { return fmaxf(fmaxf(fabsf(quad.x), fabsf(quad.y)), fmaxf(fabsf(quad.z), fabsf(quad.w))); };
+  float largest[2];
+  UNROLLED(row, 2) largest[row] = fmaxf(top(values[0][row]), top(values[1][row]));
+  if (!__any_sync(~0u, fmaxf(largest[0] * boosts[0], largest[1] * boosts[1]) > 0x1p15f)) return;
+  UNROLLED(row, 2) {
+    UNROLLED(bit, 2) largest[row] = fmaxf(largest[row], __shfl_xor_sync(~0u, largest[row], 1 << bit));
+    const float boost = fminf(boosts[row], boost_for(largest[row])), change = boost / boosts[row];
+    UNROLLED(panel, COLUMNS / 8) UNROLLED(i, 2) tile.sums[panel][row][i] *= change;
+    boosts[row] = boost;
   }
 }
 
@@ -74,22 +90,29 @@ TENSOR_KERNEL convolve(const Convolve job) {
   if (blockIdx.x < across && job.sweep.images * job.sweep.down.points * job.sweep.across.points < 64 * ROWS)
     for (int line = threadIdx.x; line < (steps.end - steps.first) * cells / 8; line += BLOCK) {
       const Panel* start = filters + (size_t)(steps.first + line / (cells / 8)) * panels;
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(reinterpret_cast<const char*>(start) + line % (cells / 8) * 128));
+      prefetch(reinterpret_cast<const char*>(start) + line % (cells / 8) * 128);
     }
   fetch_taps(steps.first);
   await_previous();
   UNROLLED(stage, STAGES - 1) fetch_filters(steps.first + stage, stage);
   fetch_values();
   fetch_taps(steps.first + 1);
+  // So do the arrays that the epilogue reads, unless the sum is long enough to push them out again.
+  if (job.steps <= 16 && 32 * seat() < min(COLUMNS, job.outputs - first_column)) UNROLLED(row, 2) {
+    const int at = points[row].target + blockIdx.y * job.outputs + first_column + 32 * seat();
+    if (epilogue.addend && points[row].h != NOWHERE) prefetch(epilogue.addend + at);
+    if (epilogue.mask && points[row].h != NOWHERE) prefetch(epilogue.mask + at);
+  }
 
   Tile tile = {};
-  if (blockIdx.z == 0 && epilogue.addend)
-    each_vector(job, points, first_column, tile, [&](int target, int channel, Vector& sums) { sums = load(epilogue.addend + target + channel); });
+  float boosts[2] = {LARGEST_BOOST, LARGEST_BOOST};
   for (int step = steps.first, stage = 0; step < steps.end; ++step, stage = stage == STAGES - 1 ? 0 : stage + 1) {
+    if (HALF) fit_rows(values, boosts, tile);
     Left left;
     UNROLLED(half, 2) UNROLLED(row, 2) {
       const float4 quad = values[half][row];
-      left[2 * half][row] = Pair(quad.x, quad.y), left[2 * half + 1][row] = Pair(quad.z, quad.w);
+      const float by = HALF ? boosts[row] : 1;
+      left[2 * half][row] = Pair(quad.x * by, quad.y * by), left[2 * half + 1][row] = Pair(quad.z * by, quad.w * by);
     }
     if (step + 1 < steps.end) fetch_values(), fetch_taps(step + 2);
     asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
@@ -97,14 +120,19 @@ TENSOR_KERNEL convolve(const Convolve job) {
     fetch_filters(step + STAGES - 1, stage ? stage - 1 : STAGES - 1);
     tile.add(left, stages[stage]);
   }
+  auto update = [&](auto change) { each_vector(job, points, first_column, tile, change); };
+  if (HALF) {
+    const float restorers[2] = {1 / boosts[0], 1 / boosts[1]};
+    update([&](int row, int channel, Vector sums) { return sums * load(job.restorers + channel) * restorers[row]; });
+  }
   if (gridDim.z > 1 && !collect_parts(job, tile)) return;
 
   // All loads come before the first store, which would hold them up.
-  if (epilogue.shift)
-    each_vector(job, points, first_column, tile, [&](int, int channel, Vector& sums) { sums = sums + load(epilogue.shift + channel); });
+  auto own = [&](int row, int channel) { return points[row].target + channel; };
+  if (epilogue.addend) update([&](int row, int channel, Vector sums) { return sums + load(epilogue.addend + own(row, channel)); });
+  if (epilogue.mask) update([&](int row, int channel, Vector sums) { return masked(sums, load(epilogue.mask + own(row, channel))); });
+  if (epilogue.shift) update([&](int, int channel, Vector sums) { return sums + load(epilogue.shift + channel); });
   if (epilogue.slope != 1)
-    each_vector(job, points, first_column, tile, [&](int, int channel, Vector& sums) {
-      sums = activated(sums, load_or(epilogue.slopes, channel, epilogue.slope), epilogue.ceiling);
-    });
-  each_vector(job, points, first_column, tile, [&](int target, int channel, Vector& sums) { store(job.y + target + channel, sums); });
+    update([&](int, int channel, Vector sums) { return activated(sums, load_or(epilogue.slopes, channel, epilogue.slope), epilogue.ceiling); });
+  update([&](int row, int channel, Vector sums) { return store(job.y + own(row, channel), sums), sums; });
 }

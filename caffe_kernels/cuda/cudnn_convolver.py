@@ -9,7 +9,6 @@ from caffe_core.ops import Conv
 from caffe_kernels import jobs
 from caffe_kernels.backend import Context, Launch, Packed
 from caffe_kernels.binders import movement
-from caffe_kernels.binders.base import as_rows
 from caffe_kernels.cuda.cudnn import Kind
 from caffe_kernels.cuda.engines import Problem
 from caffe_kernels.cuda.kernel import launch
@@ -32,20 +31,22 @@ class CudnnConvolver:
 
     def forward(self, epilogue: Epilogue) -> Packed:
         packing, packed = self.pack(self.memory.keep, epilogue.scale)
-        rest, arrays = epilogue._replace(scale=ABSENT), {"x": self.x, "w": packed, "y": self.y}
-        if rest.is_identity:
-            return Packed(packing, fastest([Way(self.problem, arrays)], self.memory))
-        ways = [Way(self.problem, arrays, [launch(jobs.Finish(*as_rows(self.y), self.y, rest, self.y))])]
-        if rest.slope in (0, 1) and rest.slopes is None and rest.ceiling == math.inf:
+        rest = epilogue._replace(scale=ABSENT)
+        y, finishing = movement.finish_apart(self.context, self.y, rest)
+        arrays = {"x": self.x, "w": packed, "y": y}
+        ways = [Way(self.problem, arrays, finishing)]
+        fusable = rest.slopes is None and rest.mask is None and rest.ceiling == math.inf
+        if finishing and y is self.y and fusable and rest.slope in (0, 1):
             extras = {letter: array for letter, array in (("z", rest.addend), ("b", rest.shift)) if array is not None}
             fused = self.problem._replace(addend="z" in extras, bias="b" in extras, relu=rest.slope == 0)
             ways.append(Way(fused, arrays | extras))
         return Packed(packing, fastest(ways, self.memory))
 
-    def data_gradient(self, dy: Array, dx: Array, lasting: bool = False) -> Packed:
+    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> Packed:
         packing, packed = self.pack(self.memory.keep if lasting else self.memory.scratch, ABSENT)
+        dx, finishing = movement.finish_apart(self.context, dx, epilogue)
         way = Way(self.problem._replace(kind=Kind.BACKWARD_DATA), {"x": dx, "w": packed, "y": dy})
-        return Packed(packing, fastest([way], self.memory))
+        return Packed(packing, fastest([way], self.memory) + finishing)
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
         fresh = self.memory.scratch(*self.problem.w)

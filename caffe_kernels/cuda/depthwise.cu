@@ -1,9 +1,20 @@
-// Convolution with one filter for each channel. KERNEL_H, KERNEL_W, STRIDE_H and STRIDE_W are constants.
+// Convolution with one filter for each channel. The window's sizes are constants, so that the compiler sees
+// which loads the neighbouring pixels of a strip have in common.
 
-#define EACH_TAP \
-  _Pragma("unroll") for (int r = 0; r < KERNEL_H; ++r) _Pragma("unroll") for (int s = 0; s < KERNEL_W; ++s)
-
+#define EACH_TAP UNROLLED(r, KERNEL_H) UNROLLED(s, KERNEL_W)
 constexpr int TAPS = KERNEL_H * KERNEL_W;
+constexpr int STRIP = 4;  // as in jobs.py
+
+// The first pixel of one of a job's rows, in images of so many pixels.
+struct Strip {
+  unsigned image, line;
+  int h, w;
+
+  __device__ Strip(unsigned row, int height, int width) {
+    const unsigned across = (width + STRIP - 1) / STRIP;
+    line = row / across, image = line / height, h = line % height, w = row % across * STRIP;
+  }
+};
 
 // One channel vector of a pixel, or zeros outside the image.
 __device__ Vector pixel(const float* x, unsigned image, int h, int w, int height, int width, int channels) {
@@ -11,25 +22,34 @@ __device__ Vector pixel(const float* x, unsigned image, int h, int w, int height
   return inside ? load(x + ((image * height + h) * width + w) * channels) : Vector(0);
 }
 
-// What tap (r, s) of an output pixel reads.
-template <class Job>
-__device__ Vector tapped(const Job& job, unsigned row, int channel, int r, int s) {
-  const FilterAxis &down = job.down, &across = job.across;
-  const unsigned line = row / across.outputs;
-  const int h = line % down.outputs * STRIDE_H - down.pad + r * down.dilation;
-  const int w = row % across.outputs * STRIDE_W - across.pad + s * across.dilation;
-  return pixel(job.x + channel, line / down.outputs, h, w, down.size, across.size, job.channels);
+// Calls visit(i, s, x) with what tap (r, s) of each output pixel i of a strip reads. Each pixel is loaded once.
+template <class Job, class Visit>
+__device__ void each_tapped(const Job& job, Strip strip, int channel, int r, Visit visit) {
+  const int h = strip.h * STRIDE_H - job.down.pad + r * job.down.dilation;
+  UNROLLED(distance, (STRIP - 1) * STRIDE_W + (KERNEL_W - 1) * DILATION_W + 1) {
+    const int w = strip.w * STRIDE_W - PAD_W + distance;
+    const Vector x = pixel(job.x + channel, strip.image, h, w, job.down.size, job.across.size, job.channels);
+    UNROLLED(i, STRIP) UNROLLED(s, KERNEL_W) if (i * STRIDE_W + s * DILATION_W == distance) visit(i, s, x);
+  }
+}
+
+__device__ void store_strip(float* y, const Epilogue& epilogue, Strip strip, int width, int channel, int channels, Vector (&sums)[STRIP]) {
+  const Rescaler rescale(epilogue, channel, channels);
+  const unsigned first = (strip.line * width + strip.w) * channels + channel;
+  UNROLLED(i, STRIP) if (strip.w + i < width) sums[i] = finished(epilogue, rescale, sums[i], first + i * channels);
+  UNROLLED(i, STRIP) if (strip.w + i < width) store(y + first + i * channels, sums[i]);
 }
 
 KERNEL depthwise(const Depthwise job) {
   await_previous();
   const int channel = first_channel();
-  const Rescaler rescale(job.epilogue, channel, job.channels);
   EACH_ROW(job) {
-    Vector sum = 0;
-    EACH_TAP sum = multiply_add(tapped(job, row, channel, r, s), load(job.filters + (r * KERNEL_W + s) * job.channels + channel), sum);
-    const unsigned at = row * job.channels + channel;
-    store(job.y + at, finished(job.epilogue, rescale, sum, at));
+    const Strip strip(row, job.down.outputs, job.across.outputs);
+    Vector sums[STRIP] = {0, 0, 0, 0};
+    UNROLLED(r, KERNEL_H) each_tapped(job, strip, channel, r, [&](int i, int s, Vector x) {
+      sums[i] = multiply_add(x, load(job.filters + (r * KERNEL_W + s) * job.channels + channel), sums[i]);
+    });
+    store_strip(job.y, job.epilogue, strip, job.across.outputs, channel, job.channels, sums);
   }
 }
 
@@ -38,15 +58,24 @@ KERNEL depthwise_data_gradient(const DepthwiseDataGradient job) {
   const int channel = first_channel();
   const FilterAxis &down = job.down, &across = job.across;
   EACH_ROW(job) {
-    const unsigned line = row / across.size;
-    Vector sum = 0;
-    EACH_TAP {
-      const int h = line % down.size + down.pad - r * down.dilation, w = row % across.size + across.pad - s * across.dilation;
-      if (h % STRIDE_H || w % STRIDE_W) continue;
-      const Vector dy = pixel(job.dy + channel, line / down.size, h / STRIDE_H, w / STRIDE_W, down.outputs, across.outputs, job.channels);
-      sum = multiply_add(dy, load(job.filters + (r * KERNEL_W + s) * job.channels + channel), sum);
+    const Strip strip(row, down.size, across.size);
+    const int remainder = STRIP % STRIDE_W ? strip.w % STRIDE_W : 0;
+    Vector sums[STRIP] = {0, 0, 0, 0};
+    UNROLLED(r, KERNEL_H) {
+      const int h = strip.h + down.pad - r * down.dilation;
+      if (h % STRIDE_H) continue;
+      UNROLLED(back, STRIP + (KERNEL_W - 1) * DILATION_W) {
+        const int distance = STRIP - 1 + PAD_W - back;
+        if ((remainder + distance) % STRIDE_W) continue;
+        const int w = (strip.w + distance) / STRIDE_W;
+        const Vector dy = pixel(job.dy + channel, strip.image, h / STRIDE_H, w, down.outputs, across.outputs, job.channels);
+        UNROLLED(i, STRIP) UNROLLED(s, KERNEL_W) {
+          if (i + PAD_W - s * DILATION_W == distance)
+            sums[i] = multiply_add(dy, load(job.filters + (r * KERNEL_W + s) * job.channels + channel), sums[i]);
+        }
+      }
     }
-    store(job.dx + row * job.channels + channel, sum);
+    store_strip(job.dx, job.epilogue, strip, across.size, channel, job.channels, sums);
   }
 }
 
@@ -56,8 +85,10 @@ KERNEL depthwise_filter_gradient(const DepthwiseFilterGradient job) {
   Vector sums[KERNEL_H][KERNEL_W];
   EACH_TAP sums[r][s] = 0;
   EACH_ROW(job) {
-    const Vector dy = load(job.dy + row * job.channels + channel);
-    EACH_TAP sums[r][s] = multiply_add(tapped(job, row, channel, r, s), dy, sums[r][s]);
+    const Strip strip(row, job.down.outputs, job.across.outputs);
+    Vector dy[STRIP];
+    UNROLLED(i, STRIP) dy[i] = pixel(job.dy + channel, strip.image, strip.h, strip.w + i, job.down.outputs, job.across.outputs, job.channels);
+    UNROLLED(r, KERNEL_H) each_tapped(job, strip, channel, r, [&](int i, int s, Vector x) { sums[r][s] = multiply_add(x, dy[i], sums[r][s]); });
   }
   EACH_TAP {
     const Vector sum = sum_down(sums[r][s]);

@@ -9,6 +9,7 @@ from caffe_kernels.binders.base import as_rows
 from caffe_kernels.cuda import jobs
 from caffe_kernels.cuda.kernel import launch, parts, table
 from caffe_kernels.jobs import Epilogue, Transpose
+from caffe_kernels.sizes import ceil_div
 
 
 class DepthwiseConvolver:
@@ -22,11 +23,11 @@ class DepthwiseConvolver:
         self.pack = launch(Transpose(1, op.groups, len(self.filters), weights, self.filters))
 
     def forward(self, epilogue: Epilogue) -> Packed:
-        job = jobs.Depthwise(*as_rows(self.y), self.down, self.across, self.filters, self.x, self.y, epilogue)
+        job = jobs.Depthwise(*_strips(self.y), self.down, self.across, self.filters, self.x, self.y, epilogue)
         return Packed([self.pack], [launch(job)])
 
-    def data_gradient(self, dy: Array, dx: Array, lasting: bool = False) -> Packed:
-        job = jobs.DepthwiseDataGradient(*as_rows(dx), self.down, self.across, self.filters, dy, dx)
+    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> Packed:
+        job = jobs.DepthwiseDataGradient(*_strips(dx), self.down, self.across, self.filters, dy, dx, epilogue)
         return Packed([self.pack], [launch(job)])
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
@@ -34,6 +35,13 @@ class DepthwiseConvolver:
         partials = self.memory.scratch(count, gradient.size)
         places = table(self.memory, np.arange(len(self.filters)) * len(gradient))
         return [
-            launch(jobs.DepthwiseFilterGradient(*as_rows(dy), self.down, self.across, self.x, dy, count, partials)),
-            launch(jobs.AddPartials(gradient.size, places.size, places, 1, count, gradient.size, partials, gradient)),
+            launch(jobs.DepthwiseFilterGradient(*_strips(dy), self.down, self.across, self.x, dy, count, partials)),
+            launch(
+                jobs.AddPartials(gradient.size, len(self.filters), places, 1, count, gradient.size, partials, gradient)
+            ),
         ]
+
+
+def _strips(array: Array) -> tuple[int, int]:
+    images, height, width, channels = array.shape
+    return images * height * ceil_div(width, jobs.STRIP), channels

@@ -3,7 +3,8 @@
 import ctypes
 import functools
 import sys
-from ctypes import byref, c_char_p, c_int, c_int64, c_uint, c_void_p
+from collections.abc import Sequence
+from ctypes import byref, c_char_p, c_int, c_int64, c_size_t, c_uint, c_void_p
 from typing import NamedTuple
 
 from caffe_core import Shape, cuda
@@ -12,6 +13,7 @@ from caffe_prototxt.errors import DeviceError
 
 # A CUlaunchAttribute: CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION is 1.
 _MAY_START_EARLY = (c_int64 * 9)(6, 1)
+_REPLACE = 1  # CU_STREAM_SET_CAPTURE_DEPENDENCIES
 
 
 class Card(NamedTuple):
@@ -40,18 +42,30 @@ class Module:
         self._code, self._handle = code, c_void_p()
         _call("cuLibraryLoadData", byref(self._handle), code, None, None, 0, None, None, 0)
 
-    def bind(self, function: str, grid: Shape, block: Shape, argument: bytes, in_use: object) -> Launch:
-        """The kernel must call `await_previous`. The launch keeps `in_use` alive."""
+    def bind(self, function: str, grid: Shape, block: Shape, argument: bytes) -> Launch:
+        """The kernel must call `await_previous`."""
         _call("cuLibraryGetKernel", byref(kernel := c_void_p()), self._handle, function.encode())
         sizes = [(*each, 1, 1)[:3] for each in (grid, block)]
         config = _Config(*sizes, 0, None, ctypes.addressof(_MAY_START_EARLY), current_card().capability >= 90)
         arguments = (c_char_p * 1)(argument)
 
-        def run(in_use: object = in_use) -> None:
+        def run() -> None:
             config.stream = cuda.current_stream()
             _call("cuLaunchKernelEx", byref(config), kernel, arguments, None)
 
         return run
+
+
+def latest_nodes() -> list[int]:
+    """The nodes of the graph being captured that the next launch would wait for."""
+    nodes, count = ctypes.POINTER(c_void_p)(), c_size_t()
+    _call("cuStreamGetCaptureInfo_v2", cuda.current_stream(), byref(c_int()), None, None, byref(nodes), byref(count))
+    return nodes[: count.value]
+
+
+def wait_only_for(nodes: Sequence[int]) -> None:
+    array = (c_void_p * len(nodes))(*nodes)
+    _call("cuStreamUpdateCaptureDependencies", cuda.current_stream(), array, c_size_t(len(nodes)), _REPLACE)
 
 
 def current_card() -> Card:

@@ -11,6 +11,7 @@ from caffe_core.synced_memory import address
 from caffe_kernels.backend import Launch
 from caffe_kernels.cuda import cudnn
 from caffe_kernels.cuda.cudnn import CudnnError, Descriptor, Kind
+from caffe_kernels.cuda.dependencies import Declared
 
 _WORKSPACE_SHARE = 1 / 16  # of the card's memory, at most; the fastest engines for large layers need gigabytes
 _MOST_CONFIGS = 48
@@ -41,6 +42,7 @@ class Choice(NamedTuple):
 class Engine:
     def __init__(self, problem: Problem, config: Descriptor) -> None:
         self.handle = cudnn.handle(problem.gpu)
+        self.result = {Kind.FORWARD: "y", Kind.BACKWARD_DATA: "x", Kind.BACKWARD_FILTER: "w"}[problem.kind]
         self.plan = Descriptor(Kind.PLAN, handle=self.handle, config=config)
         (self.workspace_bytes,) = self.plan.numbers("workspace_size")
 
@@ -50,11 +52,8 @@ class Engine:
         pack = Descriptor(
             Kind.VARIANT_PACK, ids=list(map(ord, arrays)), pointers=pointers, workspace=address(workspace)
         )
-
-        def run(arrays_in_use: object = (arrays, workspace)) -> None:
-            cudnn.execute(self.handle, self.plan, pack)
-
-        return run
+        run = functools.partial(cudnn.execute, self.handle, self.plan, pack)
+        return Declared(run, list(arrays.values()), [arrays[self.result], workspace])
 
 
 @functools.lru_cache(maxsize=4096)

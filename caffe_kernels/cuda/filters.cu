@@ -20,3 +20,22 @@ KERNEL pack_panels(const PackPanels job) {
   Panel* panels = reinterpret_cast<Panel*>(job.panels) + ((size_t)group * job.steps + step) * 2 * gridDim.y;
   panels[column / 8].set(quarter, column % 8, values);
 }
+
+KERNEL fit_filters(const FitFilters job) {
+  __shared__ unsigned largest;
+  if (threadIdx.y == 0) largest = 0;
+  __syncthreads();
+  await_previous();
+  const FilterView& filters = job.filters;
+  const int channel = blockIdx.y * filters.outputs + blockIdx.x;
+  const float* filter = filters.weights + blockIdx.y * filters.group_step + blockIdx.x * filters.output_step;
+  const float scale = job.scale ? job.scale[channel] : 1;
+  float own = 0;
+#pragma unroll 4
+  for (int term = threadIdx.y; term < job.terms; term += blockDim.y) own = fmaxf(own, fabsf(filter[job.sources[term]] * scale));
+  atomicMax(&largest, __reduce_max_sync(~0u, __float_as_uint(own)));
+  __syncthreads();
+  if (threadIdx.y > 0) return;
+  const float boost = boost_for(__uint_as_float(largest));
+  job.boosts[channel] = scale * boost, job.restorers[channel] = 1 / boost;
+}

@@ -2,11 +2,14 @@
 
 import functools
 
-from caffe_core import Array, caffe_gemm
+from caffe_core import Array, caffe_gemm, cublas
 from caffe_kernels.backend import Context, Launch
+from caffe_kernels.cuda.dependencies import Declared
 
 
 def gemm(
     context: Context, trans_a: bool, trans_b: bool, a: Array, b: Array, c: Array, accumulate: bool
 ) -> list[Launch]:
-    return [functools.partial(caffe_gemm, trans_a, trans_b, 1, a, b, float(accumulate), c, precision=context.precision)]
+    precision = "tf32" if context.precision == "fp16" else context.precision  # As many digits, and none overflows.
+    run = functools.partial(caffe_gemm, trans_a, trans_b, 1, a, b, float(accumulate), c, precision=precision)
+    return [Declared(run, [a, b], [c, cublas.workspace(context.device)])]

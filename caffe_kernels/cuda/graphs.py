@@ -7,6 +7,8 @@ from typing import Any
 
 from caffe_core import cuda
 from caffe_kernels.backend import Program, Task
+from caffe_kernels.cuda import driver
+from caffe_kernels.cuda.dependencies import dependencies
 from caffe_prototxt.errors import located, require
 
 _RECORD_EXTERNAL = 1  # cudaEventRecordExternal: the event becomes a node of the graph being captured
@@ -37,12 +39,26 @@ class _Program:
         self.graph: Graph | None = None
 
     def run(self) -> None:
+        if self.graph is None:
+            cuda.library("cudart").cudaSetDevice(cuda.cupy().cuda.Device().id)  # A new thread has no context yet.
         if self.debug or not self.has_run:
             self._issue(capturing=False)
             self.has_run = True
         elif self.tasks:
-            self.graph = self.graph or Graph(lambda: self._issue(capturing=True))
+            self.graph = self.graph or Graph(lambda: self._issue(capturing=True) if self.events else self._branch())
             self.graph.launch()
+
+    def _branch(self) -> None:
+        """Capture each launch after only those that it depends on."""
+        launches = [(task.label, launch) for task in self.tasks for launch in task.launches]
+        *waits, ends = dependencies([launch for _, launch in launches])
+        nodes: list[list[int]] = []
+        for (label, launch), earlier in zip(launches, waits, strict=True):
+            with located(label), cuda.checked():
+                driver.wait_only_for([node for index in earlier for node in nodes[index]])
+                launch()
+                nodes.append(driver.latest_nodes())
+        driver.wait_only_for([node for index in ends for node in nodes[index]])
 
     def task_milliseconds(self) -> list[float]:
         self.events[-1].synchronize()
@@ -51,7 +67,6 @@ class _Program:
     def _issue(self, capturing: bool) -> None:
         """Outside a capture each launch is waited for, so that a fault names its layer."""
         stream = cuda.cupy().cuda.get_current_stream()
-        cuda.library("cudart").cudaSetDevice(cuda.cupy().cuda.Device().id)  # A new thread has no context yet.
         self._stamp(0, capturing)
         for index, task in enumerate(self.tasks, 1):
             with located(task.label), cuda.checked():

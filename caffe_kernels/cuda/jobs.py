@@ -9,6 +9,7 @@ from caffe_kernels.sweep import FilterView, Sweep
 MAX_DEPTHWISE_TAPS = 25  # Each tap's gradient takes four registers.
 
 
+STRIP = 4  # neighbouring pixels that a depthwise kernel's thread makes
 STEP = 32  # terms that tensor cores sum at a time
 
 
@@ -29,6 +30,30 @@ class Tiling(NamedTuple):
 
     def tiles(self, rows: int, columns: int) -> int:
         return ceil_div(rows, self.rows) * ceil_div(columns, self.columns)
+
+
+class Widen(NamedTuple):
+    """Copies pixels of `depth` channels, with zeros up to a multiple of four."""
+
+    pixels: int
+    depth: int
+    x: Floats
+    y: Floats
+
+
+class FitFilters(NamedTuple):
+    """Finds the power of two that suits each filter, times its `scale`, to float16's range.
+
+    `boosts` receives the scale times that power, and `restorers` one over the power.
+    """
+
+    tiling: Tiling
+    filters: FilterView
+    terms: int
+    sources: Words
+    scale: Floats
+    boosts: Floats
+    restorers: Floats
 
 
 class PackPanels(NamedTuple):
@@ -57,6 +82,7 @@ class Convolve(NamedTuple):
     steps: int
     taps: Words
     panels: Floats
+    restorers: Floats  # for float16
     epilogue: Epilogue
     y: Floats
     partials: Floats = ABSENT
@@ -64,7 +90,7 @@ class Convolve(NamedTuple):
 
 
 class Correlate(NamedTuple):
-    """The filters' gradient, as `partials` of (parts, groups · outputs, terms)."""
+    """The filters' gradient, as `partials` of (parts, groups · outputs, terms). Each four terms come as 0, 2, 1, 3."""
 
     tiling: Tiling
     parts: int
@@ -92,7 +118,7 @@ class FilterAxis(NamedTuple):
 
 
 class Depthwise(NamedTuple):
-    """Each row is an output pixel. The filters are (taps, channels)."""
+    """Each row is a strip of output pixels. The filters are (taps, channels)."""
 
     rows: int
     channels: int
@@ -105,7 +131,7 @@ class Depthwise(NamedTuple):
 
 
 class DepthwiseDataGradient(NamedTuple):
-    """Each row is an input pixel."""
+    """Each row is a strip of input pixels."""
 
     rows: int
     channels: int
@@ -114,10 +140,11 @@ class DepthwiseDataGradient(NamedTuple):
     filters: Floats
     dy: Floats
     dx: Floats
+    epilogue: Epilogue
 
 
 class DepthwiseFilterGradient(NamedTuple):
-    """Each row is an output pixel. `partials` receives (parts, taps, channels)."""
+    """Each row is a strip of output pixels. `partials` receives (parts, taps, channels)."""
 
     rows: int
     channels: int

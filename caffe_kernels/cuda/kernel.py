@@ -1,6 +1,7 @@
 """Launching a job's kernel: its vector width, its grid, and its compiled code."""
 
 import functools
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,29 +11,41 @@ from caffe_core.progress import report_progress
 from caffe_core.synced_memory import address
 from caffe_kernels import jobs
 from caffe_kernels.backend import Launch, Memory
+from caffe_kernels.cuda.dependencies import Declared
 from caffe_kernels.cuda.driver import Module, current_card
-from caffe_kernels.cuda.jobs import AddPartials, Convolve, Correlate, PackPanels
+from caffe_kernels.cuda.jobs import AddPartials, Convolve, Correlate, FitFilters, PackPanels, Widen
 from caffe_kernels.cuda.nvrtc import machine_code
 from caffe_kernels.cuda.sources import SOURCES, constants_of, translation_unit
-from caffe_kernels.sizes import ceil_div
+from caffe_kernels.sizes import ceil_div, pixel_step, round_up
 from caffe_kernels.sweep import point_count
 
 _THREADS = 256  # in a block; THREADS in common.cuh
 _BLOCKS_FOR_EACH_PROCESSOR = 8  # as many as can be resident
 _TOTALS_BLOCK = (4, _THREADS // 4)  # channels, and the threads that share each one's partial sums
-_TRANSPOSED_TILE = 1024  # elements; TILE in movement.cu
+_MOST_BLOCKS_DOWN = 65535
+_TRANSPOSED_TILE = 32 * 32
 
 
 def launch(job: Any) -> Launch:
     source, width = SOURCES[type(job)], _width(job)
     module = _module(source.file, current_card().architecture, WIDTH=width, **constants_of(job))
-    return module.bind(source.function, *_geometry(job, width), jobs.encode(job), in_use=job)
+    run = module.bind(source.function, *_geometry(job, width), jobs.encode(job))
+    written = [getattr(job, name) for name in source.writes.split()]
+    return Declared(run, list(_arrays(job)), list(_arrays(written)))
+
+
+def _arrays(fields: Iterable[Any]) -> Iterator[Array]:
+    for field in fields:
+        if isinstance(field, tuple):
+            yield from _arrays(field)
+        elif hasattr(field, "flags"):
+            yield field
 
 
 def table(memory: Memory, numbers: Array) -> Array:
     """Whole numbers from the host, as int32 on the GPU."""
-    words = memory.keep(*numbers.shape).view(np.int32)
-    caffe_copy(numbers, words)
+    words = memory.keep(numbers.size + 1).view(np.int32)
+    caffe_copy(np.append(numbers, 0), words)  # An empty table needs an address too.
     return words
 
 
@@ -42,14 +55,12 @@ def parts(rows: int, channels: int) -> int:
 
 
 def _width(job: Any) -> int:
-    steps = (job.x_step, job.y_step) if isinstance(job, jobs.Copy) else ()
-    counts = (
-        (job.outputs, job.sweep.across.target_step)
-        if isinstance(job, Convolve)
-        else (getattr(job, "channels", 4), *steps)
-    )
-    pointers = [address(value) for kind, value in jobs.leaves(job) if kind is jobs.Floats and value is not None]
-    return 1 if any(count % 4 for count in counts) or any(pointer % 16 for pointer in pointers) else 4
+    """Four floats move at once where all is aligned for that."""
+    arrays = [array for array in _arrays(job) if array.dtype == np.float32]
+    counts = [job.outputs if isinstance(job, Convolve) else getattr(job, "channels", 4)]
+    counts += [job.x_step, job.y_step] if isinstance(job, jobs.Copy) else []
+    counts += [pixel_step(array) for array in arrays if not array.flags.c_contiguous]
+    return 1 if any(count % 4 for count in counts) or any(address(array) % 16 for array in arrays) else 4
 
 
 def _geometry(job: Any, width: int) -> tuple[Shape, Shape]:
@@ -63,7 +74,13 @@ def _geometry(job: Any, width: int) -> tuple[Shape, Shape]:
         rows = point_count(job.sweep) if isinstance(job, Convolve) else job.terms
         return (job.tiling.tiles(rows, job.outputs), job.groups, job.parts), (2 * job.tiling.rows,)
     if isinstance(job, PackPanels):
-        return (ceil_div(job.steps, _THREADS // 64), ceil_div(job.filters.outputs, 16), job.filters.groups), (_THREADS,)
+        return (job.steps // (_THREADS // 64) + 1, ceil_div(job.filters.outputs, 16), job.filters.groups), (_THREADS,)
+    if isinstance(job, FitFilters):
+        return (job.filters.outputs, job.filters.groups), (1, min(round_up(job.terms // 4 + 1, 32), _THREADS))
+    if isinstance(job, Widen):
+        return (ceil_div(job.pixels * ceil_div(job.depth, 4), 4 * _THREADS),), (_THREADS,)
+    if isinstance(job, jobs.Pooling) and job.average and job.down.outputs == job.across.outputs == 1:
+        return (ceil_div(job.channels, 8 * width), min(job.rows, _MOST_BLOCKS_DOWN)), (8, _THREADS // 8)
     if isinstance(job, AddPartials):
         sharing = min(1 << (ceil_div(job.parts, 8) - 1).bit_length(), 32)  # threads for each weight
         return (ceil_div(job.size, _THREADS // sharing),), (_THREADS // sharing, sharing)

@@ -15,24 +15,52 @@ KERNEL add(const Sum job) {
   }
 }
 
-constexpr int TILE = 1024;
+KERNEL widen(const Widen job) {
+  await_previous();
+  const unsigned quads = (job.depth + 3) / 4, count = job.pixels * quads;
+  float values[4][4];
+  UNROLLED(turn, 4) {
+    const unsigned quad = min((blockIdx.x * 4 + turn) * THREADS + threadIdx.x, count - 1), first = quad % quads * 4;
+    UNROLLED(i, 4) values[turn][i] = first + i < job.depth ? job.x[quad / quads * job.depth + first + i] : 0;
+  }
+  UNROLLED(turn, 4) {
+    const unsigned quad = (blockIdx.x * 4 + turn) * THREADS + threadIdx.x;
+    if (quad < count) reinterpret_cast<float4*>(job.y)[quad] = {values[turn][0], values[turn][1], values[turn][2], values[turn][3]};
+  }
+}
 
-// Through a tile in shared memory, which is square unless one side is short, as an image's three channels are.
+
+// Through a square tile in shared memory, unless one side is short, as an image's channels are.
 KERNEL transpose(const Transpose job) {
   await_previous();
-  __shared__ float tile[2 * TILE];
+  __shared__ float tile[32][33];
   const unsigned rows = job.rows, columns = job.columns;
-  const unsigned tall = min(rows, TILE / min(columns, 32u)), wide = min(columns, TILE / tall), step = wide | 1;
-  const unsigned down = (rows + tall - 1) / tall, across = (columns + wide - 1) / wide;
+  if (rows <= 4) {
+    for (unsigned pixel = blockIdx.x * THREADS + threadIdx.x; pixel < job.images * columns; pixel += gridDim.x * THREADS) {
+      float values[4];
+      UNROLLED(row, 4) if (row < rows) values[row] = job.x[(pixel / columns * rows + row) * columns + pixel % columns];
+      UNROLLED(row, 4) if (row < rows) job.y[pixel * rows + row] = values[row];
+    }
+    return;
+  }
+  const unsigned down = (rows + 31) / 32, across = (columns + 31) / 32, lane = threadIdx.x % 32;
+  if (columns < 16) {
+    for (unsigned row = blockIdx.x * THREADS + threadIdx.x; row < job.images * rows; row += gridDim.x * THREADS)
+      for (unsigned column = 0; column < columns; ++column)
+        job.y[(row / rows * columns + column) * rows + row % rows] = job.x[row * columns + column];
+    return;
+  }
   for (unsigned piece = blockIdx.x; piece < job.images * down * across; piece += gridDim.x) {
-    const unsigned image = piece / (down * across) * rows * columns;
-    const unsigned top = piece / across % down * tall, left = piece % across * wide;
-    const unsigned height = min(tall, rows - top), width = min(wide, columns - left);
-    for (unsigned i = threadIdx.x; i < height * width; i += THREADS)
-      tile[i / width * step + i % width] = job.x[image + (top + i / width) * columns + left + i % width];
+    const unsigned image = piece / (down * across) * rows * columns, top = piece / across % down * 32, left = piece % across * 32;
+    UNROLLED(turn, 4) {
+      const unsigned i = 8 * turn + threadIdx.x / 32;
+      if (top + i < rows && left + lane < columns) tile[i][lane] = job.x[image + (top + i) * columns + left + lane];
+    }
     __syncthreads();
-    for (unsigned i = threadIdx.x; i < height * width; i += THREADS)
-      job.y[image + (left + i / height) * rows + top + i % height] = tile[i % height * step + i / height];
+    UNROLLED(turn, 4) {
+      const unsigned i = 8 * turn + threadIdx.x / 32;
+      if (left + i < columns && top + lane < rows) job.y[image + (left + i) * rows + top + lane] = tile[lane][i];
+    }
     __syncthreads();
   }
 }

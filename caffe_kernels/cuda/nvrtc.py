@@ -19,7 +19,7 @@ def machine_code(source: str, architecture: str) -> bytes:
 
 def _compile(source: str, architecture: str) -> bytes:
     nvrtc, program = cuda.library("nvrtc"), c_void_p()
-    options = (c_char_p * 2)(b"--std=c++17", f"--gpu-architecture={architecture}".encode())
+    options = (c_char_p * 3)(b"--std=c++17", b"-default-device", f"--gpu-architecture={architecture}".encode())
 
     def result(name: str) -> bytes:
         getattr(nvrtc, f"nvrtcGet{name}Size")(program, byref(size := c_size_t()))

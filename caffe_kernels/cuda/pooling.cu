@@ -1,4 +1,4 @@
-// Pooling kernels.
+// Pooling kernels. A small square window has its SIDE and its STRIDE as constants; any other has a SIDE of 0.
 
 struct Range {
   int begin, end;
@@ -13,8 +13,8 @@ __device__ Range covered(const PoolAxis& axis, int window) {
 
 // The windows that hold an input position.
 __device__ Range covering(const PoolAxis& axis, int position) {
-  const int padded = position + axis.pad;
-  return {max(padded - axis.kernel + axis.stride, 0) / axis.stride, min(padded / axis.stride + 1, axis.outputs)};
+  const unsigned padded = position + axis.pad, stride = SIDE ? STRIDE : axis.stride;
+  return {int(max(int(padded + stride) - axis.kernel, 0) / stride), min(int(padded / stride) + 1, axis.outputs)};
 }
 
 // One over the window's area, which counts the padding but not what hangs over it.
@@ -28,53 +28,93 @@ __device__ float place(const Pooling& job, int i, int j, int h, int w) {
   return (h - start(job.down, i)) * job.across.kernel + w - start(job.across, j);
 }
 
+// Calls visit(i, j, inside) over two ranges. With a `count`, the loops are unrolled so that their loads overlap:
+// places past a range's end then repeat its last one, and are not `inside`.
+template <int count, class Visit>
+__device__ void each_place(Range down, Range across, Visit visit) {
+  if (down.begin >= down.end || across.begin >= across.end) return;
+  UNROLLED(r, count) UNROLLED(s, count) {
+    const int i = down.begin + r, j = across.begin + s;
+    visit(min(i, down.end - 1), min(j, across.end - 1), i < down.end && j < across.end);
+  }
+  for (int i = down.begin; !count && i < down.end; ++i)
+#pragma unroll 4
+    for (int j = across.begin; j < across.end; ++j) visit(i, j, true);
+}
+
+// The block's threads share each image's one window.
+__device__ void average_whole(const Pooling& job, int channel) {
+  const int height = covered(job.down, 0).end, width = covered(job.across, 0).end;
+  for (unsigned image = blockIdx.y; image < job.rows; image += gridDim.y) {
+    Vector sum = 0;
+#pragma unroll 8
+    for (int at = threadIdx.y; channel < job.channels && at < height * width; at += blockDim.y)
+      sum = sum + load(job.x + ((image * job.down.size + at / width) * job.across.size + at % width) * job.channels + channel);
+    sum = sum_down(sum);
+    if (threadIdx.y == 0 && channel < job.channels) store(job.y + image * job.channels + channel, sum * weight(job, 0, 0));
+  }
+}
+
 KERNEL pool(const Pooling job) {
   await_previous();
   const int channel = first_channel();
   const PoolAxis &down = job.down, &across = job.across;
+  if (job.average && down.outputs == 1 && across.outputs == 1) return average_whole(job, channel);
   EACH_ROW(job) {
     const unsigned line = row / across.outputs, image = line / down.outputs;
     const int i = line % down.outputs, j = row % across.outputs;
     const Range heights = covered(down, i), widths = covered(across, j);
     const bool empty = heights.begin >= heights.end || widths.begin >= widths.end;
+    auto pixel = [&](int h, int w) { return load(job.x + ((image * down.size + h) * across.size + w) * job.channels + channel); };
     Vector result = job.average || empty ? 0.f : MINUS_INFINITY, winner = place(job, i, j, heights.begin, widths.begin);
-    for (int h = heights.begin; h < heights.end; ++h)
-      for (int w = widths.begin; w < widths.end; ++w) {
-        Vector value = load(job.x + ((image * down.size + h) * across.size + w) * job.channels + channel);
-        if (job.average) {
-          result = result + value;
-          continue;
-        }
+    if (job.average) {
+      each_place<SIDE>(heights, widths, [&](int h, int w, bool inside) { result = result + (inside ? pixel(h, w) : 0); });
+      result = result * weight(job, i, j);
+    } else if (job.winners) {
+      each_place<SIDE>(heights, widths, [&](int h, int w, bool) {
+        Vector value = pixel(h, w);
         const float here = place(job, i, j, h, w);
         EACH_LANE if (value[lane] > result[lane] || isnan(value[lane])) result[lane] = value[lane], winner[lane] = here;
-      }
-    store(job.y + row * job.channels + channel, job.average ? result * weight(job, i, j) : result);
-    if (job.winners) store(job.winners + row * job.channels + channel, winner);
+      });
+      store(job.winners + row * job.channels + channel, winner);
+    } else {
+      each_place<SIDE>(heights, widths, [&](int h, int w, bool) {
+        Vector value = pixel(h, w);
+        EACH_LANE if (value[lane] > result[lane] || isnan(value[lane])) result[lane] = value[lane];
+      });
+    }
+    store(job.y + row * job.channels + channel, result);
   }
 }
 
 KERNEL unpool(const PoolingGradient job) {
   await_previous();
+  constexpr int WINDOWS = (SIDE + STRIDE - 1) / STRIDE;
   const int channel = first_channel();
   const Pooling& pooling = job.pooling;
   const PoolAxis &down = pooling.down, &across = pooling.across;
   EACH_ROW(job) {
-    const unsigned line = row / across.size, image = line / down.size;
+    const unsigned line = row / across.size, image = line / down.size, own = row * job.channels + channel;
     const int h = line % down.size, w = row % across.size;
     const Range window_rows = covering(down, h), window_columns = covering(across, w);
-    Vector gradient = 0;
-    for (int i = window_rows.begin; i < window_rows.end; ++i)
-      for (int j = window_columns.begin; j < window_columns.end; ++j) {
-        const unsigned at = ((image * down.outputs + i) * across.outputs + j) * job.channels + channel;
-        Vector dy = load(job.dy + at);
-        if (pooling.average) {
-          gradient = multiply_add(dy, weight(pooling, i, j), gradient);
-          continue;
-        }
-        Vector winner = load(pooling.winners + at);
+    auto window = [&](int i, int j) { return ((image * down.outputs + i) * across.outputs + j) * job.channels + channel; };
+    Vector gradient = load_or(job.addend, own, 0);
+    if (pooling.average) {
+      each_place<WINDOWS>(window_rows, window_columns, [&](int i, int j, bool inside) {
+        if (inside) gradient = multiply_add(load(job.dy + window(i, j)), weight(pooling, i, j), gradient);
+      });
+    } else {
+      // Where x is not read anyway, a window's maximum stands for it, and there are fewer of those.
+      const bool by_maxima = job.masks && !job.addend;
+      each_place<WINDOWS>(window_rows, window_columns, [&](int i, int j, bool inside) {
+        if (!inside) return;
+        Vector dy = load(job.dy + window(i, j)), winner = load(pooling.winners + window(i, j));
+        if (by_maxima) dy = masked(dy, load(pooling.y + window(i, j)));
         const float here = place(pooling, i, j, h, w);
         EACH_LANE if (winner[lane] == here) gradient[lane] += dy[lane];
-      }
-    store(job.dx + row * job.channels + channel, gradient);
+      });
+      if (job.masks && job.addend) gradient = masked(gradient, load(pooling.x + own));
+    }
+    store(job.dx + own, gradient);
   }
 }

@@ -16,35 +16,40 @@ _C_TYPES = {int: "alignas(8) int", float: "alignas(8) float", jobs.Floats: "floa
 class Source(NamedTuple):
     file: str
     function: str
+    writes: str  # the job's fields with memory that it writes
 
 
 SOURCES: dict[type, Source] = {
-    jobs.Transpose: Source("movement.cu", "transpose"),
-    jobs.Copy: Source("movement.cu", "copy"),
-    jobs.Sum: Source("movement.cu", "add"),
-    jobs.Finish: Source("channels.cu", "finish"),
-    jobs.Moments: Source("channels.cu", "moments"),
-    jobs.Coefficients: Source("channels.cu", "coefficients"),
-    jobs.GateGradient: Source("channels.cu", "gate_gradient"),
-    jobs.ChannelGradients: Source("channels.cu", "channel_gradients"),
-    jobs.InputGradient: Source("channels.cu", "input_gradient"),
-    jobs.Pooling: Source("pooling.cu", "pool"),
-    jobs.PoolingGradient: Source("pooling.cu", "unpool"),
-    jobs.Response: Source("response.cu", "respond"),
-    jobs.ResponseGradient: Source("response.cu", "respond_backward"),
-    jobs.Squash: Source("exponential.cu", "squash"),
-    jobs.SquashGradient: Source("exponential.cu", "squash_gradient"),
-    jobs.Softmax: Source("exponential.cu", "softmax"),
-    jobs.SoftmaxGradient: Source("exponential.cu", "softmax_gradient"),
-    jobs.Draw: Source("dropout.cu", "draw"),
-    jobs.Thin: Source("dropout.cu", "thin"),
-    own_jobs.Depthwise: Source("depthwise.cu", "depthwise"),
-    own_jobs.DepthwiseDataGradient: Source("depthwise.cu", "depthwise_data_gradient"),
-    own_jobs.DepthwiseFilterGradient: Source("depthwise.cu", "depthwise_filter_gradient"),
-    own_jobs.PackPanels: Source("filters.cu", "pack_panels"),
-    own_jobs.Convolve: Source("convolve.cu", "convolve"),
-    own_jobs.Correlate: Source("correlate.cu", "correlate"),
-    own_jobs.AddPartials: Source("movement.cu", "add_partials"),
+    jobs.Transpose: Source("movement.cu", "transpose", "y"),
+    jobs.Copy: Source("movement.cu", "copy", "y"),
+    jobs.Sum: Source("movement.cu", "add", "y"),
+    jobs.Finish: Source("channels.cu", "finish", "y"),
+    jobs.Moments: Source("channels.cu", "moments", "sums"),
+    jobs.Coefficients: Source("channels.cu", "coefficients", "statistics epilogue precision"),
+    jobs.GateGradient: Source("channels.cu", "gate_gradient", "gated sums"),
+    jobs.ChannelGradients: Source(
+        "channels.cu", "channel_gradients", "gamma_diff beta_diff through_mean through_variance"
+    ),
+    jobs.InputGradient: Source("channels.cu", "input_gradient", "dx"),
+    jobs.Pooling: Source("pooling.cu", "pool", "y winners"),
+    jobs.PoolingGradient: Source("pooling.cu", "unpool", "dx"),
+    jobs.Response: Source("response.cu", "respond", "y"),
+    jobs.ResponseGradient: Source("response.cu", "respond_backward", "dx"),
+    jobs.Squash: Source("exponential.cu", "squash", "y"),
+    jobs.SquashGradient: Source("exponential.cu", "squash_gradient", "dx"),
+    jobs.Softmax: Source("exponential.cu", "softmax", "y"),
+    jobs.SoftmaxGradient: Source("exponential.cu", "softmax_gradient", "dx"),
+    jobs.Draw: Source("dropout.cu", "draw", "counter"),
+    jobs.Thin: Source("dropout.cu", "thin", "y"),
+    own_jobs.Depthwise: Source("depthwise.cu", "depthwise", "y"),
+    own_jobs.DepthwiseDataGradient: Source("depthwise.cu", "depthwise_data_gradient", "dx"),
+    own_jobs.DepthwiseFilterGradient: Source("depthwise.cu", "depthwise_filter_gradient", "partials"),
+    own_jobs.Widen: Source("movement.cu", "widen", "y"),
+    own_jobs.FitFilters: Source("filters.cu", "fit_filters", "boosts restorers"),
+    own_jobs.PackPanels: Source("filters.cu", "pack_panels", "panels"),
+    own_jobs.Convolve: Source("convolve.cu", "convolve", "y partials arrivals"),
+    own_jobs.Correlate: Source("correlate.cu", "correlate", "partials"),
+    own_jobs.AddPartials: Source("movement.cu", "add_partials", "gradient"),
 }
 
 
@@ -53,8 +58,13 @@ def constants_of(job: Any) -> dict[str, int]:
     if isinstance(job, jobs.Response | jobs.ResponseGradient):
         return {"REACH": (job if isinstance(job, jobs.Response) else job.response).reach}
     if SOURCES[type(job)].file == "depthwise.cu":
-        down, across = job.down, job.across
-        return {"KERNEL_H": down.kernel, "KERNEL_W": across.kernel, "STRIDE_H": down.stride, "STRIDE_W": across.stride}
+        sizes = {"KERNEL_H": job.down.kernel, "KERNEL_W": job.across.kernel, "STRIDE_H": job.down.stride}
+        return sizes | {"STRIDE_W": job.across.stride, "PAD_W": job.across.pad, "DILATION_W": job.across.dilation}
+    if isinstance(job, jobs.Pooling | jobs.PoolingGradient):
+        pooling = job if isinstance(job, jobs.Pooling) else job.pooling
+        down, across = pooling.down, pooling.across
+        small = down.kernel == across.kernel <= 3 and down.stride == across.stride <= 3
+        return {"SIDE": down.kernel * small, "STRIDE": down.stride if small else 1}
     if hasattr(job, "tiling"):
         return {name.upper(): int(value) for name, value in job.tiling._asdict().items()}
     return {}

@@ -8,8 +8,7 @@ constexpr int BLOCK = 128 * TEAMS, ROWS = 64 * TEAMS;
 constexpr int STEP = 32;  // terms of the sum at a time
 constexpr int NOWHERE = -(1 << 20);
 
-#define TENSOR_KERNEL extern "C" __global__ void __launch_bounds__(BLOCK, 4 / TEAMS)
-#define UNROLLED(index, count) _Pragma("unroll") for (int index = 0; index < (count); ++index)
+#define TENSOR_KERNEL extern "C" __global__ void __launch_bounds__(BLOCK, (COLUMNS > 32 ? 4 : 6) / TEAMS)
 
 // Two neighbours along the sum.
 struct Pair {
@@ -18,13 +17,26 @@ struct Pair {
   Pair() = default;
   __device__ Pair(float first, float second) {
     UNROLLED(term, TERMS) {
-      if (HALF) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(terms[term]) : "f"(second), "f"(first));
-      else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(terms[term]) : "f"(second), "f"(first));
-      first -= __uint_as_float(terms[term] << 16);
-      second -= __uint_as_float(terms[term] & 0xffff0000);
+      if (HALF) {
+        asm("{.reg .f16 a, b; .reg .f32 c, d; cvt.rn.f16x2.f32 %0, %2, %1; mov.b32 {a, b}, %0;"
+            "cvt.f32.f16 c, a; cvt.f32.f16 d, b; sub.f32 %1, %1, c; sub.f32 %2, %2, d;}"
+            : "=r"(terms[term]), "+f"(first), "+f"(second));
+      } else {
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(terms[term]) : "f"(second), "f"(first));
+        first -= __uint_as_float(terms[term] << 16);
+        second -= __uint_as_float(terms[term] & 0xffff0000);
+      }
     }
   }
 };
+
+// Float16 has three bits more than bfloat16, but little range. So each row and each column is multiplied by the power
+// of two that brings its largest value near 2^8, and the sums are divided by those again.
+constexpr float LARGEST_BOOST = 0x1p100f;
+
+__device__ inline float boost_for(float largest) {
+  return __uint_as_float(min(2 * 127 + 8 - (__float_as_uint(largest) >> 23), 127 + 100u) << 23);
+}
 
 // One step of eight columns of the right factor. Each cell is a quarter of one column's step.
 struct Panel {

@@ -16,7 +16,7 @@ from caffe_kernels.cuda.driver import current_card
 from caffe_kernels.cuda.jobs import STEP, Tiling
 from caffe_kernels.cuda.kernel import launch, table
 from caffe_kernels.cuda.race import quickest
-from caffe_kernels.jobs import ABSENT, Copy, Epilogue
+from caffe_kernels.jobs import ABSENT, Epilogue
 from caffe_kernels.sizes import ceil_div, round_up
 from caffe_kernels.sweep import FilterView, Phase, Sweep, backward_phases, filter_view, forward_phase, point_count
 
@@ -25,6 +25,29 @@ _TEAMS_FOR_EACH_PROCESSOR = 4
 _LONGEST_SUM = 160  # steps; tensor cores round each sum towards zero, which adds up
 _MOST_PHASES = 16
 _FAR = 1 << 15  # A tap's distances are 16-bit numbers, and the lowest lies outside every image.
+
+
+class Numbers(NamedTuple):
+    """What each factor is rounded to: so many float16 numbers if `half`, and else bfloat16 ones."""
+
+    terms: int
+    half: bool
+
+
+class Arithmetic(NamedTuple):
+    forward: Numbers
+    data_gradient: Numbers
+    filter_gradient: Numbers  # Its kernel cannot fit float16 to the range.
+
+
+_BITS_22, _BITS_16, _BITS_11, _BITS_8 = Numbers(2, True), Numbers(2, False), Numbers(1, True), Numbers(1, False)
+# Forward's rounding decides which way a ReLU goes, so it needs more bits than the gradients, which are only summed.
+_NUMBERS = {
+    "fp32": Arithmetic(_BITS_22, _BITS_16, _BITS_16),
+    "tf32": Arithmetic(_BITS_11, _BITS_11, _BITS_16),
+    "fp16": Arithmetic(_BITS_11, _BITS_11, _BITS_16),
+    "bf16": Arithmetic(_BITS_8, _BITS_8, _BITS_8),
+}
 
 
 class Order(NamedTuple):
@@ -70,10 +93,10 @@ class TensorCoreConvolver:
         packing, product = self._bind(phase, filter_view(self.op, self.weights, turned=False), epilogue, lasting=True)
         return Packed(packing, padding + product)
 
-    def data_gradient(self, dy: Array, dx: Array, lasting: bool = False) -> Packed:
+    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> Packed:
         (launches, dy), packing = self._in_fours(dy), []
         for phase in backward_phases(self.op.window, dy, dx, ABSENT):
-            bound = self._bind(phase, filter_view(self.op, self.weights, turned=True), Epilogue(), lasting)
+            bound = self._bind(phase, filter_view(self.op, self.weights, turned=True), phase.aligned(epilogue), lasting)
             packing += bound.packing
             launches += bound.computing
         return Packed(packing, launches)
@@ -84,7 +107,9 @@ class TensorCoreConvolver:
         depth, outputs = gradient.shape[1], len(gradient) // groups
         order = Order.of(sweep, depth)
         terms, reads = len(order.taps), table(self.memory, order.reads)
-        places = table(self.memory, np.lexsort((order.taps, order.channels))[: gradient[0].size])
+        in_order = np.lexsort((order.taps, order.channels))[: gradient[0].size]
+        places = table(self.memory, np.arange(terms).reshape(-1, 2, 2).swapaxes(1, 2).ravel()[in_order])
+        numbers = _NUMBERS[self.context.precision].filter_gradient
 
         def way(tiling: Tiling, parts: int, memory: Memory) -> Packed:
             partials = memory.scratch(parts, len(gradient), terms)
@@ -93,46 +118,60 @@ class TensorCoreConvolver:
                 tiling, parts, sweep, groups, depth, outputs, terms, reads, dy, dy.shape[3], partials
             )
             total = jobs.AddPartials(
-                gradient.size, places.size, places, terms, parts, partials[0].size, partials, target
+                gradient.size, len(in_order), places, terms, parts, partials[0].size, partials, target
             )
             return Packed([], [launch(product), launch(total)])
 
         steps = ceil_div(point_count(sweep), STEP)
-        return padding + self._quickest(way, sweep, (terms, outputs, steps), _shares_of_a_long_sum).computing
+        return padding + self._quickest(way, numbers, sweep, (terms, outputs, steps), _shares_of_a_long_sum).computing
 
     def _in_fours(self, x: Array) -> tuple[list[Launch], Array]:
         """The array with zeros after its channels, since threads read four at a time."""
         if x.shape[3] % 4 == 0:
             return [], x
         padded = self.memory.keep(*x.shape[:3], round_up(x.shape[3], 4))
-        return [launch(Copy(*as_rows(x), x, x.shape[3], padded, padded.shape[3]))], padded
+        return [launch(jobs.Widen(*as_rows(x), x, padded))], padded
 
     def _bind(self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool) -> Packed:
         sweep, (_, groups, outputs, depth, *_), order = phase.sweep, filters, Order.of(phase.sweep, filters.depth)
         steps, reads = ceil_div(len(order.taps), STEP), table(self.memory, order.reads)
-        sources = np.full(steps * STEP + 1, -1)
+        sources = np.full(steps * STEP, -1)
         offsets = order.channels * filters.depth_step + phase.taps[order.taps]
         sources[: len(offsets)] = np.where(order.channels < depth, offsets, -1)
-        smallest = self._tiling(_COLUMNS[-1], 1)
-        size = groups * max(steps, 1) * round_up(outputs, 16) * STEP * smallest.terms // 2
-        panels = self.memory.keep(size) if lasting else self.memory.scratch(size)
-        pack = jobs.PackPanels(smallest, filters, steps, table(self.memory, sources), epilogue.scale, panels)
+        numbers = (
+            _NUMBERS[self.context.precision].forward if lasting else _NUMBERS[self.context.precision].data_gradient
+        )
+        allocate, tiling = self.memory.keep if lasting else self.memory.scratch, Tiling(_COLUMNS[-1], 1, *numbers)
+        panels = allocate(groups * max(steps, 1) * round_up(outputs, 16) * STEP * tiling.terms // 2)
+        packing, scale, restorers = [], epilogue.scale, ABSENT
+        if tiling.half:
+            scale, restorers, used = (
+                allocate(groups * outputs),
+                allocate(groups * outputs),
+                np.sort(sources[sources >= 0]),
+            )
+            fit = jobs.FitFilters(
+                tiling, filters, len(used), table(self.memory, used), epilogue.scale, scale, restorers
+            )
+            packing.append(launch(fit))
+        packing.append(launch(jobs.PackPanels(tiling, filters, steps, table(self.memory, sources), scale, panels)))
 
         def way(tiling: Tiling, parts: int, memory: Memory) -> Packed:
             tiles = groups * tiling.tiles(point_count(sweep), outputs)
             shared = (
                 (memory.scratch(tiles, parts, tiling.rows, tiling.columns), memory.keep(tiles)) if parts > 1 else ()
             )
-            operands = (reads, panels, epilogue, phase.target)
+            operands = (reads, panels, restorers, epilogue, phase.target)
             job = jobs.Convolve(tiling, parts, sweep, groups, depth, outputs, steps, *operands, *shared)
             return Packed([], [launch(job)])
 
-        product = self._quickest(way, sweep, (point_count(sweep), outputs, steps), _shares_of_a_short_sum)
-        return Packed([launch(pack)] if steps else [], product.computing)
+        product = self._quickest(way, numbers, sweep, (point_count(sweep), outputs, steps), _shares_of_a_short_sum)
+        return Packed(packing, product.computing)
 
     def _quickest(
         self,
         way: Callable[[Tiling, int, Memory], Packed],
+        numbers: Numbers,
         sweep: Sweep,
         size: tuple[int, int, int],
         shares: Callable[[float, int], Iterator[int]],
@@ -144,7 +183,7 @@ class TensorCoreConvolver:
         options = set()
         for width in _COLUMNS[_COLUMNS.index(widest) :]:
             for teams in (1, 2)[: 1 + (rows > 64)]:
-                tiling = self._tiling(width, teams)
+                tiling = Tiling(width, teams, *numbers)
                 waves = teams * self.op.groups * tiling.tiles(rows, columns) / slots
                 if width == widest or (width > 16 and waves < 4 - teams):
                     options |= {
@@ -153,10 +192,6 @@ class TensorCoreConvolver:
         ways = [functools.partial(way, *option) for option in sorted(options)]
         key = shares.__name__, size, sweep._replace(x=ABSENT), sorted(options)
         return quickest(key, ways, self.memory, repacks=False)
-
-    def _tiling(self, columns: int, teams: int) -> Tiling:
-        precision = self.context.precision
-        return Tiling(columns, teams, terms=1 if precision in ("bf16", "fp16") else 2, half=precision == "fp16")
 
 
 def _shares_of_a_short_sum(waves: float, steps: int) -> Iterator[int]:

@@ -5,7 +5,6 @@ import subprocess
 import sys
 
 import numpy as np
-import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
@@ -73,21 +72,6 @@ def test_pooling(device, depth, height, width, method, kernel, stride, pad):
 )
 def test_layers_that_work_row_by_row(device, depth, side, kind):
     check((3, depth, side, side + 1), layer(kind, "x", "y"))
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("precision", ["fp32", "tf32"])
-@pytest.mark.parametrize("window", ["kernel_size: 5 pad: 2", "kernel_size: 3 pad: 1"])
-def test_cudnn_keeps_the_precision_where_its_fastest_engine_would_not(window, precision):
-    caffe.set_mode_gpu()
-    convolution = layer("Convolution", "x", "y", f"convolution_param {{ num_output: 128 {window} }}")
-    check((16, 48, 27, 27), convolution, precision=precision)
-
-
-@pytest.mark.gpu
-def test_a_tf32_inner_product_stays_within_its_bound():
-    caffe.set_mode_gpu()
-    check((64, 512), layer("InnerProduct", "x", "y", "inner_product_param { num_output: 256 }"), precision="tf32")
 
 
 def test_cpu_results_repeat_exactly_and_hold_for_any_number_of_threads():

@@ -13,11 +13,15 @@ from caffe_kernels.cuda.sources import SOURCES, translation_unit
 
 FILES = sorted({source.file for source in SOURCES.values()})
 TILINGS = [
-    dict(zip(("COLUMNS", "TEAMS", "TERMS", "HALF"), values, strict=True)) for values in [(128, 2, 2, 0), (16, 1, 1, 1)]
+    dict(zip(("COLUMNS", "TEAMS", "TERMS", "HALF"), values, strict=True)) for values in [(128, 2, 2, 1), (16, 1, 1, 0)]
 ]
 CONSTANTS = dict.fromkeys(["filters.cu", "convolve.cu", "correlate.cu"], TILINGS) | {
     "response.cu": [{"REACH": reach} for reach in range(MAX_RESPONSE_REACH + 1)],
-    "depthwise.cu": [{"KERNEL_H": size, "KERNEL_W": size, "STRIDE_H": 1, "STRIDE_W": 2} for size in (1, 3, 5)],
+    "depthwise.cu": [
+        {"KERNEL_H": size, "KERNEL_W": size, "STRIDE_H": 1, "STRIDE_W": 2, "PAD_W": 1, "DILATION_W": 2}
+        for size in (1, 5)
+    ],
+    "pooling.cu": [{"SIDE": 0, "STRIDE": 1}, {"SIDE": 3, "STRIDE": 2}],
 }
 VARIANTS = [
     (file, {"WIDTH": width} | constants)
