@@ -31,6 +31,7 @@ Ceilings = dict[str, Any]
 SECONDS = 0.3  # for each figure
 _LONG_ENOUGH_MS = 5  # A larger probe would be no faster.
 _GPU_QUEUE = 4  # runs timed together, so that the first one's launch counts for little
+_LARGEST_BUFFER = 2 << 30
 _TINY_LAYERS = 200
 
 
@@ -78,8 +79,9 @@ def _measure(device: Device) -> Ceilings:
     probes, ceilings = probes_for(device), dict[str, Any](flops_per_second={})
     where = f"GPU {device.gpu}" if device.is_gpu else f"{get_threads()} of the CPU's threads"
     with device.active():
+        size = min(4 * probes.eviction_bytes(), _LARGEST_BUFFER)
         report_progress(f"Measuring memory and launches on {where}")
-        ceilings["memory_bytes_per_second"] = _best_rate([probes.traffic(4 * probes.eviction_bytes())], device)
+        ceilings["memory_bytes_per_second"] = _best_rate([probes.traffic(size)], device)
         if device.is_gpu:
             from caffe_cli.probes.gpu import transfers
 

@@ -17,7 +17,8 @@ class ColdCache:
 
     def __init__(self, device: Device, debug: bool) -> None:
         probes = probes_for(device)
-        self.evict = probes.traffic(probes.eviction_bytes()).run
+        with device.active():
+            self.evict = probes.traffic(probes.eviction_bytes()).run
         self._backend, self._debug = backend_for(device), debug
         self._programs: weakref.WeakKeyDictionary[Plan, dict[Part, Program]] = weakref.WeakKeyDictionary()
 

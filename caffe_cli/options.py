@@ -57,7 +57,7 @@ class _List(click.ParamType):  # type: ignore[type-arg]  # It is generic only in
 
     name = "list"
 
-    def __init__(self, item: click.ParamType) -> None:
+    def __init__(self, item: "click.ParamType[Any]") -> None:
         self.item = item
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[Any, ...]:
@@ -141,7 +141,7 @@ def _take_request(options: dict[str, Any]) -> Request:
 
 
 def _request_options(lists: bool) -> list[Callable[[Handler], Handler]]:
-    def swept(flag: str, item: click.ParamType, metavar: str, **more: Any) -> Callable[[Handler], Handler]:
+    def swept(flag: str, item: "click.ParamType[Any]", metavar: str, **more: Any) -> Callable[[Handler], Handler]:
         return click.option(flag, type=_List(item) if lists else item, metavar=metavar + ",..." * lists, **more)
 
     precision = click.Choice(["fp32", "tf32", "bf16", "fp16", "fp64"], case_sensitive=False)

@@ -11,6 +11,7 @@ from caffe_cli.reports.output import SCHEMA, Document, of_runs
 from caffe_prototxt.errors import require, shape_text
 
 DRIFT, STEADY_GPU_DRIFT = 30.0, 5.0  # percent
+_USUAL_PACE = 1.3  # Up to here the reference job may differ, and the rows still move alike.
 _UNSTEADY = {"noisy": "noisy", "throttled": "throttled", "launch_bound": "bound by launches"}
 
 
@@ -35,12 +36,13 @@ def compare_runs(a: SavedRun, b: SavedRun, drift: float | None = None, fail_abov
     ways = [way for way in ("forward", "backward") if way in a.passes and way in b.passes]
     drift = _usual_drift(a, b) if drift is None else drift
     differences = _differences(a, b)
+    pace = 1.0 if differences.keys() & {"machines_differ", "threads_differ"} else _change_of_pace(a, b)
     rows = list(_rows(a, b, ways, alike=not differences))
     names = [*ways, "total"] if "backward" in ways else ways
     totals = {name: Pair(of_total(a.passes[name]), of_total(b.passes[name])) for name in names}
     whole = totals[names[-1]]
     in_both = [pair for _, pair in rows if pair.a.ms and pair.b.ms]
-    judge = Judge(in_both, whole, drift / 100, max(a.waiting_share, b.waiting_share))
+    judge = Judge(in_both, whole, drift / 100, _crowding(a, b) + abs(math.log(pace)))
     outside_rows = abs(1 - sum(pair.a.ms for _, pair in rows) / whole.a.ms)
     judged_rows = [_outcome(row, pair, judge.row(pair) if pair.a.ms and pair.b.ms else None) for row, pair in rows]
     judged_totals = [_outcome({"pass": name}, pair, judge.total(pair, outside_rows)) for name, pair in totals.items()]
@@ -57,7 +59,7 @@ def compare_runs(a: SavedRun, b: SavedRun, drift: float | None = None, fail_abov
         "rows": judged_rows,
         "totals": judged_totals,
         "changed": any(outcome["verdict"] in ("slower", "faster") for outcome in outcomes),
-        "notes": differences | _notes(a, b),
+        "notes": differences | _notes(a, b, pace),
         "fail_above": fail_above,
         "passed": not any(outcome["failed"] for outcome in outcomes),
     }
@@ -105,6 +107,18 @@ def _usual_drift(*runs: SavedRun) -> float:
     return STEADY_GPU_DRIFT if steady_gpu else DRIFT
 
 
+def _crowding(*runs: SavedRun) -> float:
+    return -math.log1p(-min(max(run.waiting_share for run in runs), 0.99))
+
+
+def _change_of_pace(a: SavedRun, b: SavedRun) -> float:
+    """The ratio of the reference job's times, or 1 if that is not remarkable."""
+    if not (a.reference and a.reference.median and b.reference and b.reference.median):
+        return 1.0
+    ratio = b.reference.median / a.reference.median
+    return ratio if max(ratio, 1 / ratio) > _USUAL_PACE else 1.0
+
+
 def _differences(a: SavedRun, b: SavedRun) -> dict[str, str]:
     """In what could move all rows alike, and is no drift."""
 
@@ -123,10 +137,15 @@ def _differences(a: SavedRun, b: SavedRun) -> dict[str, str]:
     return {f"{name}_differ": f"The {name} differ: {x} in A, {y} in B." for name, (x, y) in pairs.items() if x != y}
 
 
-def _notes(a: SavedRun, b: SavedRun) -> dict[str, str]:
+def _notes(a: SavedRun, b: SavedRun, pace: float) -> dict[str, str]:
     notes, old, new = {}, a.conditions["versions"], b.conditions["versions"]
     if changed := [f"{name} {old[name]} to {new[name]}" for name in old if new.get(name, old[name]) != old[name]]:
         notes["versions_differ"] = f"The versions differ: {', '.join(changed)}."
+    if pace != 1:
+        notes["pace_differs"] = (
+            f"The machine itself ran differently: the same small job took {pace:.2f} times as long in B as in A. "
+            "That widens the intervals; time both again for a sharper answer."
+        )
     if a.passes.keys() != b.passes.keys():
         notes["passes_differ"] = "Only one of the runs has a backward pass, so only forward is compared."
     for key, word in _UNSTEADY.items():

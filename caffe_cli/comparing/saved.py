@@ -37,6 +37,7 @@ class SavedRun:
     conditions: Document  # as the report has them
     notes: dict[str, str]
     waiting_share: float
+    reference: Series | None
     passes: dict[str, Series]
     steps: list[SavedStep]
 
@@ -80,7 +81,8 @@ def _run(report: Document) -> SavedRun:
         raise ValueError("it took no time")
     if not 0 <= (waiting := float(report.get("waiting_share", 0))) <= 1:
         raise ValueError("its waiting_share is not between 0 and 1")
-    return SavedRun(conditions, dict(report.get("notes", {})), waiting, passes, steps)
+    reference = _series(report["reference_ms"]) if report.get("reference_ms") else None
+    return SavedRun(conditions, dict(report.get("notes", {})), waiting, reference, passes, steps)
 
 
 def _passes(holder: Document) -> dict[str, Series]:

@@ -17,7 +17,7 @@ from caffe_core import Array
 FALSE_ALARMS = 0.02  # the chance that any of a comparison's intervals misses
 _ROW_ERROR = 0.025  # between runs, at least
 _UNEVENNESS = 0.1  # of the machine's drift, which does not slow all kinds of work quite alike
-_CROWDING_ERROR = 0.5  # of the time lost to other programs, which strike some rows again and again
+_UNREST_ERROR = 0.5  # of a disturbance that was seen, which strikes some rows hard and spares others
 _BRIEFEST_MS = 0.002  # Less than this,
 _SLIGHTEST = 0.0005  # or than this share of the total, is never a change.
 _MEDIAN_DEVIATION = 0.6745  # standard deviations
@@ -54,11 +54,13 @@ class Interval(NamedTuple):
 
 
 class Judge:
-    """`shift` is the drift that the rows have in common, or None if they cannot show it or it is more than `drift`."""
+    """`shift` is the drift that the rows have in common, or None if they cannot show it or it is more than `drift`.
 
-    def __init__(self, rows: Sequence[Pair], total: Pair, drift: float, waiting_share: float) -> None:
-        self._crowding = -math.log1p(-min(waiting_share, 0.99))
-        self._total, self._allowance, self._scatter = total, math.log1p(drift), 1.0
+    `unrest` is the logarithm of how much the machine is known to have been disturbed.
+    """
+
+    def __init__(self, rows: Sequence[Pair], total: Pair, drift: float, unrest: float) -> None:
+        self._total, self._allowance, self._unrest, self._scatter = total, math.log1p(drift), unrest, 1.0
         self._z = NormalDist().inv_cdf(1 - FALSE_ALARMS / 2 / (len(rows) + 1))
         self.shift: float | None = None
         witnesses = [row for row in rows if row.witness is not None and row.a.ms > WITNESS_SHARE * total.a.ms]
@@ -90,7 +92,7 @@ class Judge:
         return _interval(pair.raw, pair.raw - reach, pair.raw + reach)
 
     def _error(self, pair: Pair) -> float:
-        uneven = _UNEVENNESS * (self.shift or 0), _CROWDING_ERROR * self._crowding
+        uneven = _UNEVENNESS * (self.shift or 0), _UNREST_ERROR * self._unrest
         return self._scatter * math.hypot(pair.error, _ROW_ERROR, *uneven)
 
     def _reach(self, pair: Pair, error: float) -> float:

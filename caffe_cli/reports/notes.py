@@ -13,6 +13,7 @@ _NVCAFFE_TYPE_FIELD = re.compile(r"(default_)?(forward|backward)_(type|math)")
 # Beyond any of these a run is noisy.
 _SPREAD, _MARGIN, _OUTLIERS, _WAITING = 0.1, 0.05, 0.2, 0.1
 _BRIEF_LAUNCH_MS = {"cpu": 0.001, "gpu": 0.004}
+_BRIEF_ITERATION_MS = 0.2  # In a longer one, what the rows lack is interruptions and not Python.
 _BUSY_HOST = 0.8  # of the GPU's time
 
 
@@ -50,7 +51,7 @@ def _sign_of_launch_bound(report: Document, timing: Timing) -> str | None:
     launches, on_host = sum(row.launches for row in timing.rows), any(row.kernel == "host" for row in timing.rows)
     if total < launches * _BRIEF_LAUNCH_MS[kind]:
         return f"{counted(launches, 'launch', 'launches')} took {total / launches * 1e3:.1f} µs on average"
-    if kind == "cpu" and report["rows_ms"] < total / 2:
+    if kind == "cpu" and report["rows_ms"] < total / 2 and total < _BRIEF_ITERATION_MS:
         return "Python took longer to start the steps than they took to run"
     # A host layer makes Python wait for the GPU.
     if timing.issuing and not on_host and statistics.median(timing.issuing) > _BUSY_HOST * total:

@@ -32,7 +32,7 @@ def for_terminal(blocks: Iterable[Block], console: Console) -> Iterator[Text]:
 def _unwrapped(blocks: Iterable[Block], width: int) -> Iterator[Text]:
     previous: Block | None = None
     for block in blocks:
-        if previous and not (isinstance(block, Line) and isinstance(previous, Line | Title)):
+        if previous and _starts_paragraph(block, previous):
             yield Text()
         if isinstance(block, Table):
             yield from _table(block, width)
@@ -40,6 +40,12 @@ def _unwrapped(blocks: Iterable[Block], width: int) -> Iterator[Text]:
             style = "bold" if isinstance(block, Title) else _STYLES[block.tone]
             yield Text(printable(block.text), style)
         previous = block
+
+
+def _starts_paragraph(block: Block, previous: Block) -> bool:
+    if not isinstance(block, Line) or isinstance(previous, Table):
+        return True
+    return isinstance(previous, Line) and block.tone == "strong" != previous.tone
 
 
 def _table(table: Table, width: int) -> Iterator[Text]:

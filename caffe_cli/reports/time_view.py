@@ -31,6 +31,9 @@ _FLOPS = Column("FLOP/s", lambda record: record["flops_per_second"] or None, sca
 def time_view(report: Document, selection: Selection) -> Iterator[Block]:
     """The totals come last, where a terminal leaves them in sight."""
     if "runs" in report:
+        for run in report["runs"] if any(selection) else []:
+            yield Title(title(run))
+            yield from steps(run, selection)
         yield from sweep_view(report)
         return
     yield Title(title(report))
@@ -39,7 +42,7 @@ def time_view(report: Document, selection: Selection) -> Iterator[Block]:
     for name in passes(report):
         summary = report[f"{name}_ms"]
         yield Line(f"{name.title():<9}{summary['median']:>9.3f} ms   {', '.join(spread(summary))}", "strong")
-    yield Line(", ".join(f"{figure} {meaning}" for figure, meaning in throughput(report)))
+    yield Line(", ".join(f"{figure} {meaning}" for figure, meaning in throughput(report)) + ".")
     yield from method(report)
     yield from (Line(note, "warning") for note in warnings(report))
 

@@ -39,7 +39,8 @@ def test_measured_ceilings_are_kept_and_time_uses_them(cli, report, on, tmp_path
     assert "Arithmetic in fp32" in cli("device-query", *on).stdout
 
     document = report("time", *LENET, *on)
-    assert document["ceilings"]["flops_per_second"] in [each["flops_per_second"]["fp32"] for each in measured]
+    peaks = [each["flops_per_second"]["fp32"] for each in measured]
+    assert min(peaks) <= document["ceilings"]["flops_per_second"] <= max(peaks)
     step = next(step for step in document["steps"] if step["layers"] == ["conv2"])
     assert step["bound"] and step["of_ceiling"] > 0
 

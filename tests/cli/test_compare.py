@@ -102,6 +102,13 @@ def test_a_crowded_machine_and_few_samples_widen_the_intervals(compared):
         assert not compared(timing(), timing(slowed("layer9", 1.4), seed=1, **doubt))["changed"]
 
 
+def test_rows_that_change_with_the_machines_own_pace_are_not_blamed(compared):
+    a, far_cores = timing(reference_ms={"median": 0.1}), slowed("layer9", 2.5)
+    document = compared(a, timing(far_cores, seed=1, reference_ms={"median": 0.25}))
+    assert not document["changed"] and "2.50 times as long" in document["notes"]["pace_differs"]
+    assert changes(compared(a, timing(far_cores, seed=1, reference_ms={"median": 0.11}))) == {"layer9": "slower"}
+
+
 def test_rows_are_matched_where_fusion_differs(compared):
     a = timing({"a+b": 2, "c": 1, "d": 1, "gone": 1}, noise=0)
     b = timing({"a": 1, "b+c": 5, "new": 1, "d": 1}, noise=0)

@@ -71,6 +71,19 @@ def test_a_row_above_the_ceiling_is_explained(cli, with_ceilings):
     assert "Over 100% of compute" not in cli("time", *LENET).stdout
 
 
+def test_a_gpus_gap_and_copies_are_explained(report):
+    document = report("time", *LENET, "--forward-only")
+    copy = {key: value for key, value in document["steps"][0].items() if key != "share"} | {"kernel": "to GPU"}
+    document |= {"device": {"kind": "gpu", "name": "A GPU"}, "rows_ms": 1.2 * document["total_ms"]["median"]}
+    document |= {"transfers": [copy], "inputs_to_gpu_ms": {"median": 2}, "outputs_to_host_ms": {"median": 3}}
+    document["ceilings"]["timer_ms"] = 1
+    shown = "\n".join(lines_of(time_view(document, Selection()), 200))
+    timers = sum(step["launches"] > 0 for step in document["steps"])
+    assert f"(+20.0%): their {timers} timers take about {timers} ms" in shown
+    assert "Not included: 2 ms to copy the inputs to the GPU, 3 ms" in shown
+    assert re.search(r"\(data\) +to GPU +64x1x28x28 +[\d.]+ +- ", shown)
+
+
 def test_all_forms_tell_of_one_run(cli, in_tmp):
     forms = ["json", "csv", "markdown", "html", "trace"]
     cli("time", *LENET, *(word for form in forms for word in (f"--{form}", form)))
@@ -142,3 +155,12 @@ def test_lists_give_a_run_for_each_combination_and_one_table(cli, in_tmp, reques
 def test_mistakes_are_refused_before_anything_runs(options, complaint, cli, in_tmp, monkeypatch):
     monkeypatch.delattr("caffe_cli.timing.measure")
     assert complaint in cli("time", *LENET, *options, status=2).stderr
+
+
+def test_the_docs_name_every_key_of_the_reports(cli, report, in_tmp):
+    cli("time", *LENET, "--json", "a.json")
+    timing, comparison = json.loads((in_tmp / "a.json").read_text()), report("compare", "a.json", "a.json")
+    parts = [timing, *(timing[key] for key in ("total_ms", "setup_ms", "memory", "ceilings", "device"))]
+    parts += [timing["steps"][0], timing["types"][0], comparison, comparison["a"], comparison["rows"][0]]
+    documented = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "measuring.md").read_text("utf-8")))
+    assert {key for part in parts for key in part} - documented == set()
