@@ -10,10 +10,11 @@ from caffe_core import Array
 
 
 def zero_weights(net: Net) -> Iterator[str]:
-    """A warning for each layer whose weights are all zero, unless it is a last product, which learns from there."""
+    """A warning for each product whose weights are all zero, unless it is the last, which learns from there."""
     for node in net.graph.nodes:
         layer = node.layer
-        if any(blob.num_axes > 1 and blob.count and not blob.cpu_data().any() for blob in layer.blobs):
+        is_product = layer.macs([net.graph.shapes[value] for value in node.bottoms]) > 0
+        if is_product and any(blob.num_axes > 1 and not blob.cpu_data().any() for blob in layer.blobs):
             if not any(layer.param_propagate_down):
                 yield f"{layer} has weights that are all zero and do not learn, so nothing before it can learn either"
             elif layer.type == "Deconvolution" or not _feeds_only_losses(node):

@@ -35,8 +35,9 @@ class Snapshots:
         stem = Path(f"{self.prefix}_iter_")
         with located(f"cannot write snapshots to {self.prefix}"):
             stem.parent.mkdir(parents=True, exist_ok=True)
-            longest = f".{stem.name}{2**31}.solverstate"
-            with tempfile.NamedTemporaryFile(prefix=longest, dir=stem.parent, buffering=0) as probe:
+            with contextlib.suppress(FileNotFoundError):  # The name may be too long.
+                Path(f"{stem}{2**31}.solverstate.h5").stat()
+            with tempfile.TemporaryFile(dir=stem.parent, buffering=0) as probe:
                 probe.write(b"?")
         for leftover in stem.parent.glob(f".{glob.escape(stem.name)}[0-9]*.{'[0-9a-f]' * 8}.tmp"):  # of a killed run
             with contextlib.suppress(OSError):
@@ -44,6 +45,8 @@ class Snapshots:
 
     def write(self, state: State) -> None:
         """The weights come first, so that a state is never found without them."""
+        with located(self.prefix):
+            Path(self.prefix).parent.mkdir(parents=True, exist_ok=True)
         suffix, kind = (".h5", "HDF5") if self.hdf5 else ("", "binary proto")
         weights, path = (
             f"{self.prefix}_iter_{state.iteration}.{each}{suffix}" for each in ("caffemodel", "solverstate")

@@ -116,7 +116,6 @@ class Solver:
         """Every rank must call it."""
         recorded = self.ranks.gather(progress.record([self.net, *self.test_nets]))
         if self._is_root:
-            self.prepare_snapshots()
             history = [StoredBlob(blob.cpu_data(), None, legacy=False) for blob in self._updater.history]
             self._snapshots.write(State(self.iter, self._steps_down, "", history, recorded))
         self._last_snapshot = self.iter

@@ -40,17 +40,22 @@ class Job:
 
 def run(job: Job) -> int | None:
     """Returns the number of the signal that stopped it, if one did."""
+    definition = _definition(job)
     if MpiRanks.launched() > 1:
         with MpiRanks() as ranks:
-            return train(job, _gpus(job, every=True), ranks)
-    gpus = _gpus(job, every=False)
+            return _train(job, definition, _gpus(job, definition.param, every=True), ranks)
+    gpus = _gpus(job, definition.param, every=False)
     if len(gpus) < 2:
-        return train(job, gpus, None)
-    with spawned(len(gpus), functools.partial(train, job, gpus)) as local_ranks:
-        return train(job, gpus, local_ranks)
+        return _train(job, definition, gpus, None)
+    with spawned(len(gpus), functools.partial(_join, job, gpus)) as local_ranks:
+        return _train(job, definition, gpus, local_ranks)
 
 
-def train(job: Job, gpus: Sequence[int], ranks: Ranks | None) -> int | None:
+def _join(job: Job, gpus: Sequence[int], ranks: Ranks) -> None:
+    _train(job, _definition(job), gpus, ranks)
+
+
+def _train(job: Job, definition: Definition, gpus: Sequence[int], ranks: Ranks | None) -> int | None:
     """What each process does."""
     is_root = not (ranks and ranks.rank)
     _take_devices(gpus, job.threads, ranks or Ranks())
@@ -58,7 +63,7 @@ def train(job: Job, gpus: Sequence[int], ranks: Ranks | None) -> int | None:
         if is_root:
             where = f"GPUs {', '.join(map(str, gpus))}" if gpus else "the CPU"
             LOG.info("Using %s%s", where, f", in {ranks.size} processes" if ranks else "")
-        solver = get_solver(_definition(job), ranks=ranks, precision=job.precision, debug=job.debug)
+        solver = get_solver(definition, ranks=ranks, precision=job.precision, debug=job.debug)
         if is_root:  # A signal may ask for a snapshot, whatever the solver says.
             solver.prepare_snapshots()
         if job.snapshot:
@@ -81,9 +86,8 @@ def _definition(job: Job) -> Definition:
     return definition
 
 
-def _gpus(job: Job, every: bool) -> Sequence[int]:
+def _gpus(job: Job, param: SolverParameter, every: bool) -> Sequence[int]:
     """As in Caffe, a solver that leaves solver_mode out runs on the CPU. `every` is the default among the GPUs."""
-    param = _definition(job).param
     if job.gpus is not None:
         require(len(set(job.gpus)) == len(job.gpus), "--gpu names a GPU twice")
         for gpu in job.gpus:

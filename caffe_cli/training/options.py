@@ -16,7 +16,7 @@ _OPTIONS = [
     click.option("--gpu", "gpus", type=parse_gpus, metavar="ID", help="Run on this GPU; train also takes 0,1 or all."),
     click.option("--level", type=click.IntRange(-(2**31), 2**31 - 1), metavar="N", help="The net's level."),
     click.option("--stage", "stages", multiple=True, callback=_stage_names, metavar="NAME", help="The net's stages."),
-    click.option("--precision", default="fp32", show_default=True, metavar="NAME", help="As for time."),
+    click.option("--precision", default="fp32", show_default=True, metavar="NAME", help="Or tf32, bf16, fp16, fp64."),
     click.option(
         "--threads", type=click.IntRange(min=1), metavar="N", help="CPU threads.  [default: the usable cores]"
     ),

@@ -60,6 +60,7 @@ def _load(net: caffe.Net, paths: Sequence[str]) -> None:
     """A score from weights that are partly random would mean nothing."""
     layers = [node.layer for node in net.graph.nodes]
     loaded = {blob.memory["data"] for path in paths for blob in load_weights(layers, path.strip())}
+    loaded |= {blob.memory["data"] for layer in layers if layer.spec.blobs for blob in layer.blobs}
     missing = [f"'{layer.name}'" for layer in layers if any(blob.memory["data"] not in loaded for blob in layer.blobs)]
     require(not missing, f"{','.join(paths)}: the net cannot be scored without weights for {', '.join(missing)}")
 
