@@ -55,8 +55,8 @@ def unknown_value(field_name: str, enum: EnumDescriptor, name: str) -> Unsupport
     return Unsupported("value", name, f"{field_name} has no value {quoted(name)}{hint}")
 
 
-def several_values(owner: Descriptor, name: str) -> Unsupported:
-    return Unsupported("value", name, f"{name} is given more than once, and takes one value", fork_of(name, owner.name))
+def several_values(owner: str, name: str) -> Unsupported:
+    return Unsupported("value", name, f"{name} is given more than once, and takes one value", fork_of(name, owner))
 
 
 def unknown_type(name: str, known: Iterable[str]) -> Unsupported:

@@ -75,7 +75,7 @@ class Parser:
             self._fail(hints.wrong_value(field, self.token) if self.token == "{" else self._expected("':'"))
         read = self._scalar if field.message_type is None else self._block
         if not repeated and (self.token == "[" or message.HasField(field.name)):  # A fork may repeat it.
-            self._note(hints.several_values(message.DESCRIPTOR, field.name), message, at)
+            self._note(hints.several_values(message.DESCRIPTOR.name, field.name), message, at)
             self._skip_values()
         elif self.token == "[":
             self._list(functools.partial(read, message, field, repeated))

@@ -1,5 +1,6 @@
 """A net that cannot run gets one list, and --shape stands in for data that is not at hand."""
 
+import numpy as np
 import pytest
 
 import caffe
@@ -141,3 +142,8 @@ def test_the_built_in_proposal_layer_stands_in_for_its_module(report, model):
     net = model(inputs(s=(1, 18, 4, 4), d=(1, 36, 4, 4), info=(1, 3)), layer("Python", "s d info", "rois", proposal))
     assert report("inspect", net, "--phase", "TEST")["blobs"]["rois"][1] == 5
     assert caffe.Net(net, caffe.TEST).layers[-1].type == "Proposal"
+
+
+def test_run_lists_all_that_is_unsupported(cli, model):
+    np.save("x.npy", np.ones((1, 3, 8, 8), np.float32))
+    assert cli("run", model(*FOREIGN), "--input", "x.npy", "--output", "y.npz", status=2).stderr == f"error: {LIST}\n"
