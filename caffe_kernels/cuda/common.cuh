@@ -79,7 +79,8 @@ struct Rescaler {
 
 __device__ inline Vector activated(Vector y, Vector slopes, float ceiling) {
   // Adding zero turns -0 into the 0 that Caffe gives.
-  EACH_LANE y[lane] = y[lane] < 0 ? fmaf(y[lane], slopes[lane], 0.f) : y[lane] > ceiling ? ceiling : y[lane];
+  EACH_LANE y[lane] = y[lane] < 0 ? fmaf(y[lane], slopes[lane], 0.f) : y[lane];
+  EACH_LANE y[lane] = y[lane] > ceiling ? ceiling : y[lane];
   return y;
 }
 

@@ -5,28 +5,57 @@ constexpr int CELLS = COLUMNS / 8 * sizeof(Panel) / 16;  // of one step
 
 __device__ void prefetch(const void* line) { asm volatile("prefetch.global.L2 [%0];" ::"l"(line)); }
 
-// Replaces each WIDTH neighbouring sums of this thread with change(row, channel, sums), if they are of any output.
-template <class Change>
-__device__ void each_vector(const Convolve& job, const Point (&points)[2], int first_column, Tile& tile, Change change) {
-  UNROLLED(sixteen, COLUMNS / 16) UNROLLED(row, 2) UNROLLED(piece, 4 / WIDTH) {
-    const int column = first_column + 16 * sixteen + 4 * seat() + piece * WIDTH;
-    if (column >= job.outputs || points[row].h == NOWHERE) continue;
-    Vector sums;
-    EACH_LANE sums[lane] = tile.sums[2 * sixteen + (piece + lane) / 2][row][(piece + lane) % 2];
-    sums = change(row, blockIdx.y * job.outputs + column, sums);
-    EACH_LANE tile.sums[2 * sixteen + (piece + lane) / 2][row][(piece + lane) % 2] = sums[lane];
+// Calls visit(distance from the first, whether they exist, both rows' sums) for each WIDTH outputs of this thread.
+template <class Visit>
+__device__ void each_vector(const Convolve& job, int first_column, Tile& tile, Visit visit) {
+  const int own = first_column + 4 * seat(), left = job.outputs - own;
+  UNROLLED(sixteen, COLUMNS / 16) UNROLLED(piece, 4 / WIDTH) {
+    Vector sums[2];
+    UNROLLED(row, 2) EACH_LANE sums[row][lane] = tile.sums[2 * sixteen + (piece + lane) / 2][row][(piece + lane) % 2];
+    visit(16 * sixteen + piece, 16 * sixteen + piece < left, sums);
+    UNROLLED(row, 2) EACH_LANE tile.sums[2 * sixteen + (piece + lane) / 2][row][(piece + lane) % 2] = sums[row][lane];
   }
+}
+
+// All loads come before the first store, which would hold them up.
+__device__ void finish_tile(const Convolve& job, int first_column, const int (&targets)[2], Tile& tile) {
+  const Epilogue& epilogue = job.epilogue;
+  const int channel = blockIdx.y * job.outputs + first_column + 4 * seat();
+  const int own[2] = {max(targets[0], 0) + channel, max(targets[1], 0) + channel};
+  auto get = [](const float* first, int at, bool exists) { return exists ? load(first + at) : Vector(0); };
+  if (HALF || epilogue.shift) each_vector(job, first_column, tile, [&](int at, bool exists, Vector (&sums)[2]) {
+    const Vector restorer = HALF ? get(job.restorers + channel, at, exists) : 1;
+    const Vector shift = get(epilogue.shift + channel, at, exists && epilogue.shift);
+    UNROLLED(row, 2) sums[row] = multiply_add(sums[row], restorer, shift);
+  });
+  if (epilogue.addend) each_vector(job, first_column, tile, [&](int at, bool exists, Vector (&sums)[2]) {
+    UNROLLED(row, 2) sums[row] = sums[row] + get(epilogue.addend + own[row], at, exists);
+  });
+  if (epilogue.mask) each_vector(job, first_column, tile, [&](int at, bool exists, Vector (&sums)[2]) {
+    UNROLLED(row, 2) sums[row] = masked(sums[row], get(epilogue.mask + own[row], at, exists));
+  });
+  if (epilogue.slope == 0 && !epilogue.slopes && isinf(epilogue.ceiling)) {
+    UNROLLED(panel, COLUMNS / 8) UNROLLED(row, 2) UNROLLED(i, 2) asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(tile.sums[panel][row][i]));
+  } else if (epilogue.slope != 1) {
+    each_vector(job, first_column, tile, [&](int at, bool exists, Vector (&sums)[2]) {
+      const Vector slopes = epilogue.slopes ? get(epilogue.slopes + channel, at, exists) : epilogue.slope;
+      UNROLLED(row, 2) sums[row] = activated(sums[row], slopes, epilogue.ceiling);
+    });
+  }
+  each_vector(job, first_column, tile, [&](int at, bool exists, Vector (&sums)[2]) {
+    UNROLLED(row, 2) if (exists && targets[row] >= 0) store(job.y + own[row] + at, sums[row]);
+  });
 }
 
 // A row's boost falls, and its sums with it, when a value comes that would overflow. That is rare after the first step.
 __device__ void fit_rows(const float4 (&values)[2][2], float (&boosts)[2], Tile& tile) {
-  auto top = [](float4 quad) { return fmaxf(fmaxf(fabsf(quad.x), fabsf(quad.y)), fmaxf(fabsf(quad.z), fabsf(quad.w))); };
-  float largest[2];
-  UNROLLED(row, 2) largest[row] = fmaxf(top(values[0][row]), top(values[1][row]));
+  auto size = [](float4 quad) { return fabsf(quad.x) + fabsf(quad.y) + fabsf(quad.z) + fabsf(quad.w); };
+  float largest[2];  // A sum is near enough, and quicker than a maximum.
+  UNROLLED(row, 2) largest[row] = size(values[0][row]) + size(values[1][row]);
   if (!__any_sync(~0u, fmaxf(largest[0] * boosts[0], largest[1] * boosts[1]) > 0x1p15f)) return;
   UNROLLED(row, 2) {
     UNROLLED(bit, 2) largest[row] = fmaxf(largest[row], __shfl_xor_sync(~0u, largest[row], 1 << bit));
-    const float boost = fminf(boosts[row], boost_for(largest[row])), change = boost / boosts[row];
+    const float boost = fminf(boosts[row], boost_for(largest[row])), change = boost * inverse(boosts[row]);
     UNROLLED(panel, COLUMNS / 8) UNROLLED(i, 2) tile.sums[panel][row][i] *= change;
     boosts[row] = boost;
   }
@@ -55,54 +84,56 @@ __device__ bool collect_parts(const Convolve& job, Tile& tile) {
   return true;
 }
 
+// Sends for what the block will wait for otherwise: a small product's filters, and what a short one's epilogue reads.
+__device__ void warm_cache(const Convolve& job, const Panel* filters, int panels, Steps steps, int first_column, const int (&targets)[2]) {
+  constexpr int LINES = CELLS / 8;
+  if (gridDim.x * gridDim.z <= 1024 && blockIdx.x * COLUMNS < job.outputs)
+    for (int line = threadIdx.x; line < (steps.end - steps.first) * LINES; line += BLOCK)
+      prefetch(filters[(size_t)(steps.first + line / LINES) * panels].cells[0][0] + line % LINES * 8);
+  if (job.steps > 16 || 32 * seat() >= min(COLUMNS, job.outputs - first_column)) return;
+  UNROLLED(row, 2) {
+    const int at = max(targets[row], 0) + blockIdx.y * job.outputs + first_column + 32 * seat();
+    if (job.epilogue.addend) prefetch(job.epilogue.addend + at);
+    if (job.epilogue.mask) prefetch(job.epilogue.mask + at);
+  }
+}
+
 TENSOR_KERNEL convolve(const Convolve job) {
   __shared__ Panel stages[STAGES][COLUMNS / 8];
-  const Epilogue& epilogue = job.epilogue;
-  const Steps steps(job.steps);
-  const int across = (job.outputs + COLUMNS - 1) / COLUMNS, first_column = blockIdx.x % across * COLUMNS;
-  const unsigned first_point = blockIdx.x / across * ROWS + first_row();
-  const Point points[2] = {{job.sweep, first_point}, {job.sweep, first_point + 8}};
-  const float* x = job.sweep.x + blockIdx.y * job.depth;
+  const Steps steps(job.steps, job.share);
+  const unsigned down = blockIdx.x / job.tiles_across;
+  const int first_column = (blockIdx.x - down * ((job.outputs + COLUMNS - 1) / COLUMNS)) * COLUMNS;
+  Point points[2];
+  int targets[2];
+  UNROLLED(row, 2) points[row] = locate(job.walk, down * ROWS + first_row() + 8 * row, job.depth, targets[row]);
 
-  // Columns past the filters' end hold anything, and their sums are dropped.
-  const int panels = (job.outputs + 15) / 16 * 2, cells = min(CELLS, (panels - first_column / 8) * int(sizeof(Panel) / 16));
+  // Columns past the filters' end get whatever follows, and their sums are dropped.
+  const int panels = (job.outputs + 15) / 16 * 2;
   const Panel* filters = reinterpret_cast<const Panel*>(job.panels) + (size_t)blockIdx.y * job.steps * panels + first_column / 8;
+  const uint4* next_cell = reinterpret_cast<const uint4*>(filters + (size_t)steps.first * panels) + threadIdx.x;
   auto fetch_filters = [&](int step, int stage) {
-    const uint4* source = reinterpret_cast<const uint4*>(filters + (size_t)step * panels) + threadIdx.x;
-    UNROLLED(i, (CELLS + BLOCK - 1) / BLOCK) {
-      if (step < steps.end && i * BLOCK + threadIdx.x < cells)
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(stages[stage]) + 16 * (i * BLOCK + threadIdx.x)),
-                     "l"(source + i * BLOCK));
+    const unsigned target = shared_address(stages) + 16 * (stage * CELLS + threadIdx.x);
+    if (step < steps.end) UNROLLED(i, (CELLS + BLOCK - 1) / BLOCK) {
+      if ((i + 1) * BLOCK <= CELLS || i * BLOCK + threadIdx.x < CELLS)
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target + 16 * i * BLOCK), "l"(next_cell + i * BLOCK));
     }
     asm volatile("cp.async.commit_group;");
+    next_cell += panels * (sizeof(Panel) / 16);
   };
 
   int2 taps[2];
   float4 values[2][2];
   auto fetch_taps = [&](int step) {
-    UNROLLED(half, 2) taps[half] = reinterpret_cast<const int2*>(job.taps)[step * STEP / 4 + 4 * half + seat()];
+    UNROLLED(half, 2) taps[half] = (reinterpret_cast<const int2*>(job.taps) + (step * (STEP / 4) + seat()))[4 * half];
   };
-  auto fetch_values = [&] {
-    UNROLLED(half, 2) UNROLLED(row, 2) values[half][row] = points[row].read<float4>(job.sweep, x, taps[half]);
-  };
+  auto fetch_values = [&] { UNROLLED(half, 2) UNROLLED(row, 2) values[half][row] = points[row].read(job.walk.sweep.x, taps[half]); };
 
-  // A small product would spend its time waiting for memory, so its filters set out for the cache early.
-  if (blockIdx.x < across && job.sweep.images * job.sweep.down.points * job.sweep.across.points < 64 * ROWS)
-    for (int line = threadIdx.x; line < (steps.end - steps.first) * cells / 8; line += BLOCK) {
-      const Panel* start = filters + (size_t)(steps.first + line / (cells / 8)) * panels;
-      prefetch(reinterpret_cast<const char*>(start) + line % (cells / 8) * 128);
-    }
   fetch_taps(steps.first);
+  warm_cache(job, filters, panels, steps, first_column, targets);
   await_previous();
-  UNROLLED(stage, STAGES - 1) fetch_filters(steps.first + stage, stage);
   fetch_values();
+  UNROLLED(stage, STAGES - 1) fetch_filters(steps.first + stage, stage);
   fetch_taps(steps.first + 1);
-  // So do the arrays that the epilogue reads, unless the sum is long enough to push them out again.
-  if (job.steps <= 16 && 32 * seat() < min(COLUMNS, job.outputs - first_column)) UNROLLED(row, 2) {
-    const int at = points[row].target + blockIdx.y * job.outputs + first_column + 32 * seat();
-    if (epilogue.addend && points[row].h != NOWHERE) prefetch(epilogue.addend + at);
-    if (epilogue.mask && points[row].h != NOWHERE) prefetch(epilogue.mask + at);
-  }
 
   Tile tile = {};
   float boosts[2] = {LARGEST_BOOST, LARGEST_BOOST};
@@ -120,19 +151,6 @@ TENSOR_KERNEL convolve(const Convolve job) {
     fetch_filters(step + STAGES - 1, stage ? stage - 1 : STAGES - 1);
     tile.add(left, stages[stage]);
   }
-  auto update = [&](auto change) { each_vector(job, points, first_column, tile, change); };
-  if (HALF) {
-    const float restorers[2] = {1 / boosts[0], 1 / boosts[1]};
-    update([&](int row, int channel, Vector sums) { return sums * load(job.restorers + channel) * restorers[row]; });
-  }
-  if (gridDim.z > 1 && !collect_parts(job, tile)) return;
-
-  // All loads come before the first store, which would hold them up.
-  auto own = [&](int row, int channel) { return points[row].target + channel; };
-  if (epilogue.addend) update([&](int row, int channel, Vector sums) { return sums + load(epilogue.addend + own(row, channel)); });
-  if (epilogue.mask) update([&](int row, int channel, Vector sums) { return masked(sums, load(epilogue.mask + own(row, channel))); });
-  if (epilogue.shift) update([&](int, int channel, Vector sums) { return sums + load(epilogue.shift + channel); });
-  if (epilogue.slope != 1)
-    update([&](int, int channel, Vector sums) { return activated(sums, load_or(epilogue.slopes, channel, epilogue.slope), epilogue.ceiling); });
-  update([&](int row, int channel, Vector sums) { return store(job.y + own(row, channel), sums), sums; });
+  if (HALF) UNROLLED(panel, COLUMNS / 8) UNROLLED(row, 2) UNROLLED(i, 2) tile.sums[panel][row][i] *= inverse(boosts[row]);
+  if (gridDim.z == 1 || collect_parts(job, tile)) finish_tile(job, first_column, targets, tile);
 }

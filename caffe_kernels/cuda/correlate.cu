@@ -11,32 +11,33 @@ __device__ Pair transposed(Pair pair) {
 TENSOR_KERNEL correlate(const Correlate job) {
   __shared__ Panel stages[2][COLUMNS / 8];
   __shared__ Point points[2 * BLOCK];
-  const Sweep& sweep = job.sweep;
+  const Sweep& sweep = job.walk.sweep;
   const int count = sweep.images * sweep.down.points * sweep.across.points;
-  const Steps steps((count + STEP - 1ll) / STEP);
+  const Steps steps((count + STEP - 1) / STEP, job.share);
   const int across = (job.outputs + COLUMNS - 1) / COLUMNS, first_column = blockIdx.x % across * COLUMNS;
   const int warp_row = blockIdx.x / across * ROWS + first_row() / 16 * 16, eighth = first_row() % 8;
   const int2 tap = reinterpret_cast<const int2*>(job.taps)[min(warp_row, job.terms) / 4 + seat()];
-  const float *x = sweep.x + blockIdx.y * job.depth, *dy = job.dy + blockIdx.y * job.outputs;
 
   // Every thread locates one point, which lasts for several steps.
   auto place = [&](int step) { return unsigned(step - steps.first) * STEP % (2 * BLOCK); };
-  auto locate = [&](int step) {
-    if (place(step) % BLOCK == 0) points[place(step) + threadIdx.x] = Point(sweep, step * STEP + threadIdx.x);
+  auto locate_ahead = [&](int step) {
+    int unused;
+    if (place(step) % BLOCK == 0) points[place(step) + threadIdx.x] = locate(job.walk, step * STEP + threadIdx.x, job.depth, unused);
   };
   float4 values[4];
   float gradients[CELLS_EACH][8];
   auto fetch = [&](int step) {
-    UNROLLED(quarter, 4) values[quarter] = Point(points[place(step) + 8 * quarter + eighth]).read<float4>(sweep, x, tap);
+    UNROLLED(quarter, 4) values[quarter] = Point(points[place(step) + 8 * quarter + eighth]).read(sweep.x, tap);
     UNROLLED(each, CELLS_EACH) {
       // The sums of columns past the last are dropped, so any will do there.
       const int cell = each * BLOCK + threadIdx.x, point = step * STEP + cell / COLUMNS % 4 * 8;
-      const float* first = dy + (point * job.dy_step + min(first_column + cell % COLUMNS, job.outputs - 1));
-      UNROLLED(i, 8) gradients[each][i] = point + i < count ? first[i * job.dy_step] : 0;
+      const float* first = job.dy + (point * job.dy_step + blockIdx.y * job.outputs + min(first_column + cell % COLUMNS, job.outputs - 1));
+      if ((step + 1) * STEP <= count) UNROLLED(i, 8) gradients[each][i] = *first, first += job.dy_step;
+      else UNROLLED(i, 8) gradients[each][i] = point + i < count ? first[i * job.dy_step] : 0;
     }
   };
 
-  locate(steps.first);
+  locate_ahead(steps.first);
   __syncthreads();
   await_previous();
   fetch(steps.first);
@@ -51,7 +52,7 @@ TENSOR_KERNEL correlate(const Correlate job) {
       const int cell = each * BLOCK + threadIdx.x, column = cell % COLUMNS;
       if (cell < 4 * COLUMNS) stages[step % 2][column / 8].set(cell / COLUMNS, column % 8, gradients[each]);
     }
-    locate(step + 1);
+    locate_ahead(step + 1);
     share_panels();
     if (step + 1 < steps.end) fetch(step + 1);
     tile.add(left, stages[step % 2]);

@@ -16,27 +16,34 @@ struct Strip {
   }
 };
 
-// One channel vector of a pixel, or zeros outside the image.
-__device__ Vector pixel(const float* x, unsigned image, int h, int w, int height, int width, int channels) {
-  const bool inside = (unsigned)h < height && (unsigned)w < width;
-  return inside ? load(x + ((image * height + h) * width + w) * channels) : Vector(0);
-}
+// One channel vector of the pixels of a line, counted from the w-th. They are zeros outside the image.
+struct Line {
+  const float* first;
+  unsigned w, width;
+  int channels;
+
+  __device__ Line(const float* x, unsigned image, unsigned h, int w, int height, int width, int channels)
+      : first(x + int(((image * height + h) * width + w) * channels)), w(w), width(h < height ? width : 0), channels(channels) {}
+  __device__ Vector operator[](int distance) const { return w + distance < width ? load(first + distance * channels) : Vector(0); }
+};
 
 // Calls visit(i, s, x) with what tap (r, s) of each output pixel i of a strip reads. Each pixel is loaded once.
 template <class Job, class Visit>
 __device__ void each_tapped(const Job& job, Strip strip, int channel, int r, Visit visit) {
   const int h = strip.h * STRIDE_H - job.down.pad + r * job.down.dilation;
+  const Line line(job.x + channel, strip.image, h, strip.w * STRIDE_W - PAD_W, job.down.size, job.across.size, job.channels);
   UNROLLED(distance, (STRIP - 1) * STRIDE_W + (KERNEL_W - 1) * DILATION_W + 1) {
-    const int w = strip.w * STRIDE_W - PAD_W + distance;
-    const Vector x = pixel(job.x + channel, strip.image, h, w, job.down.size, job.across.size, job.channels);
+    const Vector x = line[distance];
     UNROLLED(i, STRIP) UNROLLED(s, KERNEL_W) if (i * STRIDE_W + s * DILATION_W == distance) visit(i, s, x);
   }
 }
 
 __device__ void store_strip(float* y, const Epilogue& epilogue, Strip strip, int width, int channel, int channels, Vector (&sums)[STRIP]) {
-  const Rescaler rescale(epilogue, channel, channels);
   const unsigned first = (strip.line * width + strip.w) * channels + channel;
-  UNROLLED(i, STRIP) if (strip.w + i < width) sums[i] = finished(epilogue, rescale, sums[i], first + i * channels);
+  if (epilogue.scale || epilogue.shift || epilogue.addend || epilogue.mask || epilogue.slope != 1) {
+    const Rescaler rescale(epilogue, channel, channels);
+    UNROLLED(i, STRIP) sums[i] = finished(epilogue, rescale, sums[i], strip.w + i < width ? first + i * channels : first);
+  }
   UNROLLED(i, STRIP) if (strip.w + i < width) store(y + first + i * channels, sums[i]);
 }
 
@@ -64,11 +71,11 @@ KERNEL depthwise_data_gradient(const DepthwiseDataGradient job) {
     UNROLLED(r, KERNEL_H) {
       const int h = strip.h + down.pad - r * down.dilation;
       if (h % STRIDE_H) continue;
+      const Line line(job.dy + channel, strip.image, h / STRIDE_H, unsigned(strip.w) / STRIDE_W, down.outputs, across.outputs, job.channels);
       UNROLLED(back, STRIP + (KERNEL_W - 1) * DILATION_W) {
         const int distance = STRIP - 1 + PAD_W - back;
         if ((remainder + distance) % STRIDE_W) continue;
-        const int w = (strip.w + distance) / STRIDE_W;
-        const Vector dy = pixel(job.dy + channel, strip.image, h / STRIDE_H, w, down.outputs, across.outputs, job.channels);
+        const Vector dy = line[(remainder + distance) / STRIDE_W];
         UNROLLED(i, STRIP) UNROLLED(s, KERNEL_W) {
           if (i + PAD_W - s * DILATION_W == distance)
             sums[i] = multiply_add(dy, load(job.filters + (r * KERNEL_W + s) * job.channels + channel), sums[i]);
@@ -87,7 +94,8 @@ KERNEL depthwise_filter_gradient(const DepthwiseFilterGradient job) {
   EACH_ROW(job) {
     const Strip strip(row, job.down.outputs, job.across.outputs);
     Vector dy[STRIP];
-    UNROLLED(i, STRIP) dy[i] = pixel(job.dy + channel, strip.image, strip.h, strip.w + i, job.down.outputs, job.across.outputs, job.channels);
+    const Line line(job.dy + channel, strip.image, strip.h, strip.w, job.down.outputs, job.across.outputs, job.channels);
+    UNROLLED(i, STRIP) dy[i] = line[i];
     UNROLLED(r, KERNEL_H) each_tapped(job, strip, channel, r, [&](int i, int s, Vector x) { sums[r][s] = multiply_add(x, dy[i], sums[r][s]); });
   }
   EACH_TAP {

@@ -37,5 +37,5 @@ KERNEL fit_filters(const FitFilters job) {
   __syncthreads();
   if (threadIdx.y > 0) return;
   const float boost = boost_for(__uint_as_float(largest));
-  job.boosts[channel] = scale * boost, job.restorers[channel] = 1 / boost;
+  job.boosts[channel] = scale * boost, job.restorers[channel] = inverse(boost);
 }

@@ -32,6 +32,30 @@ class Tiling(NamedTuple):
         return ceil_div(rows, self.rows) * ceil_div(columns, self.columns)
 
 
+class Divisor(NamedTuple):
+    """Division of numbers below 2³¹ as a product and a shift, which a GPU does ten times as fast."""
+
+    multiplier: int
+    shift: int
+
+    @classmethod
+    def of(cls, number: int) -> "Divisor":
+        shift = 31 + (number - 1).bit_length()
+        return cls(ceil_div(1 << shift, number), shift)
+
+
+class Walk(NamedTuple):
+    """A sweep, with the points in a line and the lines in an image as divisors."""
+
+    sweep: Sweep
+    line: Divisor
+    image: Divisor
+
+    @classmethod
+    def of(cls, sweep: Sweep) -> "Walk":
+        return cls(sweep, Divisor.of(sweep.across.points), Divisor.of(sweep.down.points))
+
+
 class Widen(NamedTuple):
     """Copies pixels of `depth` channels, with zeros up to a multiple of four."""
 
@@ -75,10 +99,12 @@ class Convolve(NamedTuple):
 
     tiling: Tiling
     parts: int
-    sweep: Sweep
+    share: int  # of the steps, for each part
+    walk: Walk
     groups: int
     depth: int
     outputs: int  # in each group
+    tiles_across: Divisor
     steps: int
     taps: Words
     panels: Floats
@@ -94,7 +120,8 @@ class Correlate(NamedTuple):
 
     tiling: Tiling
     parts: int
-    sweep: Sweep
+    share: int  # of the steps, for each part
+    walk: Walk
     groups: int
     depth: int
     outputs: int

@@ -71,7 +71,7 @@ def _geometry(job: Any, width: int) -> tuple[Shape, Shape]:
         tiles = ceil_div(job.rows * job.columns, _TRANSPOSED_TILE) * job.images
         return (min(tiles, 4 * _resident_blocks()), 1), (_THREADS, 1)
     if isinstance(job, Convolve | Correlate):
-        rows = point_count(job.sweep) if isinstance(job, Convolve) else job.terms
+        rows = point_count(job.walk.sweep) if isinstance(job, Convolve) else job.terms
         return (job.tiling.tiles(rows, job.outputs), job.groups, job.parts), (2 * job.tiling.rows,)
     if isinstance(job, PackPanels):
         return (job.steps // (_THREADS // 64) + 1, ceil_div(job.filters.outputs, 16), job.filters.groups), (_THREADS,)

@@ -6,7 +6,6 @@
 
 constexpr int BLOCK = 128 * TEAMS, ROWS = 64 * TEAMS;
 constexpr int STEP = 32;  // terms of the sum at a time
-constexpr int NOWHERE = -(1 << 20);
 
 #define TENSOR_KERNEL extern "C" __global__ void __launch_bounds__(BLOCK, (COLUMNS > 32 ? 4 : 6) / TEAMS)
 
@@ -37,6 +36,8 @@ constexpr float LARGEST_BOOST = 0x1p100f;
 __device__ inline float boost_for(float largest) {
   return __uint_as_float(min(2 * 127 + 8 - (__float_as_uint(largest) >> 23), 127 + 100u) << 23);
 }
+
+__device__ inline float inverse(float boost) { return __uint_as_float((2 * 127 << 23) - __float_as_uint(boost)); }
 
 // One step of eight columns of the right factor. Each cell is a quarter of one column's step.
 struct Panel {
@@ -99,32 +100,47 @@ struct Tile {
 #endif
 };
 
-// Where one point of a sweep starts to read. One past the end reads only zeros.
-struct alignas(16) Point {
-  int offset, h, w, target;
+__device__ inline unsigned operator/(unsigned count, const Divisor& divisor) {
+  return (unsigned long long)count * unsigned(divisor.multiplier) >> divisor.shift;
+}
 
-  Point() = default;
-  __device__ Point(const Sweep& sweep, unsigned point) {
-    const Axis &down = sweep.down, &across = sweep.across;
-    const unsigned line = point / across.points, image = line / down.points;
-    const unsigned i = line % down.points, j = point % across.points;
-    h = down.origin + i * down.stride, w = across.origin + j * across.stride;
-    offset = ((image * down.extent + h) * across.extent + w) * sweep.channels;
-    target = image * sweep.image_step + i * down.target_step + j * across.target_step;
-    if (image >= sweep.images) h = NOWHERE;
-  }
+// Where one point of a sweep starts to read, and which taps fall outside the image: a bit for each row of taps,
+// and from bit 16 on one for each column. A point past the end is outside for all.
+struct alignas(8) Point {
+  int offset;
+  unsigned outside;
 
-  // A tap is an offset, and the distances down and across as the two halves of a word.
-  template <class Values>
-  __device__ Values read(const Sweep& sweep, const float* x, int2 tap) const {
-    const bool inside = unsigned(h + (tap.y >> 16)) < sweep.down.extent && unsigned(w + short(tap.y)) < sweep.across.extent;
-    return inside ? *reinterpret_cast<const Values*>(x + (offset + tap.x)) : Values{};
+  // A tap is an offset, and its two bits.
+  __device__ float4 read(const float* x, int2 tap) const {
+    float4 quad = {};  // The compiler would branch around each load.
+    asm volatile("{.reg .pred p; setp.eq.u32 p, %5, 0; @p ld.global.v4.f32 {%0, %1, %2, %3}, [%4];}"
+                 : "+f"(quad.x), "+f"(quad.y), "+f"(quad.z), "+f"(quad.w) : "l"(x + (offset + tap.x)), "r"(outside & tap.y));
+    return quad;
   }
 };
+
+__device__ inline unsigned taps_outside(const Axis& axis, int start) {
+  unsigned bits = 1 << 15;
+#pragma unroll 1
+  for (int tap = 0; tap < axis.taps; ++tap) bits |= (unsigned(start + tap * axis.step) >= axis.extent) << tap;
+  return bits;
+}
+
+// `target` receives the offset of the point's result, or -1 past the end.
+__device__ inline Point locate(const Walk& walk, unsigned point, int depth, int& target) {
+  const Axis &down = walk.sweep.down, &across = walk.sweep.across;
+  const unsigned line = point / walk.line, image = line / walk.image;
+  const unsigned i = line - image * down.points, j = point - line * across.points;
+  const int h = down.origin + i * down.stride, w = across.origin + j * across.stride;
+  const bool exists = image < walk.sweep.images;
+  target = exists ? image * walk.sweep.image_step + i * down.target_step + j * across.target_step : -1;
+  const int offset = ((image * down.extent + h) * across.extent + w) * walk.sweep.channels + blockIdx.y * depth;
+  return {offset, exists ? taps_outside(down, h) | taps_outside(across, w) << 16 : ~0u};
+}
 
 // This block's share of some steps.
 struct Steps {
   int first, end;
 
-  __device__ Steps(long long count) : first(count * blockIdx.z / gridDim.z), end(count * (blockIdx.z + 1) / gridDim.z) {}
+  __device__ Steps(int count, int share) : first(min(share * int(blockIdx.z), count)), end(min(first + share, count)) {}
 };

@@ -13,7 +13,7 @@ from caffe_kernels.backend import Context, Launch, Memory, Packed
 from caffe_kernels.binders.base import as_rows
 from caffe_kernels.cuda import jobs
 from caffe_kernels.cuda.driver import current_card
-from caffe_kernels.cuda.jobs import STEP, Tiling
+from caffe_kernels.cuda.jobs import STEP, Divisor, Tiling, Walk
 from caffe_kernels.cuda.kernel import launch, table
 from caffe_kernels.cuda.race import quickest
 from caffe_kernels.jobs import ABSENT, Epilogue
@@ -24,7 +24,7 @@ _COLUMNS = (128, 96, 64, 32, 16)
 _TEAMS_FOR_EACH_PROCESSOR = 4
 _LONGEST_SUM = 160  # steps; tensor cores round each sum towards zero, which adds up
 _MOST_PHASES = 16
-_FAR = 1 << 15  # A tap's distances are 16-bit numbers, and the lowest lies outside every image.
+_MOST_TAPS = 15  # on each axis, with a bit each in half a word; the last bit is outside every image
 
 
 class Numbers(NamedTuple):
@@ -64,10 +64,10 @@ class Order(NamedTuple):
         order = np.lexsort((channels, taps, channels // STEP))
         channels, taps = channels[order], taps[order]
         rows, columns = np.divmod(taps[::4], max(across.taps, 1))
-        rows, columns = rows * down.step, columns * across.step
-        reads = np.full((round_up(len(taps) + 2 * STEP, STEP) // 4, 2), (0, -_FAR << 16))
-        reads[: len(rows), 0] = (rows * across.extent + columns) * sweep.channels + channels[::4]
-        reads[: len(rows), 1] = rows << 16 | columns & 0xFFFF
+        reads = np.full((round_up(len(taps) + 2 * STEP, STEP) // 4, 2), (0, 1 << _MOST_TAPS))
+        pixels = rows * down.step * across.extent + columns * across.step
+        reads[: len(rows), 0] = pixels * sweep.channels + channels[::4]
+        reads[: len(rows), 1] = 1 << rows | 1 << 16 + columns
         return cls(channels, taps, reads)
 
 
@@ -82,10 +82,10 @@ class TensorCoreConvolver:
     @staticmethod
     def accepts(op: Conv, x: Array, y: Array) -> bool:
         in_fours = op.groups == 1 or x.shape[3] % (4 * op.groups) == y.shape[3] % (4 * op.groups) == 0
-        near = max(x.shape[1] + 2 * op.window.pad[0], *op.window.span, x.shape[3], y.shape[3]) < _FAR
+        small = max(op.window.kernel) <= _MOST_TAPS and max(x.shape[3], y.shape[3]) < 1 << 16
         countable = all(as_rows(each)[0] * round_up(each.shape[3], 8) < 2**31 - 2**20 for each in (x, y))
         phases = math.prod(op.window.stride)
-        return current_card().capability >= 80 and in_fours and near and countable and phases <= _MOST_PHASES
+        return current_card().capability >= 80 and in_fours and small and countable and phases <= _MOST_PHASES
 
     def forward(self, epilogue: Epilogue) -> Packed:
         padding, self.padded_x = self._in_fours(self.x)
@@ -106,23 +106,21 @@ class TensorCoreConvolver:
         sweep, groups = forward_phase(self.op.window, x, dy, ABSENT).sweep, self.op.groups
         depth, outputs = gradient.shape[1], len(gradient) // groups
         order = Order.of(sweep, depth)
-        terms, reads = len(order.taps), table(self.memory, order.reads)
+        terms, steps, reads = len(order.taps), ceil_div(point_count(sweep), STEP), table(self.memory, order.reads)
         in_order = np.lexsort((order.taps, order.channels))[: gradient[0].size]
         places = table(self.memory, np.arange(terms).reshape(-1, 2, 2).swapaxes(1, 2).ravel()[in_order])
         numbers = _NUMBERS[self.context.precision].filter_gradient
 
         def way(tiling: Tiling, parts: int, memory: Memory) -> Packed:
             partials = memory.scratch(parts, len(gradient), terms)
+            shares = (parts, ceil_div(steps, parts), Walk.of(sweep))
             target = gradient if memory is self.memory else memory.scratch(*gradient.shape)
-            product = jobs.Correlate(
-                tiling, parts, sweep, groups, depth, outputs, terms, reads, dy, dy.shape[3], partials
-            )
+            product = jobs.Correlate(tiling, *shares, groups, depth, outputs, terms, reads, dy, dy.shape[3], partials)
             total = jobs.AddPartials(
                 gradient.size, len(in_order), places, terms, parts, partials[0].size, partials, target
             )
             return Packed([], [launch(product), launch(total)])
 
-        steps = ceil_div(point_count(sweep), STEP)
         return padding + self._quickest(way, numbers, sweep, (terms, outputs, steps), _shares_of_a_long_sum).computing
 
     def _in_fours(self, x: Array) -> tuple[list[Launch], Array]:
@@ -142,7 +140,7 @@ class TensorCoreConvolver:
             _NUMBERS[self.context.precision].forward if lasting else _NUMBERS[self.context.precision].data_gradient
         )
         allocate, tiling = self.memory.keep if lasting else self.memory.scratch, Tiling(_COLUMNS[-1], 1, *numbers)
-        panels = allocate(groups * max(steps, 1) * round_up(outputs, 16) * STEP * tiling.terms // 2)
+        panels = allocate((groups * steps * round_up(outputs, 16) + _COLUMNS[0]) * STEP * tiling.terms // 2)
         packing, scale, restorers = [], epilogue.scale, ABSENT
         if tiling.half:
             scale, restorers, used = (
@@ -162,7 +160,11 @@ class TensorCoreConvolver:
                 (memory.scratch(tiles, parts, tiling.rows, tiling.columns), memory.keep(tiles)) if parts > 1 else ()
             )
             operands = (reads, panels, restorers, epilogue, phase.target)
-            job = jobs.Convolve(tiling, parts, sweep, groups, depth, outputs, steps, *operands, *shared)
+            shares, across = (
+                (parts, ceil_div(steps, parts), Walk.of(sweep)),
+                Divisor.of(ceil_div(outputs, tiling.columns)),
+            )
+            job = jobs.Convolve(tiling, *shares, groups, depth, outputs, across, steps, *operands, *shared)
             return Packed([], [launch(job)])
 
         product = self._quickest(way, numbers, sweep, (point_count(sweep), outputs, steps), _shares_of_a_short_sum)

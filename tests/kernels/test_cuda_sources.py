@@ -5,9 +5,12 @@ import re
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from caffe_kernels import cuda, jobs
 from caffe_kernels.binders.simple import MAX_RESPONSE_REACH
+from caffe_kernels.cuda.jobs import Divisor
 from caffe_kernels.cuda.nvrtc import machine_code
 from caffe_kernels.cuda.sources import SOURCES, translation_unit
 
@@ -55,3 +58,11 @@ def test_no_source_file_is_left_out():
 def test_every_kernel_waits_for_the_one_before(file):
     bodies = re.findall(r"^\w*KERNEL .*?^}", (Path(cuda.__file__).parent / file).read_text(), re.DOTALL | re.MULTILINE)
     assert bodies and all("await_previous();" in body for body in bodies)
+
+
+@given(st.integers(0, 2**31 - 1), st.integers(1, 2**31 - 1) | st.integers(1, 300))
+def test_a_divisor_divides_exactly(count, number):
+    multiplier, shift = Divisor.of(number)
+    assert multiplier < 2**32
+    for each in (count, count // number * number, max(count // number * number - 1, 0)):
+        assert each * multiplier >> shift == each // number
