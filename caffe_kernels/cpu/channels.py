@@ -9,6 +9,8 @@ from caffe_kernels.cpu.movement import zero_floats
 from caffe_kernels.cpu.target import LANES
 from caffe_kernels.jobs import Epilogue, Floats
 
+Rescaler = tuple[Vector, Vector, Vector]  # an epilogue's scale, shift and slopes for some channels
+
 
 @inline
 def get(source: Floats, count: int) -> Vector:
@@ -16,27 +18,29 @@ def get(source: Floats, count: int) -> Vector:
 
 
 @inline
-def rescaled(x: Vector, epilogue: Epilogue, channel: int, count: int, width: Width) -> Vector:
-    if epilogue.centre:
-        x -= load(epilogue.centre + channel, count, width)
-    if epilogue.scale:
-        return fma(x, load(epilogue.scale + channel, count, width), load(epilogue.shift + channel, count, width))
-    return x + load(epilogue.shift + channel, count, width) if epilogue.shift else x
+def numbers(source: Floats, channel: int, count: int, absent: float, width: Width) -> Vector:
+    return load(source + channel, count, width) if source else splat(absent, width)
 
 
 @inline
-def slopes(epilogue: Epilogue, channel: int, count: int, width: Width) -> Vector:
-    return load(epilogue.slopes + channel, count, width) if epilogue.slopes else splat(epilogue.slope, width)
+def rescaler(epilogue: Epilogue, channel: int, count: int, width: Width) -> Rescaler:
+    return (
+        numbers(epilogue.scale, channel, count, 1.0, width),
+        numbers(epilogue.shift, channel, count, 0.0, width),
+        numbers(epilogue.slopes, channel, count, epilogue.slope, width),
+    )
 
 
 @inline
-def finished(x: Vector, epilogue: Epilogue, channel: int, at: int, count: int, width: Width) -> Vector:
-    x = rescaled(x, epilogue, channel, count, width)
+def finished(x: Vector, rescaler: Rescaler, epilogue: Epilogue, at: int, count: int, width: Width) -> Vector:
+    """All of the epilogue but its centre."""
+    scale, shift, slopes = rescaler
+    x = fma(x, scale, shift)
     if epilogue.addend:
         x += load(epilogue.addend + at, count, width)
     if epilogue.mask:
         return select(load(epilogue.mask + at, count, width) > 0, x, splat(0, width))
-    x = select(x < 0, fma(x, slopes(epilogue, channel, count, width), 0), x)  # Adding 0 turns −0 into Caffe's 0.
+    x = select(x < 0, fma(x, slopes, 0), x)  # Adding 0 turns −0 into Caffe's 0.
     return select(x > epilogue.ceiling, epilogue.ceiling, x)
 
 
@@ -45,8 +49,9 @@ def finish(job: jobs.Finish, task: int, tasks: int, scratch: Floats) -> None:
     for row in share(job.rows, task, tasks):
         for channel in range(0, job.channels, LANES):
             at, count = row * job.channels + channel, job.channels - channel
-            value = finished(get(job.x + at, count), job.epilogue, channel, at, count, ONE_REGISTER)
-            store(job.y + (row * job.y_step + channel), count, value)
+            x = get(job.x + at, count) - numbers(job.epilogue.centre, channel, count, 0.0, ONE_REGISTER)
+            y = finished(x, rescaler(job.epilogue, channel, count, ONE_REGISTER), job.epilogue, at, count, ONE_REGISTER)
+            store(job.y + (row * job.y_step + channel), count, y)
 
 
 @inline
@@ -113,18 +118,22 @@ def gated(gate: jobs.Gate, row: int, channel: int, at: int, count: int) -> Vecto
     dy = get(gate.dy + (row * gate.y_step + channel), count)
     if gate.epilogue.slope == 1:
         return dy
-    if gate.y:
-        y = get(gate.y + (row * gate.y_step + channel), count)
-    else:
-        y = rescaled(get(gate.x + at, count), gate.epilogue, channel, count, ONE_REGISTER)
+    scale, shift, slopes = rescaler(gate.epilogue, channel, count, ONE_REGISTER)
+    y = (
+        get(gate.y + (row * gate.y_step + channel), count)
+        if gate.y
+        else fma(centred(gate, channel, at, count), scale, shift)
+    )
     if gate.epilogue.ceiling < math.inf:
         dy = select(y < gate.epilogue.ceiling, dy, splat(0, ONE_REGISTER))
-    return select(y > 0, dy, dy * slopes(gate.epilogue, channel, count, ONE_REGISTER))
+    return select(y > 0, dy, dy * slopes)
 
 
 @inline
 def centred(gate: jobs.Gate, channel: int, at: int, count: int) -> Vector:
-    return get(gate.x + at, count) - get(gate.epilogue.centre + channel, count) if gate.x else splat(0, ONE_REGISTER)
+    return numbers(gate.x, at, count, 0.0, ONE_REGISTER) - numbers(
+        gate.epilogue.centre, channel, count, 0.0, ONE_REGISTER
+    )
 
 
 @kernel()

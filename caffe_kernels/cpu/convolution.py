@@ -6,16 +6,18 @@ from caffe_core import Array
 from caffe_core.ops import Conv
 from caffe_kernels.backend import Context, Convolver, Launch, Packed
 from caffe_kernels.binders.movement import finish_apart
-from caffe_kernels.cpu.depthwise import Depthwise, DepthwiseCorrelate
+from caffe_kernels.cpu import winograd_plans
+from caffe_kernels.cpu.depthwise import Depthwise, DepthwiseCorrelate, line_parts
 from caffe_kernels.cpu.direct import CHUNK, Convolve, Correlate, blocks_of
 from caffe_kernels.cpu.filters import AddGradient, Pack
 from caffe_kernels.cpu.fold import Fold
 from caffe_kernels.cpu.gemm import Size, multiplication
-from caffe_kernels.cpu.kernel import busy_tasks, launch, parts
+from caffe_kernels.cpu.kernel import busy_tasks, launch
 from caffe_kernels.cpu.target import LANES
 from caffe_kernels.cpu.tile import ROWS, best_width
+from caffe_kernels.cpu.winograd import POINTS
 from caffe_kernels.jobs import ABSENT, Copy, Epilogue
-from caffe_kernels.sizes import ceil_div
+from caffe_kernels.sizes import ceil_div, even_block
 from caffe_kernels.sweep import FilterView, Phase, backward_phases, filter_view, forward_phase, point_count, tap_count
 
 _BLOCK_POINTS = 32 * ROWS
@@ -36,24 +38,27 @@ class _Sweeping:
         self.taps = math.prod(op.window.kernel)
         self.zeros = self.memory.keep(max(x.shape[3] * op.window.kernel[1], y.shape[3]))
         self.phase = forward_phase(op.window, x, y, self.zeros)
+        self.filters = filter_view(op, self.weights, turned=False)
         self.before: list[Launch] = []
 
     def forward(self, epilogue: Epilogue) -> Packed:
-        pack, sweep = self.bind(self.phase, filter_view(self.op, self.weights, turned=False), epilogue, lasting=True)
-        return Packed([pack], [*self.before, sweep])
+        packing, sweep = self.bind(self.phase, self.filters, epilogue, lasting=True)
+        return Packed(packing, self.before + sweep)
 
     def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> Packed:
         phases = backward_phases(self.op.window, dy, dx, self.zeros)
         filters = filter_view(self.op, self.weights, turned=True)
         bound = [self.bind(phase, filters, phase.aligned(epilogue), lasting) for phase in phases]
-        return Packed([pack for pack, _ in bound], [sweep for _, sweep in bound])
+        return Packed(
+            [each for one in bound for each in one.packing], [each for one in bound for each in one.computing]
+        )
 
     def pack(self, phase: Phase, filters: FilterView, panel: int, lasting: bool) -> tuple[Launch, Array]:
         size = filters.groups * ceil_div(filters.outputs, panel) * len(phase.taps) * filters.depth * panel
         packed = self.memory.keep(size) if lasting else self.memory.scratch(size)
         return launch(Pack(filters, len(phase.taps), phase.taps, panel, packed)), packed
 
-    def bind(self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool) -> tuple[Launch, Launch]:
+    def bind(self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool) -> Packed:
         raise NotImplementedError
 
 
@@ -91,8 +96,14 @@ class DirectConvolver(_Sweeping):
             launches.append(launch(Fold(phase.sweep, self.depth, phase.taps, phase.target)))
         return Packed([], launches + finishing)
 
-    def bind(self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool) -> tuple[Launch, Launch]:
+    def bind(self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool) -> Packed:
         width = best_width(filters.outputs)
+        if winograd_plans.pays(phase.sweep, filters.depth, filters.outputs, repacks=self.context.backward):
+            self.name, phase = "winograd", winograd_plans.ascending(phase)
+            pack, packed = self.pack(phase, filters, width, lasting=False)
+            transformed = (self.memory.keep if lasting else self.memory.scratch)(packed.size // self.taps * POINTS)
+            transform, product = winograd_plans.bind(phase, filters, packed, transformed, epilogue)
+            return Packed([pack, transform], [product])
         pack, packed = self.pack(phase, filters, width, lasting)
         points, panels = point_count(phase.sweep), filters.groups * ceil_div(filters.outputs, width)
         blocks = ceil_div(points, _BLOCK_POINTS)
@@ -101,42 +112,42 @@ class DirectConvolver(_Sweeping):
         block = ceil_div(points, blocks * ROWS) * ROWS
         depth = filters.depth * len(phase.taps) // max(tap_count(phase.sweep), 1)
         sizes = (filters.groups, depth, filters.outputs)
-        return pack, launch(Convolve(phase.sweep, *sizes, packed, epilogue, phase.target, block, shares, width))
+        return Packed(
+            [pack], [launch(Convolve(phase.sweep, *sizes, packed, epilogue, phase.target, block, shares, width))]
+        )
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
+        if winograd_plans.pays(self.phase.sweep, self.depth, self.outputs, repacks=False):
+            product, partials = winograd_plans.weight_gradient(self.phase.sweep, self.filters, dy, self.memory)
+        else:
+            product, partials = self.correlation(dy, gradient.size)
+        sizes = (len(gradient), self.depth, self.taps, self.taps * self.depth, self.depth)
+        return [*self.before, product, launch(AddGradient(len(partials), gradient.size, partials, *sizes, gradient))]
+
+    def correlation(self, dy: Array, size: int) -> tuple[Launch, Array]:
         sweep, columns = self.phase.sweep, self.taps * self.depth
         width = best_width(columns)
-        block = (_even_block(self.outputs, _GRADIENT_BLOCK[0], ROWS), _even_block(columns, _GRADIENT_BLOCK[1], width))
+        block = (even_block(self.outputs, _GRADIENT_BLOCK[0], ROWS), even_block(columns, _GRADIENT_BLOCK[1], width))
         job = Correlate(sweep, self.op.groups, columns // tap_count(sweep), self.outputs, dy, ABSENT, 1, *block, width)
         count = min(ceil_div(busy_tasks(), blocks_of(job)), ceil_div(point_count(sweep), 4 * CHUNK))
-        partials = self.memory.scratch(count, gradient.size)
-        sizes = (len(gradient), self.depth, self.taps, columns, self.depth)
-        return [
-            *self.before,
-            launch(job._replace(partials=partials, parts=count)),
-            launch(AddGradient(count, gradient.size, partials, *sizes, gradient)),
-        ]
+        partials = self.memory.scratch(count, size)
+        return launch(job._replace(partials=partials, parts=count)), partials
 
 
 class DepthwiseConvolver(_Sweeping):
     name = "depthwise"
 
-    def bind(self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool) -> tuple[Launch, Launch]:
+    def bind(self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool) -> Packed:
         channels = self.op.groups
         one_panel = FilterView(self.weights, 1, channels, 1, 0, self.taps, 0)
         pack, packed = self.pack(phase, one_panel, channels, lasting)
-        return pack, launch(Depthwise(phase.sweep, packed, epilogue, phase.target))
+        return Packed([pack], [launch(Depthwise(phase.sweep, packed, epilogue, phase.target))])
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
         channels = self.op.groups
-        count = min(parts(point_count(self.phase.sweep), channels), busy_tasks())
+        count = min(line_parts(self.phase.sweep), busy_tasks())
         partials = self.memory.scratch(count, gradient.size)
         return [
             launch(DepthwiseCorrelate(self.phase.sweep, dy, partials, count)),
             launch(AddGradient(count, gradient.size, partials, channels, 1, self.taps, 1, channels, gradient)),
         ]
-
-
-def _even_block(count: int, largest: int, unit: int) -> int:
-    """The size, in whole units, that cuts `count` into the fewest nearly equal blocks of about `largest`."""
-    return ceil_div(count, ceil_div(count, largest) * unit) * unit

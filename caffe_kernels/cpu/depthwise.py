@@ -2,16 +2,15 @@
 
 from typing import NamedTuple
 
-from caffe_kernels.cpu.channels import finished
+from caffe_kernels.cpu.channels import finished, rescaler
 from caffe_kernels.cpu.kernel import kernel, parts
-from caffe_kernels.cpu.language import TWO_REGISTERS, as_longs, fma, lanes, load, share, splat, store
+from caffe_kernels.cpu.language import TWO_REGISTERS, Vector, fma, inline, lanes, load, share, splat, store
 from caffe_kernels.cpu.movement import zero_floats
-from caffe_kernels.cpu.sweep import locate, source
 from caffe_kernels.jobs import Epilogue, Floats
 from caffe_kernels.sweep import Sweep, point_count, tap_count
 
 WIDTH = TWO_REGISTERS
-CHUNK = 16  # points at a time
+STRIP = 4  # neighbouring points at a time, which share each load of a weight
 
 
 class Depthwise(NamedTuple):
@@ -22,7 +21,7 @@ class Depthwise(NamedTuple):
 
 
 class DepthwiseCorrelate(NamedTuple):
-    """The filters' gradient, as `parts` partial sums over the points, each (taps, channels)."""
+    """The filters' gradient, as `parts` partial sums over the lines, each (taps, channels)."""
 
     sweep: Sweep
     dy: Floats
@@ -30,40 +29,78 @@ class DepthwiseCorrelate(NamedTuple):
     parts: int
 
 
-def _table_floats(job: Depthwise | DepthwiseCorrelate) -> int:
-    return 2 * (tap_count(job.sweep) + 1) * CHUNK
+def line_parts(sweep: Sweep) -> int:
+    return min(parts(point_count(sweep), sweep.channels), sweep.images * sweep.down.points)
 
 
-@kernel(tasks=lambda job: parts(point_count(job.sweep), job.sweep.channels), scratch=_table_floats)
+@inline
+def pixel(sweep: Sweep, line: Floats, w: int, count: int) -> Vector:
+    inside = (w >= 0) & (w < sweep.across.extent)
+    return load(line + w * sweep.channels if inside else sweep.zeros, count, WIDTH)
+
+
+@inline
+def convolve_strip(job: Depthwise, image: int, i: int, j: int, channel: int, count: int) -> None:
+    sweep, down, across, channels = job.sweep, job.sweep.down, job.sweep.across, job.sweep.channels
+    a = b = c = d = splat(0, WIDTH)
+    for r in range(down.taps):
+        h = down.origin + i * down.stride + r * down.step
+        line = sweep.x + ((image * down.extent + h) * across.extent * channels + channel)
+        for s in range(across.taps if 0 <= h < down.extent else 0):
+            weight = load(job.packed + ((r * across.taps + s) * channels + channel), count, WIDTH)
+            w = across.origin + j * across.stride + s * across.step
+            a = fma(pixel(sweep, line, w, count), weight, a)
+            b = fma(pixel(sweep, line, w + across.stride, count), weight, b)
+            c = fma(pixel(sweep, line, w + 2 * across.stride, count), weight, c)
+            d = fma(pixel(sweep, line, w + 3 * across.stride, count), weight, d)
+    numbers, sums = rescaler(job.epilogue, channel, count, WIDTH), (a, b, c, d)
+    for point in range(STRIP):
+        if j + point < across.points:
+            at = image * sweep.image_step + i * down.target_step + (j + point) * across.target_step + channel
+            store(job.y + at, count, finished(sums[point], numbers, job.epilogue, at, count, WIDTH))
+
+
+@kernel(tasks=lambda job: line_parts(job.sweep))
 def depthwise(job: Depthwise, task: int, tasks: int, scratch: Floats) -> None:
-    sweep, channels, taps, table = job.sweep, job.sweep.channels, tap_count(job.sweep), as_longs(scratch)
-    points = share(point_count(sweep), task, tasks)
-    for first in range(points.start, points.stop, CHUNK):
-        chunk = min(CHUNK, points.stop - first)
-        locate(sweep, first, chunk, table, CHUNK)
-        for point in range(chunk):
-            for channel in range(0, channels, lanes(WIDTH)):
-                value, count = splat(0, WIDTH), channels - channel
-                for tap in range(taps):
-                    x = load(source(sweep, table[tap * CHUNK + point], channel), count, WIDTH)
-                    value = fma(x, load(job.packed + (tap * channels + channel), count, WIDTH), value)
-                offset = table[taps * CHUNK + point] + channel
-                store(job.y + offset, count, finished(value, job.epilogue, channel, offset, count, WIDTH))
+    sweep, whole = job.sweep, job.sweep.channels // lanes(WIDTH) * lanes(WIDTH)
+    for line in share(sweep.images * sweep.down.points, task, tasks):
+        image, i = divmod(line, sweep.down.points)
+        for j in range(0, sweep.across.points, STRIP):
+            for channel in range(0, whole, lanes(WIDTH)):
+                convolve_strip(job, image, i, j, channel, lanes(WIDTH))
+            if whole < sweep.channels:
+                convolve_strip(job, image, i, j, whole, sweep.channels - whole)
 
 
-@kernel(tasks=lambda job: job.parts, scratch=_table_floats)
+@inline
+def correlate_line(sweep: Sweep, line: Floats, dy: Floats, first_tap: int, sums: Floats, count: int) -> None:
+    """Adds to the sums of three neighbouring taps, which share each load of the gradient."""
+    across, channels = sweep.across, sweep.channels
+    a = b = c = splat(0, WIDTH)
+    for j in range(across.points):
+        gradient, w = load(dy + j * channels, count, WIDTH), across.origin + j * across.stride + first_tap * across.step
+        a = fma(pixel(sweep, line, w, count), gradient, a)
+        b = fma(pixel(sweep, line, w + across.step, count), gradient, b)
+        c = fma(pixel(sweep, line, w + 2 * across.step, count), gradient, c)
+    totals = a, b, c
+    for tap in range(min(3, across.taps - first_tap)):
+        target = sums + (first_tap + tap) * channels
+        store(target, count, totals[tap] + load(target, count, WIDTH))
+
+
+@kernel(tasks=lambda job: job.parts)
 def depthwise_correlate(job: DepthwiseCorrelate, task: int, tasks: int, scratch: Floats) -> None:
-    sweep, channels, taps, table = job.sweep, job.sweep.channels, tap_count(job.sweep), as_longs(scratch)
-    points, partial = share(point_count(sweep), task, tasks), job.partials + task * taps * channels
-    zero_floats(partial, taps * channels)
-    for first in range(points.start, points.stop, CHUNK):
-        chunk = min(CHUNK, points.stop - first)
-        locate(sweep, first, chunk, table, CHUNK)
+    sweep, down, across, channels = job.sweep, job.sweep.down, job.sweep.across, job.sweep.channels
+    partial = job.partials + task * tap_count(sweep) * channels
+    zero_floats(partial, tap_count(sweep) * channels)
+    for line in share(sweep.images * down.points, task, tasks):
+        image, i = divmod(line, down.points)
         for channel in range(0, channels, lanes(WIDTH)):
-            dy, count = job.dy + (first * channels + channel), channels - channel
-            for tap in range(taps):
-                value, target = splat(0, WIDTH), partial + (tap * channels + channel)
-                for point in range(chunk):
-                    x = load(source(sweep, table[tap * CHUNK + point], channel), count, WIDTH)
-                    value = fma(x, load(dy + point * channels, count, WIDTH), value)
-                store(target, count, value + load(target, count, WIDTH))
+            dy = job.dy + (line * across.points * channels + channel)
+            for r in range(down.taps):
+                h = down.origin + i * down.stride + r * down.step
+                x = sweep.x + ((image * down.extent + h) * across.extent * channels + channel)
+                for s in range(0, across.taps if 0 <= h < down.extent else 0, 3):
+                    correlate_line(
+                        sweep, x, dy, s, partial + (r * across.taps * channels + channel), channels - channel
+                    )

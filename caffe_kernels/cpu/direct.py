@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from caffe_kernels.cpu.channels import finished
+from caffe_kernels.cpu.channels import finished, rescaler
 from caffe_kernels.cpu.kernel import kernel
 from caffe_kernels.cpu.language import Width, as_longs, lanes, load, share, store
 from caffe_kernels.cpu.movement import copy_floats
 from caffe_kernels.cpu.sweep import locate, source
 from caffe_kernels.cpu.target import LANES
-from caffe_kernels.cpu.tile import ROWS, accumulate, empty_tile, multiply_panel
+from caffe_kernels.cpu.tile import LINE, ROWS, accumulate, empty_tile, multiply_panel
 from caffe_kernels.jobs import Epilogue, Floats
 from caffe_kernels.sizes import ceil_div
 from caffe_kernels.sweep import Sweep, point_count, tap_count
@@ -46,20 +46,23 @@ def convolve(job: Convolve, task: int, tasks: int, scratch: Floats) -> None:
     for panel in share(job.groups * panels, task % job.shares, job.shares):
         group, column = panel // panels, panel % panels * lanes(width)
         start, channel, columns = group * depth, group * job.outputs + column, job.outputs - column
+        filters, size = job.packed + panel * taps * depth * lanes(width), depth * lanes(width)
+        numbers = rescaler(job.epilogue, channel, columns, width)
         for point in range(0, count, ROWS):
-            tile = empty_tile(width)
+            tile, soon = (
+                empty_tile(width),
+                filters + (taps * size + min(point // ROWS * LINE, lanes(width) - 1) // LINE * taps * depth * LINE),
+            )
             for tap in range(taps):
-                at, filters = (
-                    table + (tap * job.block + point),
-                    job.packed + (panel * taps + tap) * depth * lanes(width),
-                )
+                at = table + (tap * job.block + point)
                 near = source(sweep, at[0], start), source(sweep, at[1], start), source(sweep, at[2], start)
                 far = source(sweep, at[3], start), source(sweep, at[4], start), source(sweep, at[5], start)
-                tile = accumulate(tile, near + far, 1, filters, lanes(width), depth, lanes(width), width)
+                b, ahead = filters + tap * size, soon + tap * depth * LINE
+                tile = accumulate(tile, near + far, 1, b, lanes(width), depth, lanes(width), ahead, width)
             for i in range(ROWS):
                 if point + i < count:
                     offset = table[taps * job.block + point + i] + channel
-                    store(job.y + offset, columns, finished(tile[i], job.epilogue, channel, offset, columns, width))
+                    store(job.y + offset, columns, finished(tile[i], numbers, job.epilogue, offset, columns, width))
 
 
 class Correlate(NamedTuple):
@@ -112,4 +115,4 @@ def correlate(job: Correlate, task: int, tasks: int, scratch: Floats) -> None:
                     store(panel + (point * lanes(width) + filled), run, values)
                 filled += run
             size, add = (rows, wanted, count), first > points.start
-            multiply_panel(gradients, 1, step, panel, lanes(width), partial + column, columns, size, add, width)
+            multiply_panel(gradients, 1, step, panel, lanes(width), partial + column, columns, size, add, panel, width)

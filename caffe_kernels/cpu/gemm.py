@@ -79,7 +79,7 @@ def multiply(job: Multiply, task: int, tasks: int, scratch: Floats) -> None:
         for column in range(left, min(left + block.columns, columns), lanes(job.width)):
             b, c = job.b + (k * columns + column), job.c + (top * columns + column)
             size = min(block.rows, rows - top), columns - column, min(block.depth, depth - k)
-            multiply_panel(a, job.a_row, job.a_step, b, columns, c, columns, size, job.add > 0 or k > 0, job.width)
+            multiply_panel(a, job.a_row, job.a_step, b, columns, c, columns, size, job.add > 0 or k > 0, b, job.width)
 
 
 @kernel(tasks=lambda job: min(ceil_div(job.size.columns * job.size.depth, 1 << 15), 4 * busy_tasks()))

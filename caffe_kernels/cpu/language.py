@@ -9,7 +9,7 @@ from typing import Any, Protocol, Self, TypeVar
 
 from caffe_kernels.cpu.target import LANES
 from caffe_kernels.jobs import Floats
-from caffe_kernels.sizes import ceil_div
+from caffe_kernels.sizes import ceil_div, round_up
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -23,7 +23,7 @@ def inline(function: F) -> F:
 
 
 class Width(int):
-    """A number of lanes that is fixed at compile time. A job's kernel is compiled once for each."""
+    """A number, mostly of lanes, that is fixed at compile time. A job's kernel is compiled once for each."""
 
 
 ONE_REGISTER, TWO_REGISTERS = Width(LANES), Width(2 * LANES)
@@ -76,6 +76,10 @@ into_exponent: Callable[[Vector], Vector] = _word("into_exponent")
 total: Callable[[Vector], float] = _word("total")
 turn: Callable[[Floats, int, Floats, int], None] = _word("turn")
 """turn(source, its row step, target, its row step): transposes a square whose rows fill one register each."""
+transform: Callable[[Width, Width, Floats, int, int, Floats, int, int], None] = _word("transform")
+"""transform(which, taps, source, down, across, target, down, across): M·X·Mᵀ on a square of vectors; see cook_toom."""
+prefetch: Callable[[Floats], None] = _word("prefetch")
+"""Sends a line on its way to the second cache. Any address will do."""
 as_longs: Callable[[Floats], Longs] = _word("as_longs")
 longs_at: Callable[[int], Longs] = _word("longs_at")
 
@@ -94,3 +98,4 @@ def share(count: int, task: int, tasks: int) -> range:
 
 
 inline(ceil_div)
+inline(round_up)

@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model, typeof_impl
 
-from caffe_kernels.cpu import language
+from caffe_kernels.cpu import cook_toom, language
 from caffe_kernels.cpu.target import IS_X86, LANES
 
 F32, I1, I32, I64 = ir.FloatType(), ir.IntType(1), ir.IntType(32), ir.IntType(64)
@@ -198,6 +199,42 @@ def _turn(e: Emitter) -> None:
         rows = [e.b.shuffle_vector(rows[i], rows[i + half], order) for i in range(half) for order in orders]
     for index, value in enumerate(rows):
         e.b.store(value, row(2, index), align=4)
+
+
+@word(language.transform, types.void, WidthType, WidthType, Pointer, Integer, Integer, Pointer, Integer, Integer)
+def _transform(e: Emitter) -> None:
+    matrix = cook_toom.matrix(e.types[0].lanes, e.types[1].lanes)
+
+    def cell(argument: int, i: int, j: int) -> Any:
+        down, across = e.b.mul(e.integer(argument + 1), I64(i)), e.b.mul(e.integer(argument + 2), I64(j))
+        return e.b.bitcast(e.b.gep(e.values[argument], [e.b.add(down, across)]), REGISTER.as_pointer())
+
+    def combination(factors: Sequence[float], values: Sequence[Any]) -> Any:
+        terms = [
+            (REGISTER([float(np.float32(factor))] * LANES), factor, value)
+            for factor, value in zip(factors, values, strict=True)
+            if factor
+        ]
+        (constant, _, value), *others = sorted(
+            terms, key=lambda term: term[1] != 1
+        )  # A first factor of 1 costs nothing.
+        result = e.b.fmul(constant, value)
+        for constant, _, value in others:
+            result = e.intrinsic(f"fmuladd.{_SUFFIX}", REGISTER, constant, value, result)
+        return result
+
+    side, columns = range(matrix.shape[1]), []
+    for j in side:
+        column = [e.b.load(cell(2, i, j), align=4) for i in side]
+        columns.append([combination(factors, column) for factors in matrix])
+    for i, row in enumerate(zip(*columns, strict=True)):
+        for j, factors in enumerate(matrix):
+            e.b.store(combination(factors, row), cell(5, i, j), align=4)
+
+
+@word(language.prefetch, types.void, Pointer)
+def _prefetch(e: Emitter) -> None:
+    e.intrinsic("prefetch.p0", ir.VoidType(), e.values[0], I32(0), I32(2), I32(1))
 
 
 @word(language.fetch_add, types.int64, Pointer, Integer)

@@ -1,11 +1,12 @@
 """The micro-kernel under every matrix product: six rows by a few registers of columns, held in registers."""
 
-from caffe_kernels.cpu.language import Vector, Width, fma, inline, lanes, load, splat, store
+from caffe_kernels.cpu.language import Vector, Width, fma, inline, lanes, load, prefetch, splat, store
 from caffe_kernels.cpu.target import LANES, REGISTERS
 from caffe_kernels.jobs import Floats
 from caffe_kernels.sizes import ceil_div
 
 ROWS = 6
+LINE = 16  # floats in a cache line
 MAX_REGISTERS = (REGISTERS - 1) // (ROWS + 1)  # Each column also needs one for the right-hand factor.
 
 Tile = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
@@ -26,12 +27,13 @@ def empty_tile(width: Width) -> Tile:
 
 @inline
 def accumulate(
-    tile: Tile, a: TileRows, a_step: int, b: Floats, b_step: int, depth: int, columns: int, width: Width
+    tile: Tile, a: TileRows, a_step: int, b: Floats, b_step: int, depth: int, columns: int, soon: Floats, width: Width
 ) -> Tile:
-    """tile[i] += Σ a[i][k·a_step] · b[k·b_step:], over k below `depth`."""
+    """tile[i] += Σ a[i][k·a_step] · b[k·b_step:], over k below `depth`. It prefetches as many lines from `soon` on."""
     c0, c1, c2, c3, c4, c5 = tile
     for k in range(depth):
         right, at = load(b + k * b_step, columns, width), k * a_step
+        prefetch(soon + k * LINE)
         c0, c1, c2 = fma(right, a[0][at], c0), fma(right, a[1][at], c1), fma(right, a[2][at], c2)
         c3, c4, c5 = fma(right, a[3][at], c3), fma(right, a[4][at], c4), fma(right, a[5][at], c5)
     return c0, c1, c2, c3, c4, c5
@@ -48,16 +50,23 @@ def multiply_panel(
     c_row: int,
     size: tuple[int, int, int],
     add: bool,
+    soon: Floats,
     width: Width,
 ) -> None:
-    """c = a·b, or c += a·b. `size` is the rows, the columns (one tile's at most) and the depth."""
+    """c = a·b, or c += a·b. `size` is the rows, the columns (one tile's at most) and the depth.
+
+    `soon` is the next b, which is fetched meanwhile.
+    """
     rows, columns, depth = size
     for top in range(0, rows, ROWS):
         last = min(rows - top, ROWS) - 1  # Rows past the end repeat the last one, and are not stored.
         first = a + top * a_row
         near = first, first + min(1, last) * a_row, first + min(2, last) * a_row
         far = first + min(3, last) * a_row, first + min(4, last) * a_row, first + last * a_row
-        tile = accumulate(empty_tile(width), near + far, a_step, b, b_step, depth, min(columns, lanes(width)), width)
+        ahead = soon + min(top // ROWS, (lanes(width) - 1) // LINE) * depth * LINE
+        tile = accumulate(
+            empty_tile(width), near + far, a_step, b, b_step, depth, min(columns, lanes(width)), ahead, width
+        )
         for i in range(ROWS):
             if i <= last:
                 target = c + (top + i) * c_row

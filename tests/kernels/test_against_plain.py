@@ -12,6 +12,7 @@ import caffe
 from caffe_cli.layer_checks import TOLERANCES
 from caffe_core import get_threads
 from caffe_kernels.cache import cached
+from caffe_kernels.cpu import winograd_plans
 from tests.conformance.procedure import load
 from tests.support import FORCE, ROOT, assert_close, inputs, layer, normal
 
@@ -105,3 +106,12 @@ def test_the_cache_is_read_back_and_survives_damage_and_an_unusable_folder(tmp_p
     assert cached("kind", "key", lambda: b"third") == b"third"
     monkeypatch.setenv("CAFFE_PY_CACHE", str(entry / "below a file"))
     assert cached("kind", "key", lambda: b"fourth") == b"fourth"
+
+
+@given(st.sampled_from([3, 5]), st.sampled_from([24, 33, 64, 150]), st.sampled_from([40, 64, 150]), st.data())
+def test_winograd(monkeypatch, taps, depth, outputs, data):
+    monkeypatch.setattr(winograd_plans, "_TRANSFORM_COST", -1e6)  # It pays at any size.
+    groups, pad = data.draw(st.integers(1, 2)), [data.draw(st.integers(0, taps)) for _ in "hw"]
+    param = f"convolution_param {{ num_output: {outputs * groups} group: {groups} kernel_size: {taps} pad: {pad} }}"
+    shape = (data.draw(st.integers(1, 3)), depth * groups, data.draw(sides), data.draw(sides))
+    check(shape, layer(data.draw(st.sampled_from(["Convolution", "Deconvolution"])), "x", "y", param))

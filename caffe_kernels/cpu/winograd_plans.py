@@ -1,0 +1,100 @@
+"""Sizing Winograd's kernels, and judging where they beat the direct ones."""
+
+import math
+
+from caffe_core import Array, get_threads
+from caffe_kernels.backend import Launch, Memory
+from caffe_kernels.cpu.cook_toom import SIDE
+from caffe_kernels.cpu.kernel import launch
+from caffe_kernels.cpu.language import Width
+from caffe_kernels.cpu.tile import ROWS, best_width
+from caffe_kernels.cpu.winograd import (
+    POINTS,
+    Images,
+    Tiles,
+    TransformFilters,
+    Winograd,
+    WinogradGradient,
+    gradient_blocks,
+)
+from caffe_kernels.jobs import ABSENT, Epilogue
+from caffe_kernels.sizes import ceil_div, even_block, pixel_step, round_up
+from caffe_kernels.sweep import FilterView, Phase, Sweep, point_count, tap_count
+
+# In the time of one multiply-add: to transform one channel of a tile, and to fetch one weight from memory.
+_TRANSFORM_COST, _FETCH_COST = 350, 24
+_CACHED_FLOATS = 160_000  # of a task's patches and products, for the second cache
+_FEWEST_TILES = 8 * ROWS  # for a task whose filters do not fit there, so that they arrive in time
+_GRADIENT_CHUNK, _GRADIENT_BLOCK = 64, 128
+
+
+def pays(sweep: Sweep, depth: int, outputs: int, repacks: bool) -> bool:
+    axes = (sweep.down, sweep.across)
+    if {axis.taps for axis in axes} not in ({3}, {5}) or any(axis.stride != 1 or abs(axis.step) != 1 for axis in axes):
+        return False
+    tiles, weights = _tiles(sweep).total, depth * outputs
+    fetch = _FETCH_COST * weights * (3 if repacks else 1)
+    direct = max(point_count(sweep) * weights, fetch) * tap_count(sweep)
+    return max(round_up(tiles, ROWS) * weights, fetch) * POINTS + tiles * (depth + outputs) * _TRANSFORM_COST < direct
+
+
+def ascending(phase: Phase) -> Phase:
+    """The same phase with its taps in the order of the pixels that they read."""
+    down, across = phase.sweep.down, phase.sweep.across
+    if down.step > 0:
+        return phase
+    down, across = (axis._replace(origin=axis.origin + 1 - axis.taps, step=1) for axis in (down, across))
+    return phase._replace(sweep=phase.sweep._replace(down=down, across=across), taps=phase.taps[::-1].copy())
+
+
+def bind(
+    phase: Phase, filters: FilterView, packed: Array, transformed: Array, epilogue: Epilogue
+) -> tuple[Launch, Launch]:
+    """The launch that transforms packed filters, and the convolution with those."""
+    sweep, tiles, width, taps = (
+        phase.sweep,
+        _tiles(phase.sweep),
+        best_width(filters.outputs),
+        Width(phase.sweep.down.taps),
+    )
+    panels, tasks = ceil_div(filters.outputs, width), 2 * get_threads()
+    block = _CACHED_FLOATS // (POINTS * (filters.depth + width))
+    if transformed.size > _CACHED_FLOATS * filters.groups:
+        block = max(block, _FEWEST_TILES)
+    blocks = ceil_div(tiles.total, max(block, ROWS))
+    shares = min(ceil_div(get_threads(), blocks * filters.groups), panels)
+    if blocks * filters.groups * shares < 4 * tasks:  # So few must come out even.
+        blocks = round_up(blocks, get_threads() // math.gcd(get_threads(), filters.groups * shares))
+    y = Images(phase.target, sweep.down.points, sweep.across.points, sweep.across.target_step)
+    sizes, cuts = (
+        (filters.groups, filters.depth, filters.outputs),
+        (round_up(ceil_div(tiles.total, blocks), ROWS), shares),
+    )
+    return (
+        launch(TransformFilters(filters.groups * panels, filters.depth * width, packed, transformed, taps)),
+        launch(Winograd(tiles, _patches(sweep), y, *sizes, transformed, epilogue, *cuts, taps, width)),
+    )
+
+
+def weight_gradient(sweep: Sweep, filters: FilterView, dy: Array, memory: Memory) -> tuple[Launch, Array]:
+    """The launch, and the partial sums that it leaves."""
+    tiles, width, sizes = _tiles(sweep), best_width(filters.depth), (filters.groups, filters.depth, filters.outputs)
+    blocks = even_block(filters.outputs, _GRADIENT_BLOCK, 16), even_block(filters.depth, _GRADIENT_BLOCK, width)
+    images = _patches(sweep), Images(dy, dy.shape[1], dy.shape[2], pixel_step(dy))
+    job = WinogradGradient(tiles, *images, *sizes, ABSENT, 1, _GRADIENT_CHUNK, *blocks, Width(sweep.down.taps), width)
+    count = min(ceil_div(4 * get_threads(), gradient_blocks(job)), ceil_div(tiles.total, _GRADIENT_CHUNK))
+    partials = memory.scratch(count, math.prod(sizes) * tap_count(sweep))
+    chunk = even_block(ceil_div(tiles.total, count), _GRADIENT_CHUNK, 1)
+    return launch(job._replace(partials=partials, parts=count, chunk=chunk)), partials
+
+
+def _tiles(sweep: Sweep) -> Tiles:
+    side = SIDE + 1 - sweep.down.taps
+    down, across = ceil_div(sweep.down.points, side), ceil_div(sweep.across.points, side)
+    return Tiles(sweep.images * down * across, down, across, side)
+
+
+def _patches(sweep: Sweep) -> Images:
+    return Images(
+        sweep.x, sweep.down.extent, sweep.across.extent, sweep.channels, sweep.down.origin, sweep.across.origin
+    )
