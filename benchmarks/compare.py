@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from peers import PEERS, peer_pass
+from peers import PEERS, peer_pass, pycaffe_pass
 
 from caffe_cli import hardware
 from caffe_cli.model import configured, load_model
@@ -26,7 +26,7 @@ from caffe_core import Timer, current_device
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 NETS = ("alexnet", "googlenet", "vgg_a", "resnet50", "mobilenet_v2", "squeezenet")
-OURS = "caffe-py"
+OURS, CAFFE = "caffe-py", "BVLC Caffe"
 TURNS = 3
 
 
@@ -70,6 +70,8 @@ def compare(path: Path, work: str, options: argparse.Namespace) -> dict[str, flo
     with configured(request) as folder, current_device().active():
         makers = {OURS: partial(our_pass, request, train, folder)}
         makers |= {peer: partial(peer_pass, peer, path, int(batch), train, gpu, precision) for peer in peers}
+        if options.caffe:
+            makers[CAFFE] = partial(pycaffe_pass, options.caffe, path, int(batch), train, folder)
         passes, setups = {}, {}
         for name, make in makers.items():
             with Timer() as timer:
@@ -86,8 +88,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("nets", nargs="*", type=Path, default=[EXAMPLES / f"{name}.prototxt" for name in NETS])
     parser.add_argument("--gpu", type=int)
-    parser.add_argument("--precision", choices=["fp32", "tf32"], default="fp32")
+    parser.add_argument("--precision", choices=["fp32", "tf32", "bf16"], default="fp32")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=["eager", "channels_last"])
+    parser.add_argument("--caffe", metavar="PYTHON", help="adds BVLC Caffe, under this Python")
     parser.add_argument("--work", nargs="+", help="infer:BATCH or train:BATCH; default infer:1 and a large train")
     parser.add_argument("--seconds", type=float, default=1.0, help="of sampling, for each contender")
     parser.add_argument("--target", type=float, default=1.0)
@@ -105,6 +108,9 @@ def main() -> int:
         ratios = [min(ms for name, ms in result.items() if name != OURS) / result[OURS] for result in results]
         means.append(statistics.geometric_mean(ratios))
         rows["**speed-up**"] = [f"**{ratio:.2f}**" for ratio in (*ratios, means[-1])]
+        if options.caffe:
+            ratios = [result[CAFFE] / result[OURS] for result in results]
+            rows["over BVLC Caffe"] = [f"{ratio:.1f}" for ratio in (*ratios, statistics.geometric_mean(ratios))]
         for index, (name, cells) in enumerate(rows.items()):
             print(
                 "|", "" if index else work.replace(":", ", batch "), "|", name, "|", " | ".join(cells), "|", flush=True

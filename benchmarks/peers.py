@@ -1,10 +1,12 @@
-"""A Caffe classification net in PyTorch, ONNX Runtime and OpenVINO, each set up as its users would for speed.
+"""A Caffe classification net in PyTorch, ONNX Runtime, OpenVINO and BVLC Caffe, each set up as its users would for speed.
 
 Inference has BatchNorm and Scale folded into the convolutions. Training computes every parameter's
 gradient and not the input's. Only the prototxt's reader is shared with caffe-py.
 """
 
 import io
+import os
+import subprocess
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +15,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from caffe_layers.vision.geometry import convolution_window
 from caffe_prototxt.nets import read_net
 from caffe_prototxt.schema import LayerParameter
 
@@ -50,11 +53,10 @@ class LRN(nn.LocalResponseNorm):
 def translate(layer: LayerParameter, x: torch.Tensor) -> nn.Module:
     conv, pool, lrn = layer.convolution_param, layer.pooling_param, layer.lrn_param
     match layer.type:
-        case "Convolution" if conv.kernel_size:
-            window = [
-                next(iter(sizes), default) for sizes, default in ((conv.stride, 1), (conv.pad, 0), (conv.dilation, 1))
-            ]
-            module = nn.Conv2d(x.shape[1], conv.num_output, conv.kernel_size[0], *window, conv.group, conv.bias_term)
+        case "Convolution" | "ConvolutionDepthwise" | "DepthwiseConvolution":
+            kernel, *window = convolution_window(conv, 2)
+            groups = x.shape[1] if layer.type == "ConvolutionDepthwise" else conv.group
+            module = nn.Conv2d(x.shape[1], conv.num_output, kernel, *window, groups, conv.bias_term)
             nn.init.kaiming_normal_(module.weight, nonlinearity="linear")
             return module
         case "InnerProduct":
@@ -119,7 +121,8 @@ def peer_pass(peer: str, path: Path, batch: int, train: bool, gpu: int | None, p
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
     device = "cpu" if gpu is None else f"cuda:{gpu}"
     layout = torch.contiguous_format if peer == "eager" else torch.channels_last
-    net, x = net.to(device, memory_format=layout), x.to(device, memory_format=layout)
+    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+    net, x = net.to(device, dtype, memory_format=layout), x.to(device, dtype, memory_format=layout)
     with torch.no_grad():
         dy = torch.randn_like(net(x))
     model, parameters = (torch.compile(net, dynamic=False) if peer == "compile" else net, list(net.parameters()))
@@ -131,6 +134,22 @@ def peer_pass(peer: str, path: Path, batch: int, train: bool, gpu: int | None, p
                 torch.autograd.grad(y, parameters, dy)
 
     return _as_graph(run) if peer == "compile" and gpu is not None else run
+
+
+def pycaffe_pass(python: str, path: Path, batch: int, train: bool, folder: Path) -> Callable[[], int]:
+    """A function that does one iteration under another Python, and returns that process's peak memory in KiB."""
+    net = read_net(path)
+    net.layer[-1].loss_weight[:] = [1] * train  # Backward starts from a loss.
+    (folder / "peer.prototxt").write_text(str(net))
+    command = [python, Path(__file__).with_name("pycaffe_peer.py"), folder / "peer.prototxt", str(batch), str(train)]
+    quiet = os.environ | {"GLOG_minloglevel": "2"}
+    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=quiet, text=True, bufsize=1)
+
+    def run() -> int:
+        process.stdin.write("\n")
+        return int(process.stdout.readline())
+
+    return run
 
 
 def _as_graph(run: Callable[[], None]) -> Callable[[], object]:

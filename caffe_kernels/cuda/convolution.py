@@ -16,6 +16,7 @@ from caffe_kernels.cuda.race import quickest
 from caffe_kernels.cuda.tensor_cores import TensorCoreConvolver
 from caffe_kernels.jobs import Epilogue
 
+_LARGE_MACS = 4e9
 _STRONG_TENSOR_CORES = (80, 90, 100, 103)  # Their 16-bit products are at least 15 times as fast as float32 ones.
 
 
@@ -26,10 +27,10 @@ def convolver(context: Context, op: Conv, x: Array, y: Array) -> Convolver:
     if not TensorCoreConvolver.accepts(op, x, y):
         return CudnnConvolver(context, op, x, y)
     # Tuning cuDNN takes long, so it is asked only where it stands a chance.
-    outclassed = current_card().capability in _STRONG_TENSOR_CORES and (op.groups == 1 or y.shape[3] >= 16 * op.groups)
-    if context.precision in ("bf16", "fp16") or outclassed:
-        return TensorCoreConvolver(context, op, x, y)
-    return Contest(context, op, x, y)
+    narrow = op.groups > 1 and y.shape[3] < 16 * op.groups
+    large = context.precision == "tf32" and y.size * op.weights.blob.count // y.shape[3] > _LARGE_MACS
+    has_chance = narrow or large or current_card().capability not in _STRONG_TENSOR_CORES
+    return (Contest if has_chance and context.precision in ("fp32", "tf32") else TensorCoreConvolver)(context, op, x, y)
 
 
 class Contest:

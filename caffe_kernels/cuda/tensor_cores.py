@@ -156,15 +156,16 @@ class TensorCoreConvolver:
 
         def way(tiling: Tiling, parts: int, memory: Memory) -> Packed:
             tiles = groups * tiling.tiles(point_count(sweep), outputs)
-            shared = (
-                (memory.scratch(tiles, parts, tiling.rows, tiling.columns), memory.keep(tiles)) if parts > 1 else ()
-            )
-            operands = (reads, panels, restorers, epilogue, phase.target)
             shares, across = (
                 (parts, ceil_div(steps, parts), Walk.of(sweep)),
                 Divisor.of(ceil_div(outputs, tiling.columns)),
             )
-            job = jobs.Convolve(tiling, *shares, groups, depth, outputs, across, steps, *operands, *shared)
+            operands = (reads, panels, restorers, epilogue, phase.target)
+            job = jobs.Convolve(tiling, *shares, groups, depth, outputs, across, steps, *operands)
+            if parts > 1:
+                job = job._replace(
+                    partials=memory.scratch(tiles, parts, tiling.rows, tiling.columns), arrivals=memory.keep(tiles)
+                )
             return Packed([], [launch(job)])
 
         product = self._quickest(way, numbers, sweep, (point_count(sweep), outputs, steps), _shares_of_a_short_sum)
