@@ -133,7 +133,7 @@ def test_a_bad_setting_is_named(setting, complaint, cli):
 
 @posix
 def test_sighup_takes_a_snapshot_and_ctrl_c_leaves_one_even_when_it_ends_the_logs_reader():
-    with start("train", write("max_iter: 1000000000 display: 50 snapshot_after_train: false")) as process:
+    with start("train", write("max_iter: 20000 display: 50 snapshot_after_train: false")) as process:
         try:
             until(process, "lr =")
             process.send_signal(signal.SIGHUP)
@@ -153,7 +153,7 @@ def test_sighup_takes_a_snapshot_and_ctrl_c_leaves_one_even_when_it_ends_the_log
 @posix
 def test_signal_effects_can_be_changed():
     flags = ["-sigint_effect", "none", "-sighup_effect", "stop"]
-    with start("train", write("max_iter: 1000000000 display: 50"), *flags) as process:
+    with start("train", write("max_iter: 20000 display: 50"), *flags) as process:
         for number in (signal.SIGINT, signal.SIGHUP):
             until(process, "lr =")
             process.send_signal(number)

@@ -54,7 +54,7 @@ def start(*arguments, before=(), program=("-m", "caffe_cli"), **options):
     path = os.pathsep.join(str(ROOT / folder) for folder in (".", "layers", "prototxt"))
     command = [*before, sys.executable, *program, *map(str, arguments)]
     options = {"stderr": subprocess.PIPE, "text": True} | options
-    return subprocess.Popen(command, env=os.environ | {"PYTHONPATH": path}, **options)
+    return subprocess.Popen(command, env=os.environ | {"PYTHONPATH": path, "GLOG_minloglevel": "0"}, **options)
 
 
 def finish(process, status=0):

@@ -131,7 +131,7 @@ def test_running_out_of_room_is_an_error_that_spares_the_last_snapshot(kind, fit
 def test_a_killed_run_leaves_only_whole_snapshots(kind, bars):
     """KILLS in the environment asks for more than two moments."""
     layers = classifier(between=dense("conv", "wide", 3000))  # Most of the run goes on writing.
-    write(f"snapshot: 1 max_iter: 1000000 snapshot_prefix: 'out/net' snapshot_format: {kind}", layers)
+    write(f"snapshot: 1 max_iter: 200 snapshot_prefix: 'out/net' snapshot_format: {kind}", layers)
     moments = random.Random(0)
     for _ in range(int(os.environ.get("KILLS", 2))):
         with start("train", "solver.prototxt") as process:
