@@ -1,4 +1,4 @@
-"""A Caffe classification net in PyTorch, ONNX Runtime, OpenVINO and BVLC Caffe, each set up as its users would for speed.
+"""A Caffe classification net in PyTorch, ONNX Runtime, OpenVINO and BVLC Caffe, each set up for speed.
 
 Inference has BatchNorm and Scale folded into the convolutions. Training computes every parameter's
 gradient and not the input's. Only the prototxt's reader is shared with caffe-py.

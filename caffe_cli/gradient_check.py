@@ -22,8 +22,9 @@ def gradient_errors(
     `recompute` holds random draws still. Outputs that cross a kink get no weight in the comparison.
     """
     xp, graded = layer.xp, top[: layer.graded_tops]
+    exact = [index for index in range(len(layer.blobs)) if layer.learns(index) and layer.diffs_are_gradients]
     targets = {f"bottom {index}": blob for index, blob in enumerate(bottom) if propagate_down[index]}
-    targets |= {f"parameter {index}": blob for index, blob in enumerate(layer.blobs) if layer.learns(index)}
+    targets |= {f"parameter {index}": blob for index, blob in enumerate(layer.blobs) if index in exact}
     if not targets:
         return {}
 

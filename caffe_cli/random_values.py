@@ -45,7 +45,7 @@ def _special_values(net: Net, value: Value, rng: np.random.Generator) -> Array |
             bottom = [net.graph.shapes[each] for each in node.bottoms]
             if (values := node.layer.sample_bottom(node.bottoms.index(value), bottom, rng)) is not None:
                 return values
-            if isinstance(node.layer.op(bottom), Alias):
+            if node.layer.op(bottom) == Alias():
                 waiting += node.tops
     return None
 

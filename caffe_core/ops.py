@@ -145,6 +145,8 @@ class Drop:
 class Alias:
     """Each top is the bottom's elements, in the same order. Backward sums the tops' diffs."""
 
+    channels_last: bool = False  # That order is the bottom's with its channel axis moved last.
+
 
 Link: TypeAlias = Conv | Gemm | Normalize | Affine | Add | Activation
 Op: TypeAlias = Link | Chain | Pool | ResponseNorm | Logistic | Distribute | Join | Drop | Alias

@@ -99,7 +99,8 @@ class Binding:
         step, diff = bound.step, self.tensors["diff"]
         terms = [diff[top] for top in step.tops if top in diff]
         if isinstance(step.op, Alias) and len(terms) < 2:
-            self._alias("diff", step.bottoms[0], terms[0] if terms else self._zeros(step.tops[0], step), step.layout)
+            term = terms[0] if terms else self._zeros(step.tops[0], step)
+            self._alias("diff", step.bottoms[0], term, self.tensors["data"][step.bottoms[0]].layout)
             return []
         if not isinstance(step.op, Alias):
             diff.update((top, self._zeros(top, step)) for top in step.tops if top not in diff)

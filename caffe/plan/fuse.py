@@ -26,8 +26,8 @@ def _merge(first: Step, second: Step) -> Step | None:
     head, tail = first.op, second.op
     if not isinstance(head, Chain) or not isinstance(tail, Chain) or first.tops[0] not in second.bottoms:
         return None
-    (link,) = _links(tail)
-    if _ORDER.index(link) <= _ORDER.index(_links(head)[-1]):
+    links = _links(tail)
+    if _ORDER.index(links[0]) <= _ORDER.index(_links(head)[-1]):
         return None
     # Folding leaves no product for a gradient or for the batch's statistics to be taken from.
     folds = head.product and (tail.normalize or tail.affine)
@@ -36,7 +36,7 @@ def _merge(first: Step, second: Step) -> Step | None:
     if second.backward and tail.activation and tail.activation.slopes:  # Their gradient needs their input.
         return None
     addend = tuple(value for value in second.bottoms if value is not first.tops[0])
-    chain = dataclasses.replace(head, **{link: getattr(tail, link)})
+    chain = dataclasses.replace(head, **{link: getattr(tail, link) for link in links})
     return Step(
         first.nodes + second.nodes, first.bottoms + addend, second.tops, chain, first.backward or second.backward
     )

@@ -39,7 +39,8 @@ def place(
         add(Step((), (port,), (value,), Move(), value.needs_diff, _first_demand(value, consumers, shapes)))
     for step in steps:
         layout = _demand(step, shapes) or layouts[step.bottoms[0]]
-        add(step.replace(bottoms=tuple(in_layout(value, layout) for value in step.bottoms), layout=layout))
+        bottoms = tuple(in_layout(value, layout) for value in step.bottoms)
+        add(step.replace(bottoms=bottoms, layout=Layout.NCHW if step.op == Alias(channels_last=True) else layout))
     for value, port in exports.items():
         add(Step((), (value,), (port,), Move(), bool(value.producer and value.producer.backward)))
     return placed
@@ -48,6 +49,8 @@ def place(
 def _demand(step: Step, shapes: Shapes) -> Layout | None:
     """The layout that a step needs, or None if it works in any."""
     if isinstance(step.op, Alias):
+        if step.op.channels_last:
+            return Layout.CHANNELS_LAST
         return None if shapes[step.tops[0]] == shapes[step.bottoms[0]] else Layout.NCHW
     if step.op is None:
         bottom = [shapes[value] for value in step.bottoms]

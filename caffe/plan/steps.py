@@ -32,7 +32,7 @@ class Step:
     tops: tuple[Value, ...]
     op: Op | Move | None  # None runs the plain layer.
     backward: bool
-    layout: Layout = Layout.NCHW  # of its tops, and of its bottoms unless it is a Move
+    layout: Layout = Layout.NCHW  # of its tops, and of its bottoms unless it changes their layout
 
     replace = dataclasses.replace
 
@@ -52,6 +52,8 @@ def _op(node: Node, shapes: Shapes) -> Op | None:
     """The layer's op, if some kernel takes it. Kernels want a channel axis, and something to work on."""
     bottom = [shapes[value] for value in node.bottoms]
     if not all(math.prod(shape) for shape in bottom) or (op := node.layer.op(bottom)) is None:
+        return None
+    if node.backward and not node.layer.op_runs_backward:
         return None
     if isinstance(op, Alias):
         return op

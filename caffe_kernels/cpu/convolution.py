@@ -38,7 +38,7 @@ class _Sweeping:
         self.taps = math.prod(op.window.kernel)
         self.zeros = self.memory.keep(max(x.shape[3] * op.window.kernel[1], y.shape[3]))
         self.phase = forward_phase(op.window, x, y, self.zeros)
-        self.filters = filter_view(op, self.weights, turned=False)
+        self.x, self.filters = x, filter_view(op, self.weights, turned=False)
         self.before: list[Launch] = []
 
     def forward(self, epilogue: Epilogue) -> Packed:
@@ -101,7 +101,9 @@ class DirectConvolver(_Sweeping):
         if winograd_plans.pays(phase.sweep, filters.depth, filters.outputs, repacks=self.context.backward):
             self.name, phase = "winograd", winograd_plans.ascending(phase)
             pack, packed = self.pack(phase, filters, width, lasting=False)
-            transformed = (self.memory.keep if lasting else self.memory.scratch)(packed.size // self.taps * POINTS)
+            transformed = (self.memory.keep if lasting else self.memory.scratch)(
+                packed.size // len(phase.taps) * POINTS
+            )
             transform, product = winograd_plans.bind(phase, filters, packed, transformed, epilogue)
             return Packed([pack, transform], [product])
         pack, packed = self.pack(phase, filters, width, lasting)
@@ -118,7 +120,8 @@ class DirectConvolver(_Sweeping):
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
         if winograd_plans.pays(self.phase.sweep, self.depth, self.outputs, repacks=False):
-            product, partials = winograd_plans.weight_gradient(self.phase.sweep, self.filters, dy, self.memory)
+            sweep = forward_phase(self.op.window, self.x, dy, self.zeros).sweep
+            product, partials = winograd_plans.weight_gradient(sweep, self.filters, dy, self.memory)
         else:
             product, partials = self.correlation(dy, gradient.size)
         sizes = (len(gradient), self.depth, self.taps, self.taps * self.depth, self.depth)

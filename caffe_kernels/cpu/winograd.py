@@ -24,6 +24,8 @@ class Images(NamedTuple):
     x: Floats
     height: int
     width: int
+    image_step: int
+    line_step: int
     pixel_step: int
     top: int = 0
     left: int = 0
@@ -95,7 +97,7 @@ def corner(images: Images, tiles: Tiles, tile: int) -> tuple[int, int, int]:
     line, j = divmod(tile, tiles.across)
     image, i = divmod(line, tiles.down)
     h, w = images.top + i * tiles.side, images.left + j * tiles.side
-    return ((image * images.height + h) * images.width + w) * images.pixel_step, h, w
+    return image * images.image_step + h * images.line_step + w * images.pixel_step, h, w
 
 
 @inline
@@ -112,7 +114,7 @@ def transform_square(
 ) -> None:
     """One vector of `count` channels. A square that hangs over an edge is first copied among zeros."""
     offset, h, w = place
-    source, down, across = images.x + offset, images.width * images.pixel_step, images.pixel_step
+    source, down, across = images.x + offset, images.line_step, images.pixel_step
     if count < LANES or min(h, w) < 0 or h + side > images.height or w + side > images.width:
         for at in range(side * side):
             store(stage + at * LANES, LANES, splat(0, ONE_REGISTER))
@@ -167,7 +169,7 @@ def winograd(job: Winograd, task: int, tasks: int, scratch: Floats) -> None:
                 for i in range(min(side, y.height - h)):
                     for j in range(min(side, y.width - w)):
                         value = load(scratch + (i * side + j) * LANES, LANES, ONE_REGISTER)
-                        at = offset + (i * y.width + j) * y.pixel_step + channel
+                        at = offset + i * y.line_step + j * y.pixel_step + channel
                         store(y.x + at, left, finished(value, numbers, job.epilogue, at, left, ONE_REGISTER))
 
 

@@ -18,7 +18,7 @@ from caffe_kernels.cpu.winograd import (
     gradient_blocks,
 )
 from caffe_kernels.jobs import ABSENT, Epilogue
-from caffe_kernels.sizes import ceil_div, even_block, pixel_step, round_up
+from caffe_kernels.sizes import ceil_div, even_block, round_up
 from caffe_kernels.sweep import FilterView, Phase, Sweep, point_count, tap_count
 
 # In the time of one multiply-add: to transform one channel of a tile, and to fetch one weight from memory.
@@ -65,22 +65,25 @@ def bind(
     shares = min(ceil_div(get_threads(), blocks * filters.groups), panels)
     if blocks * filters.groups * shares < 4 * tasks:  # So few must come out even.
         blocks = round_up(blocks, get_threads() // math.gcd(get_threads(), filters.groups * shares))
-    y = Images(phase.target, sweep.down.points, sweep.across.points, sweep.across.target_step)
     sizes, cuts = (
         (filters.groups, filters.depth, filters.outputs),
         (round_up(ceil_div(tiles.total, blocks), ROWS), shares),
     )
     return (
         launch(TransformFilters(filters.groups * panels, filters.depth * width, packed, transformed, taps)),
-        launch(Winograd(tiles, _patches(sweep), y, *sizes, transformed, epilogue, *cuts, taps, width)),
+        launch(
+            Winograd(
+                tiles, _patches(sweep), _results(sweep, phase.target), *sizes, transformed, epilogue, *cuts, taps, width
+            )
+        ),
     )
 
 
 def weight_gradient(sweep: Sweep, filters: FilterView, dy: Array, memory: Memory) -> tuple[Launch, Array]:
-    """The launch, and the partial sums that it leaves."""
+    """The launch, and the partial sums that it leaves. The sweep is that from x to dy."""
     tiles, width, sizes = _tiles(sweep), best_width(filters.depth), (filters.groups, filters.depth, filters.outputs)
     blocks = even_block(filters.outputs, _GRADIENT_BLOCK, 16), even_block(filters.depth, _GRADIENT_BLOCK, width)
-    images = _patches(sweep), Images(dy, dy.shape[1], dy.shape[2], pixel_step(dy))
+    images = _patches(sweep), _results(sweep, dy)
     job = WinogradGradient(tiles, *images, *sizes, ABSENT, 1, _GRADIENT_CHUNK, *blocks, Width(sweep.down.taps), width)
     count = min(ceil_div(4 * get_threads(), gradient_blocks(job)), ceil_div(tiles.total, _GRADIENT_CHUNK))
     partials = memory.scratch(count, math.prod(sizes) * tap_count(sweep))
@@ -95,6 +98,12 @@ def _tiles(sweep: Sweep) -> Tiles:
 
 
 def _patches(sweep: Sweep) -> Images:
+    down, across, line = sweep.down, sweep.across, sweep.across.extent * sweep.channels
     return Images(
-        sweep.x, sweep.down.extent, sweep.across.extent, sweep.channels, sweep.down.origin, sweep.across.origin
+        sweep.x, down.extent, across.extent, down.extent * line, line, sweep.channels, down.origin, across.origin
     )
+
+
+def _results(sweep: Sweep, y: Array) -> Images:
+    down, across = sweep.down, sweep.across
+    return Images(y, down.points, across.points, sweep.image_step, down.target_step, across.target_step)

@@ -160,8 +160,8 @@ class TensorCoreConvolver:
                 (parts, ceil_div(steps, parts), Walk.of(sweep)),
                 Divisor.of(ceil_div(outputs, tiling.columns)),
             )
-            operands = (reads, panels, restorers, epilogue, phase.target)
-            job = jobs.Convolve(tiling, *shares, groups, depth, outputs, across, steps, *operands)
+            sizes = (groups, depth, outputs, across, steps)
+            job = jobs.Convolve(tiling, *shares, *sizes, reads, panels, restorers, epilogue, phase.target)
             if parts > 1:
                 job = job._replace(
                     partials=memory.scratch(tiles, parts, tiling.rows, tiling.columns), arrivals=memory.keep(tiles)

@@ -112,6 +112,8 @@ def test_the_cache_is_read_back_and_survives_damage_and_an_unusable_folder(tmp_p
 def test_winograd(monkeypatch, taps, depth, outputs, data):
     monkeypatch.setattr(winograd_plans, "_TRANSFORM_COST", -1e6)  # It pays at any size.
     groups, pad = data.draw(st.integers(1, 2)), [data.draw(st.integers(0, taps)) for _ in "hw"]
-    param = f"convolution_param {{ num_output: {outputs * groups} group: {groups} kernel_size: {taps} pad: {pad} }}"
+    # With a stride, some classes of the data's gradient meet 3×3 or 5×5 taps.
+    window = data.draw(st.sampled_from([f"kernel_size: {taps}"] * 2 + [f"kernel_size: {2 * taps + 1} stride: 2"]))
+    param = f"convolution_param {{ num_output: {outputs * groups} group: {groups} {window} pad: {pad} }}"
     shape = (data.draw(st.integers(1, 3)), depth * groups, data.draw(sides), data.draw(sides))
     check(shape, layer(data.draw(st.sampled_from(["Convolution", "Deconvolution"])), "x", "y", param))

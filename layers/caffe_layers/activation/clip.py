@@ -1,6 +1,7 @@
 from collections.abc import Sequence
 
 from caffe_core import Array, Shape
+from caffe_core.ops import Activation, Op
 from caffe_layers.activation.neuron import Neuron
 from caffe_layers.layer import Case
 from caffe_layers.registry import register
@@ -11,6 +12,7 @@ from caffe_prototxt.errors import require
 class Clip(Neuron):
     """x, held between `min` and `max`."""
 
+    op_runs_backward = False  # Clip passes a gradient at the bounds themselves, and the op does not.
     cases = (Case("min: -0.5 max: 1"), Case("min: 0 max: 1", phase="TEST"))
 
     def setup(self, bottom: Sequence[Shape]) -> None:
@@ -24,3 +26,6 @@ class Clip(Neuron):
 
     def slope(self, x: Array, y: Array) -> Array:
         return x == y
+
+    def op(self, bottom: Sequence[Shape]) -> Op | None:
+        return Activation(ceiling=self.high) if self.low == 0 < self.high else None

@@ -21,7 +21,7 @@ class CenterLoss(Indexing):
     bottoms = (2, 2)
     graded_bottoms = 1
     is_loss = True
-    gradient_tolerance = 1e9  # Finite differences do not apply to the centres.
+    diffs_are_gradients = False
     cases = (Case("num_output: 4", [(6, 5), (6,)]),)
 
     def setup(self, bottom: Sequence[Shape]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from caffe_core import Array, Blob, Shape
-from caffe_core.ops import Affine, Normalize, Op
+from caffe_core.ops import Affine, Chain, Normalize, Op
 from caffe_layers.layer import Layer, around_axis
 from caffe_prototxt.arrays import StoredBlob
 from caffe_prototxt.errors import require, shape_text
@@ -92,4 +92,4 @@ class Standardizing(Layer):
     def with_affine(self, normalize: Normalize | None) -> Op | None:
         if self.scale_index is None:
             return normalize
-        return None if normalize else Affine(self.param(self.scale_index), self.param(self.scale_index + 1))
+        return Chain(normalize=normalize, affine=Affine(self.param(self.scale_index), self.param(self.scale_index + 1)))

@@ -32,7 +32,9 @@ class Permute(Rearranging):
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         order = self.order(bottom[0])
-        return Alias() if order == sorted(order) else None
+        if order == sorted(order):
+            return Alias()
+        return Alias(channels_last=True) if order == [0, *range(2, len(order)), 1] else None
 
 
 @register
