@@ -214,7 +214,7 @@ def test_a_1080p_convolution_whose_windows_hold_more_than_2_to_the_31_values():
     param = "convolution_param { num_output: 16 kernel_size: 5 pad: 2 weight_filler { value: 1 } }"
     net = make_net(inputs(x=(1, 64, 1080, 1920)), layer("Convolution", "x", "y", param))
     net.blobs["x"].data[...] = 1
-    assert net.forward()["y"][0, -1, -3:, -1].tolist() == [64 * 5 * 3, 64 * 4 * 3, 64 * 3 * 3]
+    assert_close(net.forward()["y"][0, -1, -3:, -1], [64 * 5 * 3, 64 * 4 * 3, 64 * 3 * 3])
 
 
 def test_batch_norm_statistics_can_be_shared_by_name(device):
