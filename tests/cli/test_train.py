@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from caffe.solvers.log import LOG
 from caffe_cli.training.overrides import override
 from caffe_core import cuda
 from caffe_layers.data import samples
@@ -21,7 +22,8 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and t
 
 
 @pytest.fixture(autouse=True)
-def database(in_tmp):
+def database_and_whole_log(in_tmp, caplog):
+    caplog.set_level("INFO", LOG.name)
     samples.write_lmdb(in_tmp)
 
 

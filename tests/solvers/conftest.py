@@ -1,6 +1,13 @@
 import pytest
 
+from caffe.solvers.log import LOG
 from caffe_layers.data import samples
+
+
+@pytest.fixture(autouse=True)
+def whole_log(caplog):
+    """The environment may have quietened it."""
+    caplog.set_level("INFO", LOG.name)
 
 
 @pytest.fixture
