@@ -14,24 +14,34 @@ _ORDERS: dict[str, Callable[[Document], float]] = {
 }
 _TONES: dict[str, Tone] = {"slower": "bad", "faster": "good"}
 _MOST_NAMED = 5
+_NOTABLE_SHIFT = 0.05
 
 
 def comparison_view(report: Document, selection: Selection) -> Iterator[Block]:
     for run in runs_of(report):
-        a, b, both_ways = run["a"], run["b"], len(run["totals"]) > 1
-        yield Title(f"A: {a['file']}, B: {b['file']}")
-        yield Line(f"{b['phase']}, batch {b['batch_size']}, {conditions(b)}")
-        rows = selection.apply(run["rows"], _ORDERS)
-        labels = [Column("Layers", row_name, is_label=True)]
-        labels += [Column("Pass", itemgetter("pass"), _abbreviated)] * both_ways
-        yield Table("Rows", labels + _figures(run, rows), rows, _tone)
-        if left_out := len(run["rows"]) - len(rows):
-            yield Line(f"Not shown: {counted(left_out, 'row')}.")
-        labels = [Column("Whole net", itemgetter("pass"), str.title, is_label=True)]
-        yield Table("Totals", labels + _figures(run, run["totals"]), run["totals"], _tone)
-        yield Line(_about_drift(run), "faint")
-        yield from (Line(note, "warning") for note in run["notes"].values())
-        yield from _conclusions(run)
+        yield from (*heading(run), *row_table(run, selection), *summary(run))
+
+
+def heading(run: Document) -> Iterator[Block]:
+    a, b = run["a"], run["b"]
+    yield Title(f"A: {a['file']}, B: {b['file']}")
+    yield Line(f"{b['phase']}, batch {b['batch_size']}, {conditions(b)}")
+
+
+def row_table(run: Document, selection: Selection) -> Iterator[Block]:
+    chosen, labels = selection.apply(run["rows"], _ORDERS), [Column("Layers", row_name, is_label=True)]
+    labels += [Column("Pass", itemgetter("pass"), _abbreviated)] * (len(run["totals"]) > 1)
+    yield Table("Rows", labels + _figures(run, chosen), chosen, _tone)
+    if left_out := len(run["rows"]) - len(chosen):
+        yield Line(f"Not shown: {counted(left_out, 'row')}.")
+
+
+def summary(run: Document) -> Iterator[Block]:
+    label = Column("Whole net", itemgetter("pass"), str.title, is_label=True)
+    yield Table("Totals", [label, *_figures(run, run["totals"])], run["totals"], _tone)
+    yield Line(_about_drift(run), "warning" if abs((run["shift"] or 1) - 1) > _NOTABLE_SHIFT else "faint")
+    yield from (Line(note, "warning") for note in run["notes"].values())
+    yield from _conclusions(run)
 
 
 def _figures(run: Document, rows: Sequence[Document]) -> list[Column]:

@@ -8,9 +8,9 @@ from importlib import resources
 from xml.etree import ElementTree
 
 from caffe_cli.reports import charts, time_view
-from caffe_cli.reports.comparison_view import comparison_view
+from caffe_cli.reports.comparison_view import heading, row_table, summary
 from caffe_cli.reports.markup import Element, tag
-from caffe_cli.reports.output import Document
+from caffe_cli.reports.output import Document, runs_of
 from caffe_cli.reports.view import Block, Column, Line, Selection, Table, Title
 from caffe_cli.reports.wording import warnings
 
@@ -23,7 +23,8 @@ def timing_page(report: Document) -> str:
 
 
 def comparison_page(report: Document) -> str:
-    return _page(list(_blocks(comparison_view(report, Selection()))))
+    parts = (part for run in runs_of(report) for part in (heading(run), summary(run), row_table(run, Selection())))
+    return _page([element for part in parts for element in _blocks(part)])
 
 
 def _run(report: Document) -> Element:

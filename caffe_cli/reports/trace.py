@@ -9,6 +9,7 @@ from caffe_cli.reports.time_view import title
 from caffe_cli.reports.wording import row_name
 from caffe_cli.terminal import printable
 
+_GAP_NS = 2  # Slices that overlapped by a rounding error would not be drawn side by side.
 _Slice = tuple[str, str, Document, Document]  # its name, its direction, its times, and what else is known
 
 
@@ -29,8 +30,8 @@ def _events(run: Document) -> Iterator[Document]:
             yield {"ph": "M", "name": "thread_name", "tid": tid, "args": {"name": track}}
         now = 0
         for name, way, summary, facts in slices:
-            if length := round(median(summary) * 1e6):  # In whole nanoseconds, neighbours cannot overlap.
-                times = {"ts": now / 1e3, "dur": length / 1e3}
+            if length := round(median(summary) * 1e6):
+                times = {"ts": now / 1e3, "dur": max(length - _GAP_NS, 0) / 1e3}
                 yield {"ph": "X", "name": printable(name), "cat": way, "tid": tid, **times, "args": facts}
                 now += length
 

@@ -22,7 +22,7 @@ from caffe_cli.reports.wording import scaled
 from caffe_cli.terminal import printable
 from caffe_core import get_threads
 from tests.cli.odd_names import NAMES, odd_net
-from tests.support import ROOT
+from tests.support import ROOT, inputs, layer
 
 LENET = [ROOT / "examples" / "lenet.prototxt", "--iterations", 2]
 
@@ -98,7 +98,7 @@ def test_all_forms_tell_of_one_run(cli, in_tmp):
     slices = [event for event in events if event["ph"] == "X" and event["tid"] == track]
     layers = [" + ".join(step["layers"]) for step in document["steps"] if step["layers"]]
     assert [each["name"] for each in slices if each["args"]["layers"]] == layers + layers[::-1]
-    assert all(a["ts"] + a["dur"] == pytest.approx(b["ts"]) for a, b in itertools.pairwise(slices))
+    assert all(0 < b["ts"] - a["ts"] - a["dur"] < 0.01 for a, b in itertools.pairwise(slices))
     assert slices[-1]["ts"] + slices[-1]["dur"] == pytest.approx(document["rows_ms"] * 1e3, abs=0.1)
 
 
@@ -106,6 +106,13 @@ def test_all_forms_tell_of_one_run(cli, in_tmp):
 def test_no_form_lets_a_name_steer_a_terminal(form, cli, model):
     shown = cli("time", model(*odd_net()), "--iterations", 1, f"--{form}", "-").stdout
     assert "block/1x1" in shown and all(line.isprintable() for line in shown.split("\n"))
+
+
+@pytest.mark.parametrize("more", [[], [layer("Silence", "x", "")], [layer("Flatten", "x", "y")]])
+def test_a_net_with_nothing_to_do_has_every_report(more, cli, model):
+    forms = [word for form in ("csv", "markdown", "html") for word in (f"--{form}", form)]
+    cli("time", model(inputs(x=(1, 2)), *more), "--iterations", 3, "--json", "a.json", "--trace", "trace", *forms)
+    assert "No difference stands out" in cli("compare", "a.json", "a.json", *forms).stdout
 
 
 def test_a_spreadsheet_finds_no_formula(cli, model):

@@ -172,11 +172,13 @@ def test_the_totals_follow_from_the_rows(report, on):
 
 
 @pytest.mark.gpu
-def test_a_data_layers_batches_reach_the_gpu_in_rows_of_their_own(cli, report, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    arguments = "time", "examples/hdf5.prototxt", "--gpu", 0, "--iterations", 2
-    uploads = [step for step in report(*arguments)["steps"] if step["kernel"] == "to GPU"]
-    assert uploads and all(step["forward_ms"]["min"] > 0 and step["bytes"] for step in uploads)
+def test_what_a_host_layer_leaves_reaches_the_gpu_in_a_row_of_its_own(cli, report, model):
+    gain = layer(
+        "Python", "x", "y", "python_param { module: 'caffe_layers.python.sample' layer: 'Gain' param_str: '2' }"
+    )
+    arguments = "time", model(inputs(x=(2, 3)), gain, layer("ReLU", "y", "z")), "--gpu", 0, "--iterations", 2
+    (upload,) = (step for step in report(*arguments)["steps"] if step["kernel"] == "to GPU")
+    assert (upload["blob"], upload["bytes"]) == ("y", 24) and upload["forward_ms"]["min"] > 0
     assert "Not included" in cli(*arguments).stdout
 
 
