@@ -48,11 +48,11 @@ def reference() -> Callable[[], float]:
     exchange = Task(
         "the reference", [launch(Transpose(1, _SIDE, _SIDE, *ends)) for ends in ((x, y), (y, x))] * _EXCHANGES
     )
-    twice = program([exchange, exchange], True, False)  # The first wakes the threads.
+    repeated = program([exchange] * 4, True, False)  # By the last, every thread is awake.
 
     def milliseconds() -> float:
-        twice.run()
-        return twice.task_milliseconds()[1]
+        repeated.run()
+        return repeated.task_milliseconds()[-1]
 
     return milliseconds
 
