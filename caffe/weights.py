@@ -45,6 +45,13 @@ def load_weights(layers: Sequence[Layer], path: StrPath) -> set[Blob]:
     return set(loads)
 
 
+def left_to_fillers(layers: Sequence[Layer], loaded: Iterable[Blob]) -> list[str]:
+    """The layers with a parameter that is neither among the `loaded`, nor shared with one, nor in the definition."""
+    given = (blob for layer in layers if layer.spec.blobs for blob in layer.blobs)
+    filled = {blob.memory["data"] for blob in (*loaded, *given)}
+    return [layer.name for layer in layers if any(blob.memory["data"] not in filled for blob in layer.blobs)]
+
+
 def stored_layers(layers: Sequence[Layer]) -> Layers:
     parameter_owners(layers)
     return ((layer.spec, layer.to_stored()) for layer in layers)

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from caffe.solvers.rates import check_policy
 from caffe_prototxt.errors import StrPath, require
+from caffe_prototxt.fork_fields import unobeyed
 from caffe_prototxt.schema import SolverParameter
 from caffe_prototxt.solvers import read_solver
-
-_FIRST_UNSUPPORTED_FIELD = 2000  # From here on, the forks' fields change what training computes.
 
 
 class Definition(NamedTuple):
@@ -35,9 +34,8 @@ def read_definition(given: StrPath | SolverParameter | Definition) -> Definition
 
 
 def check(param: SolverParameter) -> None:
-    for field, value in param.ListFields():
-        harmless = field.number < _FIRST_UNSUPPORTED_FIELD or value == field.default_value
-        require(harmless, f"{field.name} belongs to a fork of Caffe, and training with it is not supported")
+    foreign = list(unobeyed(param))
+    require(not foreign, f"training is not supported with these fields of Caffe's forks: {', '.join(foreign)}")
     require(param.solver_data_type == SolverParameter().solver_data_type, "only FLOAT is supported as solver_data_type")
     check_policy(param)
     for name in ("iter_size", "average_loss"):

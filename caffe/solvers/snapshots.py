@@ -8,11 +8,9 @@ from pathlib import Path, PureWindowsPath
 
 from caffe.net import Net
 from caffe.solvers.log import LOG
-from caffe.weights import parameter_owners, stored_layers
+from caffe.weights import parameter_owners
 from caffe_core import Blob
-from caffe_prototxt import hdf5_weights
 from caffe_prototxt.errors import StrPath, located, require
-from caffe_prototxt.files import replacing_from_memory
 from caffe_prototxt.solver_state import State, read_state, write_state
 from caffe_prototxt.wire import MAX_MESSAGE_BYTES
 
@@ -52,14 +50,9 @@ class Snapshots:
             f"{self.prefix}_iter_{state.iteration}.{each}{suffix}" for each in ("caffemodel", "solverstate")
         )
         LOG.info("Snapshotting to %s file %s", kind, weights)
-        (self._save_hdf5 if self.hdf5 else self.net.save)(weights)
+        (self.net.save_hdf5 if self.hdf5 else self.net.save)(weights)
         LOG.info("Snapshotting solver state to %s file %s", kind, path)
         write_state(path, state._replace(learned_net=weights))
-
-    def _save_hdf5(self, path: str) -> None:
-        layers = stored_layers([node.layer for node in self.net.graph.nodes])
-        with located(path), replacing_from_memory(path) as image:
-            hdf5_weights.write(image, {spec.name: arrays for spec, arrays in layers if arrays})  # type: ignore[arg-type]
 
     def load(self, path: StrPath) -> State:
         """A snapshot that does not fit changes nothing."""

@@ -9,14 +9,14 @@ from rich.text import Text
 import caffe
 from caffe.solvers.log import LOG, output_lines
 from caffe.solvers.runs import Runner, Score
-from caffe.weights import load_weights
+from caffe.weights import left_to_fillers, load_weights
 from caffe_cli.model import configured
 from caffe_cli.options import Request
 from caffe_cli.reports.output import SCHEMA, Document
 from caffe_cli.terminal import printable
 from caffe_cli.training.display import log_shown, progress_bar
 from caffe_core import Array
-from caffe_prototxt.errors import require
+from caffe_prototxt.errors import require, some_names
 
 
 def score(
@@ -59,10 +59,11 @@ def draw_scores(report: Document) -> Iterator[Text]:
 def _load(net: caffe.Net, paths: Sequence[str]) -> None:
     """A score from weights that are partly random would mean nothing."""
     layers = [node.layer for node in net.graph.nodes]
-    loaded = {blob.memory["data"] for path in paths for blob in load_weights(layers, path.strip())}
-    loaded |= {blob.memory["data"] for layer in layers if layer.spec.blobs for blob in layer.blobs}
-    missing = [f"'{layer.name}'" for layer in layers if any(blob.memory["data"] not in loaded for blob in layer.blobs)]
-    require(not missing, f"{','.join(paths)}: the net cannot be scored without weights for {', '.join(missing)}")
+    missing = left_to_fillers(layers, [blob for path in paths for blob in load_weights(layers, path.strip())])
+    require(
+        not missing,
+        f"{','.join(paths)}: the net cannot be scored without weights for {some_names(missing, len(missing))}",
+    )
 
 
 def _plain(values: Array) -> object:

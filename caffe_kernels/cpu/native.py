@@ -12,7 +12,7 @@ import llvmlite.binding as llvm
 
 from caffe_core import random
 from caffe_core.progress import report_progress
-from caffe_kernels import jobs, sizes, sweep
+from caffe_kernels import jobs, rules, sizes, sweep
 from caffe_kernels.cache import cached
 from caffe_kernels.cpu import target
 from caffe_kernels.cpu.language import Width
@@ -45,7 +45,7 @@ def _fingerprint() -> str:
     """Everything that decides the machine code. Kernels share helpers, so each depends on every source."""
     sources = [
         *sorted(Path(__file__).parent.glob("*.py")),
-        *(Path(inspect.getfile(each)) for each in (jobs, random, sizes, sweep)),
+        *(Path(inspect.getfile(each)) for each in (jobs, random, rules, sizes, sweep)),
     ]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     return f"{digest} {target.TRIPLE} {target.NAME} {target.FEATURES} {llvm.llvm_version_info}"

@@ -1,7 +1,7 @@
 """Weights in HDF5: a dataset /data/LAYER/INDEX for each blob."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,10 +50,10 @@ def _numbers(dataset: Any, place: str) -> NDArray[Any]:
     return np.asarray(dataset[()])
 
 
-def write(path: StrPath, layers: Mapping[str, Sequence[NDArray[Any]]]) -> None:
+def write(target: BinaryIO, layers: Mapping[str, Sequence[NDArray[Any]]]) -> None:
     import h5py
 
-    with h5py.File(path, "w") as file:
+    with h5py.File(target, "w") as file:
         root = file.create_group("data")
         for number, (name, arrays) in enumerate(layers.items()):
             plain = "/" not in name and name not in ("", ".")

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from caffe_prototxt import hdf5_weights
 from caffe_prototxt.arrays import StoredBlob, StoredWeights, decode_blob, encode_blob
 from caffe_prototxt.errors import StrPath, located, require
-from caffe_prototxt.files import replacing
+from caffe_prototxt.files import replacing, replacing_from_memory
 from caffe_prototxt.impostors import HEAD_BYTES, is_text, refuse_impostor
 from caffe_prototxt.schema import LayerParameter, NetParameter, V0LayerParameter, V1LayerParameter
 from caffe_prototxt.wire import MAX_MESSAGE_BYTES, fields, mapped
@@ -71,5 +71,5 @@ def write_caffemodel(path: StrPath, name: str, layers: Layers) -> None:
 
 
 def write_hdf5(path: StrPath, layers: Layers) -> None:
-    with located(path), replacing(path) as temporary:
-        hdf5_weights.write(temporary, {spec.name: arrays for spec, arrays in layers if arrays})
+    with located(path), replacing_from_memory(path) as image:
+        hdf5_weights.write(image, {spec.name: arrays for spec, arrays in layers if arrays})

@@ -185,7 +185,7 @@ def test_a_stop_takes_effect_after_the_iteration_and_always_leaves_a_snapshot(ba
         ("", "test_iter: 1", "needs a test_interval"),
         ("", "test_net: 'net.prototxt'", "one test_iter for each test net"),
         ("", f"snapshot: 1 snapshot_prefix: '{'a' * 240}'", "name too long"),
-        ("", "larc: true", "larc belongs to a fork"),
+        ("", "larc: true", "fields of Caffe's forks: larc"),
         ("", "snapshot: 1 snapshot_prefix: 'net.prototxt/a'", "cannot write snapshots to net.prototxt/a"),
     ],
 )
