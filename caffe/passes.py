@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from caffe.graph import Graph, Node, Value
 from caffe.host import HostStage
+from caffe.plain import run_backward
 from caffe.plan import Plan, Settings
 from caffe.planner import Planner
 from caffe.recall import BackwardRecall, ForwardRecall, Recall
@@ -74,7 +75,7 @@ class Passes:
             elif node.backward and node.layer.on_host:
                 yield node.tops, functools.partial(self._run, self.planner.host_stages[node], "diff", None)
             elif node.backward:
-                yield node.tops, functools.partial(self._plain_backward, node, recall)
+                yield node.tops, functools.partial(self._plain_backward, node, recall, partial=first > 0)
                 self.planner.cut_before(first, last + 1)
             index -= 1
 
@@ -120,17 +121,25 @@ class Passes:
         # Kernels keep what forward made of the weights, where Caffe's backward would see an edit since.
         return all(same_data(blob, original) for blob, original in recall.originals.items())
 
-    def _plain_backward(self, node: Node, recall: ForwardRecall | None) -> None:
+    def _plain_backward(self, node: Node, recall: ForwardRecall | None, partial: bool) -> None:
+        """As in pycaffe, a `partial` pass may come before any forward one, and then takes the blobs as they are."""
         with located(str(node.layer)):
-            require(recall, "backward needs a forward pass first")
-            assert recall
+            require(recall or partial, "backward needs a forward pass first")
             for value in node.bottoms + node.tops:
-                unchanged = self.blobs[value.name].shape == recall.plan.shapes[value]
+                unchanged = not recall or self.blobs[value.name].shape == recall.plan.shapes[value]
                 require(unchanged, f"'{value.name}' was reshaped since the forward pass; run forward again")
             tops = [self.blobs[value.name] for value in node.tops]
             for blob in tops:
                 self.ledger.show(blob, "diff")
-            for value, result in zip(node.bottoms, recall.plain_backward(node, node.layer, tops), strict=True):
+            if recall:
+                results = recall.plain_backward(node, node.layer, tops)
+            else:
+                bottoms = [self.blobs[value.name] for value in node.bottoms]
+                for blob in bottoms:
+                    self.ledger.show(blob, "data")
+                results = [blob.alias(blob.shape, own_diff=True) for blob in bottoms]
+                run_backward(node.layer, tops, node.propagate_down, results)
+            for value, result in zip(node.bottoms, results, strict=True):
                 if value.needs_diff:
                     self.ledger.begin("diff", [self.blobs[value.name]])
                     target = self.blobs[value.name].overwritten_view("diff", self._device)

@@ -37,6 +37,8 @@ class Timer:
             self._stop.synchronize()
             return cuda.cupy().cuda.get_elapsed_time(self._start, self._stop)
 
+    ms = property(milliseconds)  # as pycaffe has it
+
     def seconds(self) -> float:
         return self.milliseconds() / 1e3
 

@@ -147,3 +147,11 @@ def test_the_solvers_load_only_when_asked_for():
     subprocess.run(
         [sys.executable, "-c", check], check=True, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     )
+
+
+def test_a_partial_backward_pass_needs_no_forward_one(device):
+    net = make_net(FORCE, inputs(x=(2, 4)), DOUBLE, dense("y", "z", 3))
+    net.blobs["y"].data[...] = normal(2, 4)
+    found = net.backward(start="z", end="z", z=normal(2, 3))
+    assert_close(found["y"], normal(2, 3) @ net.params["z"][0].data)
+    assert_close(net.params["z"][0].diff, normal(2, 3).T @ normal(2, 4))
