@@ -18,8 +18,8 @@ FALSE_ALARMS = 0.02  # the chance that any of a comparison's intervals misses
 _ROW_ERROR = 0.025  # between runs, at least
 _UNEVENNESS = 0.1  # of the machine's drift, which does not slow all kinds of work quite alike
 _UNREST_ERROR = 0.5  # of a disturbance that was seen, which strikes some rows hard and spares others
-_BRIEFEST_MS = 0.002  # Less than this,
-_SLIGHTEST = 0.0005  # or than this share of the total, is never a change.
+_JITTER_MS = 0.002  # between runs, however brief the row
+_SLIGHTEST = 0.0005  # of the total: less is never a change
 _MEDIAN_DEVIATION = 0.6745  # standard deviations
 
 
@@ -96,8 +96,8 @@ class Judge:
         return self._scatter * math.hypot(pair.error, _ROW_ERROR, *uneven)
 
     def _reach(self, pair: Pair, error: float) -> float:
-        negligible = max(_BRIEFEST_MS, _SLIGHTEST * min(self._total.a.ms, self._total.b.ms))
-        return max(self._z * error, math.log1p(negligible / min(pair.a.ms, pair.b.ms)))
+        ms, negligible = min(pair.a.ms, pair.b.ms), _SLIGHTEST * min(self._total.a.ms, self._total.b.ms)
+        return max(self._z * error + math.log1p(_JITTER_MS / ms), math.log1p(negligible / ms))
 
 
 def _interval(*logarithms: float) -> Interval:
