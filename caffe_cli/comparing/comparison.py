@@ -12,6 +12,7 @@ from caffe_prototxt.errors import require, shape_text
 
 DRIFT, STEADY_GPU_DRIFT = 30.0, 5.0  # percent
 _USUAL_PACE = 1.3  # Up to here the reference job may differ, and the rows still move alike.
+_JITTER_MS = {"gpu": 0.002, "cpu": 0.005, "python": 0.04}
 _UNSTEADY = {"noisy": "noisy", "throttled": "throttled", "launch_bound": "bound by launches"}
 
 
@@ -39,7 +40,7 @@ def compare_runs(a: SavedRun, b: SavedRun, drift: float | None = None, fail_abov
     pace = 1.0 if differences.keys() & {"machines_differ", "threads_differ"} else _change_of_pace(a, b)
     rows = list(_rows(a, b, ways, alike=not differences))
     names = [*ways, "total"] if "backward" in ways else ways
-    totals = {name: Pair(of_total(a.passes[name]), of_total(b.passes[name])) for name in names}
+    totals = {name: Pair(of_total(a.passes[name]), of_total(b.passes[name]), jitter_ms=_jitter_ms(b)) for name in names}
     whole = totals[names[-1]]
     in_both = [pair for _, pair in rows if pair.a.ms and pair.b.ms]
     judge = Judge(in_both, whole, drift / 100, _crowding(a, b) + abs(math.log(pace)))
@@ -73,10 +74,21 @@ def _rows(a: SavedRun, b: SavedRun, ways: Sequence[str], alike: bool) -> Iterato
         row = {"layers": list(dict.fromkeys(layers[0] + layers[1])), "blob": (match.a or match.b)[-1].blob}
         row |= {"a_kernels": kernels[0], "b_kernels": kernels[1]}
         is_witness = alike and layers[0] and layers[0] == layers[1] and kernels[0] == kernels[1]
+        jitter_ms = _jitter_ms(b, kernels[0] + kernels[1])
         for way in ways:
-            pair = _pair(match, way, estimators)._replace(witness=number if is_witness else None)
+            pair = _pair(match, way, estimators)._replace(witness=number if is_witness else None, jitter_ms=jitter_ms)
             if pair.a.ms or pair.b.ms:
                 yield row | {"pass": way}, pair
+
+
+def _jitter_ms(run: SavedRun, kernels: Sequence[str] = ()) -> float:
+    on_gpu = _is_on_gpu(run)
+    in_python = "host" in kernels or ("plain" in kernels and not on_gpu)
+    return _JITTER_MS["python" if in_python else "gpu" if on_gpu else "cpu"]
+
+
+def _is_on_gpu(run: SavedRun) -> bool:
+    return run.conditions["device"].get("kind") == "gpu"
 
 
 def _layers(steps: Sequence[SavedStep]) -> list[str]:
@@ -103,7 +115,7 @@ def _point(run: SavedRun) -> tuple[object, ...]:
 
 
 def _usual_drift(*runs: SavedRun) -> float:
-    steady_gpu = all(run.conditions["device"].get("kind") == "gpu" and not _UNSTEADY.keys() & run.notes for run in runs)
+    steady_gpu = all(_is_on_gpu(run) and not _UNSTEADY.keys() & run.notes for run in runs)
     return STEADY_GPU_DRIFT if steady_gpu else DRIFT
 
 

@@ -12,6 +12,7 @@ from caffe_core import Array
 FEWEST_WITNESSES = 3  # So many rows can outvote one that changes.
 WITNESS_SHARE = 0.002  # of the time: briefer rows say little about the machine
 _UNKNOWN_ERROR = 0.4  # of one or two samples, which may both have been interrupted
+_MARGINS = 0.75  # in a standard deviation between runs, which is more than within one
 _MIDDLE_HALF = 1.349  # standard deviations
 _MEDIANS_ERROR = 1.253  # times that of a mean
 
@@ -50,5 +51,4 @@ def of_total(series: Series) -> Estimate:
 
 
 def _error(samples: Array) -> float:
-    """Runs differ at least as much as the stretches of one run do, and the margin is about that much."""
-    return _UNKNOWN_ERROR if (found := margin(samples)) is None else found
+    return _UNKNOWN_ERROR if (found := margin(samples)) is None else _MARGINS * found

@@ -18,7 +18,6 @@ FALSE_ALARMS = 0.02  # the chance that any of a comparison's intervals misses
 _ROW_ERROR = 0.025  # between runs, at least
 _UNEVENNESS = 0.1  # of the machine's drift, which does not slow all kinds of work quite alike
 _UNREST_ERROR = 0.5  # of a disturbance that was seen, which strikes some rows hard and spares others
-_JITTER_MS = 0.002  # between runs, however brief the row
 _SLIGHTEST = 0.0005  # of the total: less is never a change
 _MEDIAN_DEVIATION = 0.6745  # standard deviations
 
@@ -27,6 +26,7 @@ class Pair(NamedTuple):
     a: Estimate
     b: Estimate
     witness: int | None = None  # Where both runs do the same layers with the same kernels, a number for those layers.
+    jitter_ms: float = 0  # between runs, however brief it is
 
     @property
     def raw(self) -> float:
@@ -97,7 +97,7 @@ class Judge:
 
     def _reach(self, pair: Pair, error: float) -> float:
         ms, negligible = min(pair.a.ms, pair.b.ms), _SLIGHTEST * min(self._total.a.ms, self._total.b.ms)
-        return max(self._z * error + math.log1p(_JITTER_MS / ms), math.log1p(negligible / ms))
+        return max(self._z * error + math.log1p(pair.jitter_ms / ms), math.log1p(negligible / ms))
 
 
 def _interval(*logarithms: float) -> Interval:

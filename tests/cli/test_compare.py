@@ -109,6 +109,14 @@ def test_rows_that_change_with_the_machines_own_pace_are_not_blamed(compared):
     assert changes(compared(a, timing(far_cores, seed=1, reference_ms={"median": 0.11}))) == {"layer9": "slower"}
 
 
+@pytest.mark.parametrize(
+    ("kernel", "ms", "verdict"), [("copy", 0.006, []), ("plain", 0.1, []), ("plain", 2, ["slower"])]
+)
+def test_microseconds_between_runs_are_no_change(kernel, ms, verdict, compared):
+    a, b = (timing(ROW_MS | {"x": ms * factor}, noise=0, kernels={"x": kernel}) for factor in (1, 1.4))
+    assert list(changes(compared(a, b)).values()) == verdict
+
+
 def test_rows_are_matched_where_fusion_differs(compared):
     a = timing({"a+b": 2, "c": 1, "d": 1, "gone": 1}, noise=0)
     b = timing({"a": 1, "b+c": 5, "new": 1, "d": 1}, noise=0)
