@@ -141,7 +141,7 @@ def test_a_cold_cache_is_emptied_before_each_iteration_and_each_row(monkeypatch)
 def test_a_layer_is_timed_with_a_cold_cache(report, on):
     document = report("time", LENET, "--layer", "hidden", "--cold-cache", "--iterations", 2, *on)
     (step,) = (step for step in document["steps"] if step["layers"])
-    assert document["cold_cache"] and step["forward_ms"]["min"] > 0 and len(step["backward_ms"]["samples"]) == 2
+    assert document["cold_cache"] and step["forward_ms"]["min"] > 0 and step["backward_ms"]["min"] > 0
 
 
 def test_backward_counts_the_products_that_it_does(report, model, on):
@@ -173,10 +173,8 @@ def test_the_totals_follow_from_the_rows(report, on):
 
 @pytest.mark.gpu
 def test_what_a_host_layer_leaves_reaches_the_gpu_in_a_row_of_its_own(cli, report, model):
-    gain = layer(
-        "Python", "x", "y", "python_param { module: 'caffe_layers.python.sample' layer: 'Gain' param_str: '2' }"
-    )
-    arguments = "time", model(inputs(x=(2, 3)), gain, layer("ReLU", "y", "z")), "--gpu", 0, "--iterations", 2
+    noise = layer("DummyData", "", "y", "dummy_data_param { shape { dim: [2, 3] } data_filler { type: 'gaussian' } }")
+    arguments = "time", model(noise, layer("ReLU", "y", "z")), "--gpu", 0, "--iterations", 2
     (upload,) = (step for step in report(*arguments)["steps"] if step["kernel"] == "to GPU")
     assert (upload["blob"], upload["bytes"]) == ("y", 24) and upload["forward_ms"]["min"] > 0
     assert "Not included" in cli(*arguments).stdout

@@ -79,7 +79,7 @@ def test_inference_reuses_its_buffers(device):
         layers = [layer("TanH", f"x{index}", f"x{index + 1}") for index in range(depth)]
         return plan_of(make_net(inputs(x0=(4, 100)), *layers)).nbytes
 
-    assert size(40) == size(4)
+    assert size(300) == size(30) <= 30 * 4 * 400
 
 
 def test_a_pyramid_of_sizes_is_planned_once(device, plans_made):
