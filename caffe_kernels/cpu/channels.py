@@ -5,7 +5,7 @@ import math
 from caffe_kernels import jobs
 from caffe_kernels.cpu.kernel import kernel
 from caffe_kernels.cpu.language import ONE_REGISTER, Vector, Width, fma, inline, load, select, share, splat, store
-from caffe_kernels.cpu.movement import zero_floats
+from caffe_kernels.cpu.movement import prefetch_floats, zero_floats
 from caffe_kernels.cpu.target import LANES
 from caffe_kernels.jobs import Epilogue, Floats
 
@@ -42,6 +42,16 @@ def finished(x: Vector, rescaler: Rescaler, epilogue: Epilogue, at: int, count: 
         return select(load(epilogue.mask + at, count, width) > 0, x, splat(0, width))
     x = select(x < 0, fma(x, slopes, 0), x)  # Adding 0 turns −0 into Caffe's 0.
     return select(x > epilogue.ceiling, epilogue.ceiling, x)
+
+
+@inline
+def prefetch_operands(epilogue: Epilogue, y: Floats, at: int, count: int) -> None:
+    """A result that is written in pieces would otherwise wait for each line of these."""
+    prefetch_floats(y + at, count)
+    if epilogue.addend:
+        prefetch_floats(epilogue.addend + at, count)
+    if epilogue.mask:
+        prefetch_floats(epilogue.mask + at, count)
 
 
 @kernel()

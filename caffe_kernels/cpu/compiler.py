@@ -27,6 +27,9 @@ _LEAVES = {
     language.Longs: LONGS,
 }
 
+# A kernel's loops are short, and unrolling one of unknown length costs more to set up than it saves.
+llvm.set_option("caffe-py", "-unroll-runtime=false")
+
 lower_constant(WidthType)(lambda context, builder, kind, width: I64(int(width)))
 
 

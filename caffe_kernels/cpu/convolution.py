@@ -2,7 +2,7 @@
 
 import math
 
-from caffe_core import Array
+from caffe_core import Array, get_threads
 from caffe_core.ops import Conv
 from caffe_kernels.backend import Context, Convolver, Launch, Packed
 from caffe_kernels.binders.movement import finish_apart
@@ -17,10 +17,11 @@ from caffe_kernels.cpu.target import LANES
 from caffe_kernels.cpu.tile import ROWS, best_width
 from caffe_kernels.cpu.winograd import POINTS
 from caffe_kernels.jobs import ABSENT, Copy, Epilogue
-from caffe_kernels.sizes import ceil_div, even_block
+from caffe_kernels.sizes import ceil_div, even_block, round_up
 from caffe_kernels.sweep import FilterView, Phase, backward_phases, filter_view, forward_phase, point_count, tap_count
 
 _BLOCK_POINTS = 32 * ROWS
+_BAND_FLOATS = 1 << 15
 _GRADIENT_BLOCK = (32 * ROWS, 576)  # rows and columns of the filters' gradient that stay in the second cache
 
 
@@ -108,15 +109,21 @@ class DirectConvolver(_Sweeping):
             return Packed([pack, transform], [product])
         pack, packed = self.pack(phase, filters, width, lasting)
         points, panels = point_count(phase.sweep), filters.groups * ceil_div(filters.outputs, width)
-        blocks = ceil_div(points, _BLOCK_POINTS)
+        shares_first = packed.size > 2 * phase.sweep.x.size  # Whichever is larger is read by one thread only.
+        blocks = ceil_div(points, _BLOCK_POINTS * (1 + shares_first))
         shares = min(ceil_div(busy_tasks(), blocks), panels)
-        blocks = max(blocks, busy_tasks() // 2 // shares)
-        block = ceil_div(points, blocks * ROWS) * ROWS
-        depth = filters.depth * len(phase.taps) // max(tap_count(phase.sweep), 1)
-        sizes = (filters.groups, depth, filters.outputs)
-        return Packed(
-            [pack], [launch(Convolve(phase.sweep, *sizes, packed, epilogue, phase.target, block, shares, width))]
+        if not shares_first:
+            blocks = max(blocks, min(busy_tasks(), points // (4 * ROWS)))
+            shares = min(ceil_div(get_threads(), blocks), panels)
+        blocks = max(blocks, ceil_div(2 * get_threads(), shares))
+        cuts = (
+            round_up(ceil_div(points, blocks), ROWS),
+            shares,
+            shares_first,
+            max(_BAND_FLOATS * panels // max(packed.size, 1), 1),
         )
+        sizes = filters.groups, filters.depth * len(phase.taps) // max(tap_count(phase.sweep), 1), filters.outputs
+        return Packed([pack], [launch(Convolve(phase.sweep, *sizes, packed, epilogue, phase.target, *cuts, width))])
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
         if winograd_plans.pays(self.phase.sweep, self.depth, self.outputs, repacks=False):

@@ -2,15 +2,15 @@
 
 from typing import NamedTuple
 
-from caffe_kernels.cpu.channels import finished, rescaler
+from caffe_kernels.cpu.channels import finished, prefetch_operands, rescaler
 from caffe_kernels.cpu.kernel import kernel
-from caffe_kernels.cpu.language import Width, as_longs, lanes, load, share, store
+from caffe_kernels.cpu.language import Longs, Width, as_longs, inline, lanes, load, share, store
 from caffe_kernels.cpu.movement import copy_floats
 from caffe_kernels.cpu.sweep import locate, source
 from caffe_kernels.cpu.target import LANES
 from caffe_kernels.cpu.tile import LINE, ROWS, accumulate, empty_tile, multiply_panel
 from caffe_kernels.jobs import Epilogue, Floats
-from caffe_kernels.sizes import ceil_div
+from caffe_kernels.sizes import ceil_div, round_up
 from caffe_kernels.sweep import Sweep, point_count, tap_count
 
 CHUNK = 96  # points at a time for the filters' gradient, so that a panel of them stays in the first cache
@@ -28,41 +28,57 @@ class Convolve(NamedTuple):
     y: Floats
     block: int
     shares: int
+    shares_first: int  # Neighbouring tasks have the same filters rather than the same points.
+    band: int  # panels that each tile of points meets in turn
     width: Width
+
+
+@inline
+def convolve_tile(job: Convolve, table: Longs, step: int, points: int, group: int, column: int, soon: Floats) -> None:
+    """`table` starts at the tile's first point, and has the next tile's too."""
+    sweep, width, depth, taps = job.sweep, job.width, job.depth, tap_count(job.sweep)
+    start, channel, columns = group * depth, group * job.outputs + column, job.outputs - column
+    filters = job.packed + (group * round_up(job.outputs, lanes(width)) + column) * taps * depth
+    tile, targets = empty_tile(width), table + taps * step
+    for i in range(ROWS):
+        prefetch_operands(job.epilogue, job.y, targets[ROWS + i] + channel, lanes(width))
+    for tap in range(taps):
+        at, b = table + tap * step, filters + tap * depth * lanes(width)
+        near = source(sweep, at[0], start), source(sweep, at[1], start), source(sweep, at[2], start)
+        far = source(sweep, at[3], start), source(sweep, at[4], start), source(sweep, at[5], start)
+        ahead = sweep.x + at[ROWS], soon + tap * depth * LINE
+        tile = accumulate(tile, near + far, 1, b, lanes(width), depth, lanes(width), ahead, width)
+    numbers = rescaler(job.epilogue, channel, columns, width)
+    for i in range(ROWS):
+        if i < points:
+            offset = targets[i] + channel
+            store(job.y + offset, columns, finished(tile[i], numbers, job.epilogue, offset, columns, width))
 
 
 @kernel(
     tasks=lambda job: ceil_div(point_count(job.sweep), job.block) * job.shares,
-    scratch=lambda job: 2 * (tap_count(job.sweep) + 1) * job.block,
+    scratch=lambda job: 2 * (tap_count(job.sweep) + 1) * (job.block + ROWS),
 )
 def convolve(job: Convolve, task: int, tasks: int, scratch: Floats) -> None:
-    sweep, width, depth, table = job.sweep, job.width, job.depth, as_longs(scratch)
-    taps, panels, first = (tap_count(sweep), ceil_div(job.outputs, lanes(width)), task // job.shares * job.block)
-    count = min(job.block, point_count(sweep) - first)
-    locate(sweep, first, count, table, job.block)
-    for tap in range(taps):
-        for point in range(count, job.block):
-            table[tap * job.block + point] = -1
-    for panel in share(job.groups * panels, task % job.shares, job.shares):
-        group, column = panel // panels, panel % panels * lanes(width)
-        start, channel, columns = group * depth, group * job.outputs + column, job.outputs - column
-        filters, size = job.packed + panel * taps * depth * lanes(width), depth * lanes(width)
-        numbers = rescaler(job.epilogue, channel, columns, width)
-        for point in range(0, count, ROWS):
-            tile, soon = (
-                empty_tile(width),
-                filters + (taps * size + min(point // ROWS * LINE, lanes(width) - 1) // LINE * taps * depth * LINE),
-            )
-            for tap in range(taps):
-                at = table + (tap * job.block + point)
-                near = source(sweep, at[0], start), source(sweep, at[1], start), source(sweep, at[2], start)
-                far = source(sweep, at[3], start), source(sweep, at[4], start), source(sweep, at[5], start)
-                b, ahead = filters + tap * size, soon + tap * depth * LINE
-                tile = accumulate(tile, near + far, 1, b, lanes(width), depth, lanes(width), ahead, width)
-            for i in range(ROWS):
-                if point + i < count:
-                    offset = table[taps * job.block + point + i] + channel
-                    store(job.y + offset, columns, finished(tile[i], numbers, job.epilogue, offset, columns, width))
+    sweep, width, table, step = job.sweep, lanes(job.width), as_longs(scratch), job.block + ROWS
+    block, part = divmod(task, job.shares)
+    if job.shares_first:
+        part, block = divmod(task, tasks // job.shares)
+    taps, panels, left = tap_count(sweep), ceil_div(job.outputs, width), point_count(sweep) - block * job.block
+    locate(sweep, block * job.block, min(step, left), table, step)
+    for row in range(taps + 1):
+        for point in range(left, step):
+            table[row * step + point] = -1
+    own, size = share(job.groups * panels, part, job.shares), taps * job.depth * width
+    for first in range(own.start, own.stop, job.band):
+        last = min(first + job.band, own.stop)
+        soon, enough = last * size, (last + job.band) * size  # The next band arrives during this one.
+        for point in range(0, min(job.block, left), ROWS):
+            group, panel = divmod(first, panels)
+            for _ in range(first, last):
+                convolve_tile(job, table + point, step, left - point, group, panel * width, job.packed + soon)
+                soon = soon + size // width * LINE if soon + size // width * LINE < enough else soon
+                group, panel = (group + 1, 0) if panel + 1 == panels else (group, panel + 1)
 
 
 class Correlate(NamedTuple):

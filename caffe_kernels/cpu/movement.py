@@ -1,8 +1,9 @@
 """Kernels that copy, transpose and add."""
 
 from caffe_kernels.cpu.kernel import busy_tasks, kernel
-from caffe_kernels.cpu.language import ONE_REGISTER, inline, load, share, store, turn
+from caffe_kernels.cpu.language import ONE_REGISTER, inline, load, prefetch, share, store, turn
 from caffe_kernels.cpu.target import LANES
+from caffe_kernels.cpu.tile import LINE
 from caffe_kernels.jobs import Copy, Floats, Sum, Transpose
 from caffe_kernels.sizes import ceil_div
 
@@ -57,3 +58,9 @@ def transpose(job: Transpose, task: int, tasks: int, scratch: Floats) -> None:
                 # A last square that would hang over steps back, and writes some values a second time.
                 row, column = min(i, rows - LANES), min(j, columns - LANES)
                 turn(x + (row * columns + column), columns, y + (column * rows + row), rows)
+
+
+@inline
+def prefetch_floats(source: Floats, count: int) -> None:
+    for at in range(0, count, LINE):
+        prefetch(source + at)

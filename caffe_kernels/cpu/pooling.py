@@ -2,11 +2,12 @@
 
 import math
 
-from caffe_kernels.cpu.kernel import kernel
-from caffe_kernels.cpu.language import TWO_REGISTERS, fma, inline, lanes, load, select, share, splat, store
+from caffe_kernels.cpu.kernel import kernel, parts
+from caffe_kernels.cpu.language import Width, fma, inline, lanes, load, select, share, splat, store
+from caffe_kernels.cpu.target import LANES, REGISTERS
 from caffe_kernels.jobs import Floats, PoolAxis, Pooling, PoolingGradient
 
-WIDTH = TWO_REGISTERS
+WIDTH = Width(REGISTERS // 8 * LANES)
 
 
 @inline
@@ -42,55 +43,64 @@ def place(job: Pooling, i: int, j: int, h: int, w: int) -> int:
     return (h - start(job.down, i)) * job.across.kernel + w - start(job.across, j)
 
 
-@kernel()
+@inline
+def pool_window(job: Pooling, image: Floats, i: int, j: int, at: int, count: int) -> None:
+    heights, widths, width = covered(job.down, i), covered(job.across, j), job.across.size
+    empty = heights.start >= heights.stop or widths.start >= widths.stop
+    result = splat(0.0 if job.average or empty else -math.inf, WIDTH)
+    winner, odd = splat(place(job, i, j, heights.start, widths.start), WIDTH), splat(0, WIDTH)
+    for h in heights:
+        for w in widths:
+            value = load(image + (h * width + w) * job.channels, count, WIDTH)
+            if job.average:
+                result += value
+                continue
+            if job.winners:
+                winner = select((value > result) | (value != value), place(job, i, j, h, w), winner)
+            result, odd = select(value > result, value, result), select(value != value, value, odd)
+    store(job.y + at, count, result * weight(job, i, j) if job.average else select(odd != odd, odd, result))
+    if job.winners:
+        store(job.winners + at, count, winner)
+
+
+@kernel(tasks=lambda job: min(parts(job.rows * job.down.kernel, job.channels), job.rows // job.across.outputs))
 def pool(job: Pooling, task: int, tasks: int, scratch: Floats) -> None:
     down, across, channels = job.down, job.across, job.channels
-    for row in share(job.rows, task, tasks):
-        line, j = divmod(row, across.outputs)
+    whole = channels // lanes(WIDTH) * lanes(WIDTH)
+    for line in share(job.rows // across.outputs, task, tasks):
         image, i = divmod(line, down.outputs)
-        heights, widths = covered(down, i), covered(across, j)
-        empty = heights.start >= heights.stop or widths.start >= widths.stop
-        for channel in range(0, channels, lanes(WIDTH)):
-            x, count = job.x + (image * down.size * across.size * channels + channel), channels - channel
-            result = splat(0.0 if job.average or empty else -math.inf, WIDTH)
-            winner = splat(place(job, i, j, heights.start, widths.start), WIDTH)
-            for h in heights:
-                for w in widths:
-                    value = load(x + (h * across.size + w) * channels, count, WIDTH)
-                    if job.average:
-                        result += value
-                    else:
-                        wins = (value > result) | (value != value)
-                        result = select(wins, value, result)
-                        if job.winners:
-                            winner = select(wins, place(job, i, j, h, w), winner)
-            store(job.y + (row * channels + channel), count, result * weight(job, i, j) if job.average else result)
-            if job.winners:
-                store(job.winners + (row * channels + channel), count, winner)
+        x = job.x + image * down.size * across.size * channels
+        for j in range(across.outputs):
+            at = (line * across.outputs + j) * channels
+            for channel in range(0, whole, lanes(WIDTH)):
+                pool_window(job, x + channel, i, j, at + channel, lanes(WIDTH))
+            if whole < channels:
+                pool_window(job, x + whole, i, j, at + whole, channels - whole)
 
 
-@kernel()
+@kernel(tasks=lambda job: min(parts(job.rows, job.channels), job.rows // job.pooling.across.size))
 def unpool(job: PoolingGradient, task: int, tasks: int, scratch: Floats) -> None:
     pooling, down, across, channels = job.pooling, job.pooling.down, job.pooling.across, job.channels
-    for row in share(job.rows, task, tasks):
-        line, w = divmod(row, across.size)
+    for line in share(job.rows // across.size, task, tasks):
         image, h = divmod(line, down.size)
-        window_rows, window_columns = covering(down, h), covering(across, w)
-        for channel in range(0, channels, lanes(WIDTH)):
-            own, gradient, count = row * channels + channel, splat(0, WIDTH), channels - channel
-            if job.addend:
-                gradient = load(job.addend + own, count, WIDTH)
-                if job.masks:
-                    gradient = select(load(pooling.x + own, count, WIDTH) > 0, gradient, splat(0, WIDTH))
-            for i in window_rows:
-                for j in window_columns:
-                    at = ((image * down.outputs + i) * across.outputs + j) * channels + channel
-                    dy = load(job.dy + at, count, WIDTH)
-                    if pooling.average:
-                        gradient = fma(dy, weight(pooling, i, j), gradient)
-                    else:
-                        if job.masks:
-                            dy = select(load(pooling.y + at, count, WIDTH) > 0, dy, splat(0, WIDTH))
-                        won = load(pooling.winners + at, count, WIDTH) == place(pooling, i, j, h, w)
-                        gradient = select(won, gradient + dy, gradient)
-            store(job.dx + own, count, gradient)
+        window_rows = covering(down, h)
+        for w in range(across.size):
+            row, window_columns = line * across.size + w, covering(across, w)
+            for channel in range(0, channels, lanes(WIDTH)):
+                own, gradient, count = row * channels + channel, splat(0, WIDTH), channels - channel
+                if job.addend:
+                    gradient = load(job.addend + own, count, WIDTH)
+                    if job.masks:
+                        gradient = select(load(pooling.x + own, count, WIDTH) > 0, gradient, splat(0, WIDTH))
+                for i in window_rows:
+                    for j in window_columns:
+                        at = ((image * down.outputs + i) * across.outputs + j) * channels + channel
+                        dy = load(job.dy + at, count, WIDTH)
+                        if pooling.average:
+                            gradient = fma(dy, weight(pooling, i, j), gradient)
+                        else:
+                            if job.masks:
+                                dy = select(load(pooling.y + at, count, WIDTH) > 0, dy, splat(0, WIDTH))
+                            won = load(pooling.winners + at, count, WIDTH) == place(pooling, i, j, h, w)
+                            gradient = select(won, gradient + dy, gradient)
+                store(job.dx + own, count, gradient)

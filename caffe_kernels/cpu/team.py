@@ -1,7 +1,8 @@
 """The threads that run kernels, and programs: whole lists of launches that they run without Python.
 
-Every thread walks the same list, takes tasks from a shared counter, and waits at the end of each launch
-until its tasks are done. No thread is needed, so a late one just joins in and a missing one costs only time.
+Every thread walks the same list. It does its own share of a launch's tasks, which is much the same part of the
+image as in the last launch and so in its cache, then takes what is left of the others', and waits until all are done.
+No thread is needed, so a late one just joins in and a missing one costs only time.
 """
 
 import ctypes
@@ -22,10 +23,12 @@ from caffe_kernels.cpu.clock import Reading, Stopwatch
 from caffe_kernels.cpu.language import Longs, acquire, call, fetch_add, longs_at, pause
 from caffe_kernels.cpu.native import native_address
 from caffe_kernels.jobs import Floats, Job, encode
+from caffe_kernels.sizes import ceil_div
 from caffe_prototxt.errors import located
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 4)
-_COUNTER_STEP = 8  # a cache line for each launch's two counters
+_Seat = ctypes.c_int64 * 3
+_COUNTER_STEP = 8  # a cache line for each counter
 _LARGEST_REUSED_BLOCK = 31 << 20  # bytes
 _PATIENCE = 20_000  # pauses, some hundreds of microseconds, before a waiting thread offers its core
 
@@ -35,17 +38,27 @@ class _Listing(NamedTuple):
     launches: Longs  # the kernel, the job and the number of tasks of each
 
 
-def walk(job: _Listing, start: int, counters_address: int, scratch: Floats) -> int:
-    """Work from launch `start` on. Returns the launch to go on from, which is `length` at the end."""
-    counters = longs_at(counters_address)
+def walk(job: _Listing, start: int, seat_address: int, scratch: Floats) -> int:
+    """Work from launch `start` on. Returns the launch to go on from, which is `length` at the end.
+
+    The seat holds the address of the run's counters, this thread's number and the number of threads.
+    """
+    seat = longs_at(seat_address)
+    counters, thread, threads = longs_at(seat[0]), seat[1], seat[2]
     for index in range(start, job.length):
-        launch, taken = job.launches + 3 * index, counters + _COUNTER_STEP * index
-        done, tasks = taken + 1, launch[2]
-        task = fetch_add(taken, 1)
-        while task < tasks:
-            call(launch[0], launch[1], task, tasks, scratch)
-            fetch_add(done, 1)
-            task = fetch_add(taken, 1)
+        launch, done = job.launches + 3 * index, counters + _COUNTER_STEP * (threads + 1) * index
+        tasks = launch[2]
+        for turn in range(threads):
+            owner, finished = (thread + turn) % threads, 0
+            taken, first = done + _COUNTER_STEP * (1 + owner), ceil_div(tasks * owner, threads)
+            count = ceil_div(tasks * (owner + 1), threads) - first
+            while acquire(taken) < count:
+                task = fetch_add(taken, 1)
+                if task < count:
+                    call(launch[0], launch[1], first + task, tasks, scratch)
+                    finished += 1
+            if finished and fetch_add(done, finished) + finished == tasks:
+                break
         waited = 0
         while acquire(done) < tasks:
             pause()
@@ -81,20 +94,22 @@ class _Stretch:
         self.walk = _Entry(self.walker.entry[0])
 
     def __call__(self) -> None:
-        counters = np.zeros(len(self.launches) * _COUNTER_STEP, np.int64)
-        for inbox in _inboxes(get_threads() - 1) if self.parallel else ():
-            inbox.put((self, counters))
+        threads = get_threads() if self.parallel else 1
+        counters = np.zeros(len(self.launches) * (threads + 1) * _COUNTER_STEP, np.int64)
+        for thread, inbox in enumerate(_inboxes(threads - 1), 1):
+            inbox.put((self, counters, thread, threads))
         try:
-            self.work(counters)
+            self.work(counters, 0, threads)
         except KeyboardInterrupt:
-            self.work(counters)  # Other threads are still writing, and must not meet the next run.
+            self.work(counters, 0, threads)  # Other threads are still writing, and must not meet the next run.
             raise
 
-    def work(self, counters: Array) -> None:
+    def work(self, counters: Array, thread: int, threads: int) -> None:
         if _local.scratch.size < self.scratch_bytes:
             _local.scratch = SyncedMemory(self.scratch_bytes)
         job, scratch, position = self.walker.entry[1], address(_local.scratch.on(CPU)), 0
-        while (position := self.walk(job, position, address(counters), scratch)) < len(self.launches):
+        seat = _Seat(address(counters), thread, threads)
+        while (position := self.walk(job, position, ctypes.addressof(seat), scratch)) < len(self.launches):
             time.sleep(0)
 
 
@@ -103,21 +118,22 @@ class _Local(threading.local):
         self.scratch = SyncedMemory()
 
 
+_Inbox = queue.SimpleQueue[tuple[_Stretch, Array, int, int]]
 _local = _Local()
-_workers: list[queue.SimpleQueue[tuple[_Stretch, Array]]] = []
+_workers: list[_Inbox] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_workers.clear)
 
 
-def _inboxes(count: int) -> list[queue.SimpleQueue[tuple[_Stretch, Array]]]:
+def _inboxes(count: int) -> list[_Inbox]:
     while len(_workers) < count:
-        inbox: queue.SimpleQueue[tuple[_Stretch, Array]] = queue.SimpleQueue()
+        inbox: _Inbox = queue.SimpleQueue()
         threading.Thread(target=_serve, args=(inbox,), name="caffe-kernels", daemon=True).start()
         _workers.append(inbox)
     return _workers[:count]
 
 
-def _serve(inbox: queue.SimpleQueue[tuple[_Stretch, Array]]) -> None:
+def _serve(inbox: _Inbox) -> None:
     while True:
         _Stretch.work(*inbox.get())
 

@@ -27,13 +27,25 @@ def empty_tile(width: Width) -> Tile:
 
 @inline
 def accumulate(
-    tile: Tile, a: TileRows, a_step: int, b: Floats, b_step: int, depth: int, columns: int, soon: Floats, width: Width
+    tile: Tile,
+    a: TileRows,
+    a_step: int,
+    b: Floats,
+    b_step: int,
+    depth: int,
+    columns: int,
+    soon: tuple[Floats, Floats],
+    width: Width,
 ) -> Tile:
-    """tile[i] += Σ a[i][k·a_step] · b[k·b_step:], over k below `depth`. It prefetches as many lines from `soon` on."""
+    """tile[i] += Σ a[i][k·a_step] · b[k·b_step:], over k below `depth`.
+
+    Meanwhile it prefetches as much of the next a as it reads, and a line of the next b for each k.
+    """
     c0, c1, c2, c3, c4, c5 = tile
     for k in range(depth):
         right, at = load(b + k * b_step, columns, width), k * a_step
-        prefetch(soon + k * LINE)
+        prefetch(soon[0] + k * ROWS)
+        prefetch(soon[1] + k * LINE)
         c0, c1, c2 = fma(right, a[0][at], c0), fma(right, a[1][at], c1), fma(right, a[2][at], c2)
         c3, c4, c5 = fma(right, a[3][at], c3), fma(right, a[4][at], c4), fma(right, a[5][at], c5)
     return c0, c1, c2, c3, c4, c5
@@ -63,7 +75,7 @@ def multiply_panel(
         first = a + top * a_row
         near = first, first + min(1, last) * a_row, first + min(2, last) * a_row
         far = first + min(3, last) * a_row, first + min(4, last) * a_row, first + last * a_row
-        ahead = soon + min(top // ROWS, (lanes(width) - 1) // LINE) * depth * LINE
+        ahead = first + ROWS * a_row, soon + min(top // ROWS, (lanes(width) - 1) // LINE) * depth * LINE
         tile = accumulate(
             empty_tile(width), near + far, a_step, b, b_step, depth, min(columns, lanes(width)), ahead, width
         )

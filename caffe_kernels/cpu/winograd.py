@@ -5,10 +5,21 @@ Patches and filters are transformed to 36 points, at each of which the channels 
 
 from typing import NamedTuple
 
-from caffe_kernels.cpu.channels import finished, rescaler
+from caffe_kernels.cpu.channels import finished, prefetch_operands, rescaler
 from caffe_kernels.cpu.cook_toom import FROM_FILTER, FROM_OUTPUTS, FROM_PATCH, SIDE, TO_FILTER, TO_OUTPUTS
 from caffe_kernels.cpu.kernel import busy_tasks, kernel
-from caffe_kernels.cpu.language import ONE_REGISTER, Width, inline, lanes, load, share, splat, store, transform
+from caffe_kernels.cpu.language import (
+    ONE_REGISTER,
+    Width,
+    inline,
+    lanes,
+    load,
+    prefetch,
+    share,
+    splat,
+    store,
+    transform,
+)
 from caffe_kernels.cpu.target import LANES
 from caffe_kernels.cpu.tile import LINE, multiply_panel
 from caffe_kernels.jobs import Epilogue, Floats
@@ -115,6 +126,9 @@ def transform_square(
     """One vector of `count` channels. A square that hangs over an edge is first copied among zeros."""
     offset, h, w = place
     source, down, across = images.x + offset, images.line_step, images.pixel_step
+    for i in range(side):  # the next square's
+        for j in range(side, side + SIDE + 1 - lanes(taps)):
+            prefetch(source + (i * down + j * across))
     if count < LANES or min(h, w) < 0 or h + side > images.height or w + side > images.width:
         for at in range(side * side):
             store(stage + at * LANES, LANES, splat(0, ONE_REGISTER))
@@ -170,6 +184,7 @@ def winograd(job: Winograd, task: int, tasks: int, scratch: Floats) -> None:
                     for j in range(min(side, y.width - w)):
                         value = load(scratch + (i * side + j) * LANES, LANES, ONE_REGISTER)
                         at = offset + i * y.line_step + j * y.pixel_step + channel
+                        prefetch_operands(job.epilogue, y.x, at + side * y.pixel_step, 1)
                         store(y.x + at, left, finished(value, numbers, job.epilogue, at, left, ONE_REGISTER))
 
 
