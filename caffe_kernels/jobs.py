@@ -97,6 +97,7 @@ class Epilogue(NamedTuple):
     """v = (x − centre)·scale + shift + addend, then slope·v where v is negative, and `ceiling` at most.
 
     `slopes` has a slope for each channel. A slope of 1 means that there is no activation.
+    The addend may be where the result goes.
     In place of an activation, `mask` zeroes the result where it is not positive itself.
     """
 

@@ -79,6 +79,8 @@ class Binding:
             for top in step.tops:
                 self._alias("data", top, data[step.bottoms[0]], step.layout)
             return BoundStep(step, "alias")
+        if self._sums_in_place(step):
+            self._alias("data", step.tops[0], data[step.bottoms[-1]], step.layout)
         for top in step.tops:
             self._allocate("data", top, step.layout)
         if op is None:
@@ -119,6 +121,14 @@ class Binding:
             return bound.binder.backward(dy, self._arrays("diff", step.bottoms, step), self._relay(step))
         layer, bottoms, tops = self._plain(step)
         return [functools.partial(run_backward, layer, tops, step.nodes[0].propagate_down, bottoms)]
+
+    def _sums_in_place(self, step: Step) -> bool:
+        """Whether the step's addend is needed no more, so that the result can take its memory while that is cached."""
+        if not (isinstance(step.op, Chain) and step.op.add) or step.tops[0] in self.lasting:
+            return False
+        addend = step.bottoms[-1]
+        needed = addend in self.lasting or addend in self._read_backward
+        return not needed and self.buffers.has_one_holder(self.tensors["data"][addend].memory)
 
     def _hands_diff_on(self, bound: BoundStep) -> bool:
         """Whether the step's addend has the very diff of its top."""

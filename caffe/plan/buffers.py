@@ -75,6 +75,9 @@ class Buffers:
     def hold(self, memory: SyncedMemory) -> None:
         self._holders[memory] += 1
 
+    def has_one_holder(self, memory: SyncedMemory) -> bool:
+        return self._holders[memory] == 1
+
     def release(self, memory: SyncedMemory) -> None:
         self._holders[memory] -= 1
         if not self._holders[memory]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from caffe_core import Array, Shape
 from caffe_kernels import jobs
 from caffe_kernels.backend import Backend, Context, Launch
-from caffe_kernels.binders.base import Layout, as_any_rows, as_rows
+from caffe_kernels.binders.base import Layout, as_any_rows, as_rows, is_same
 from caffe_kernels.jobs import Epilogue
 from caffe_kernels.sizes import pixel_step
 
@@ -31,7 +31,8 @@ def add(backend: Backend, terms: Sequence[Array], total: Array) -> list[Launch]:
 
 def finish_apart(context: Context, y: Array, epilogue: Epilogue) -> tuple[Array, list[Launch]]:
     """For a product that has no epilogue: the dense array that it must write, and the launches that follow it."""
-    product = y if y.flags.c_contiguous else context.memory.scratch(*y.shape)
+    in_place = epilogue.addend is not None and is_same(epilogue.addend, y)
+    product = y if y.flags.c_contiguous and not in_place else context.memory.scratch(*y.shape)
     if product is y and epilogue.is_identity:
         return y, []
     return product, [context.backend.launch(jobs.Finish(*as_rows(y), product, epilogue, y, pixel_step(y)))]

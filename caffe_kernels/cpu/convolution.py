@@ -8,19 +8,30 @@ from caffe_kernels.backend import Context, Convolver, Launch, Packed
 from caffe_kernels.binders.movement import finish_apart
 from caffe_kernels.cpu import winograd_plans
 from caffe_kernels.cpu.depthwise import Depthwise, DepthwiseCorrelate, line_parts
-from caffe_kernels.cpu.direct import CHUNK, Convolve, Correlate, blocks_of
+from caffe_kernels.cpu.direct import CHUNK, Convolve, Correlate, Cuts, blocks_of
 from caffe_kernels.cpu.filters import AddGradient, Pack
 from caffe_kernels.cpu.fold import Fold
 from caffe_kernels.cpu.gemm import Size, multiplication
 from caffe_kernels.cpu.kernel import busy_tasks, launch
+from caffe_kernels.cpu.language import Width
+from caffe_kernels.cpu.sweep import ascending, in_one_line
 from caffe_kernels.cpu.target import LANES
 from caffe_kernels.cpu.tile import ROWS, best_width
 from caffe_kernels.cpu.winograd import POINTS
 from caffe_kernels.jobs import ABSENT, Copy, Epilogue
 from caffe_kernels.sizes import ceil_div, even_block, round_up
-from caffe_kernels.sweep import FilterView, Phase, backward_phases, filter_view, forward_phase, point_count, tap_count
+from caffe_kernels.sweep import (
+    FilterView,
+    Phase,
+    Sweep,
+    backward_phases,
+    filter_view,
+    forward_phase,
+    point_count,
+    tap_count,
+)
 
-_BLOCK_POINTS = 32 * ROWS
+_BLOCK_TILES = 32
 _BAND_FLOATS = 1 << 15
 _GRADIENT_BLOCK = (32 * ROWS, 576)  # rows and columns of the filters' gradient that stay in the second cache
 
@@ -47,7 +58,7 @@ class _Sweeping:
         return Packed(packing, self.before + sweep)
 
     def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> Packed:
-        phases = backward_phases(self.op.window, dy, dx, self.zeros)
+        phases = map(ascending, backward_phases(self.op.window, dy, dx, self.zeros))
         filters = filter_view(self.op, self.weights, turned=True)
         bound = [self.bind(phase, filters, phase.aligned(epilogue), lasting) for phase in phases]
         return Packed(
@@ -91,7 +102,7 @@ class DirectConvolver(_Sweeping):
             self.weights.reshape(self.outputs, -1),
             windows.reshape(-1, windows.shape[3]),
         )
-        launches = [multiplication(*matrices, Size(_BLOCK_POINTS, 256, 256), add=False)]
+        launches = [multiplication(*matrices, Size(_BLOCK_TILES * ROWS, 256, 256), add=False)]
         dx, finishing = finish_apart(self.context, dx, epilogue)
         for phase in backward_phases(self.op.window, windows, dx, self.zeros):
             launches.append(launch(Fold(phase.sweep, self.depth, phase.taps, phase.target)))
@@ -100,7 +111,7 @@ class DirectConvolver(_Sweeping):
     def bind(self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool) -> Packed:
         width = best_width(filters.outputs)
         if winograd_plans.pays(phase.sweep, filters.depth, filters.outputs, repacks=self.context.backward):
-            self.name, phase = "winograd", winograd_plans.ascending(phase)
+            self.name = "winograd"
             pack, packed = self.pack(phase, filters, width, lasting=False)
             transformed = (self.memory.keep if lasting else self.memory.scratch)(
                 packed.size // len(phase.taps) * POINTS
@@ -108,22 +119,11 @@ class DirectConvolver(_Sweeping):
             transform, product = winograd_plans.bind(phase, filters, packed, transformed, epilogue)
             return Packed([pack, transform], [product])
         pack, packed = self.pack(phase, filters, width, lasting)
-        points, panels = point_count(phase.sweep), filters.groups * ceil_div(filters.outputs, width)
-        shares_first = packed.size > 2 * phase.sweep.x.size  # Whichever is larger is read by one thread only.
-        blocks = ceil_div(points, _BLOCK_POINTS * (1 + shares_first))
-        shares = min(ceil_div(busy_tasks(), blocks), panels)
-        if not shares_first:
-            blocks = max(blocks, min(busy_tasks(), points // (4 * ROWS)))
-            shares = min(ceil_div(get_threads(), blocks), panels)
-        blocks = max(blocks, ceil_div(2 * get_threads(), shares))
-        cuts = (
-            round_up(ceil_div(points, blocks), ROWS),
-            shares,
-            shares_first,
-            max(_BAND_FLOATS * panels // max(packed.size, 1), 1),
-        )
+        cuts = _cuts(phase.sweep, filters.groups * ceil_div(filters.outputs, width), packed.size)
         sizes = filters.groups, filters.depth * len(phase.taps) // max(tap_count(phase.sweep), 1), filters.outputs
-        return Packed([pack], [launch(Convolve(phase.sweep, *sizes, packed, epilogue, phase.target, *cuts, width))])
+        return Packed(
+            [pack], [launch(Convolve(in_one_line(phase.sweep), *sizes, packed, epilogue, phase.target, cuts, width))]
+        )
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
         if winograd_plans.pays(self.phase.sweep, self.depth, self.outputs, repacks=False):
@@ -135,7 +135,7 @@ class DirectConvolver(_Sweeping):
         return [*self.before, product, launch(AddGradient(len(partials), gradient.size, partials, *sizes, gradient))]
 
     def correlation(self, dy: Array, size: int) -> tuple[Launch, Array]:
-        sweep, columns = self.phase.sweep, self.taps * self.depth
+        sweep, columns = in_one_line(self.phase.sweep), self.taps * self.depth
         width = best_width(columns)
         block = (even_block(self.outputs, _GRADIENT_BLOCK[0], ROWS), even_block(columns, _GRADIENT_BLOCK[1], width))
         job = Correlate(sweep, self.op.groups, columns // tap_count(sweep), self.outputs, dy, ABSENT, 1, *block, width)
@@ -151,7 +151,9 @@ class DepthwiseConvolver(_Sweeping):
         channels = self.op.groups
         one_panel = FilterView(self.weights, 1, channels, 1, 0, self.taps, 0)
         pack, packed = self.pack(phase, one_panel, channels, lasting)
-        return Packed([pack], [launch(Depthwise(phase.sweep, packed, epilogue, phase.target))])
+        across = phase.sweep.across
+        stride = Width(across.stride if (across.taps, across.step) == (3, 1) and across.stride <= 2 else 0)
+        return Packed([pack], [launch(Depthwise(phase.sweep, packed, epilogue, phase.target, stride))])
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
         channels = self.op.groups
@@ -161,3 +163,18 @@ class DepthwiseConvolver(_Sweeping):
             launch(DepthwiseCorrelate(self.phase.sweep, dy, partials, count)),
             launch(AddGradient(count, gradient.size, partials, channels, 1, self.taps, 1, channels, gradient)),
         ]
+
+
+def _cuts(sweep: Sweep, panels: int, weights: int) -> Cuts:
+    """Whichever is larger, the filters or the input, is shared out so that each piece is read by one thread."""
+    tiles, threads, shares_first = ceil_div(point_count(sweep), ROWS), get_threads(), weights > 2 * sweep.x.size
+    if shares_first:
+        blocks = ceil_div(tiles, 2 * _BLOCK_TILES)
+        shares = min(ceil_div(busy_tasks(), blocks), panels)
+        blocks = round_up(blocks, threads // math.gcd(threads, shares)) if shares < busy_tasks() else blocks
+    else:
+        blocks = max(ceil_div(tiles, _BLOCK_TILES), min(busy_tasks(), tiles // 8))
+        blocks, shares = (
+            (round_up(blocks, threads), 1) if blocks >= threads else (blocks, min(ceil_div(threads, blocks), panels))
+        )
+    return Cuts(min(blocks, tiles), shares, shares_first, band=max(_BAND_FLOATS * panels // max(weights, 1), 1))

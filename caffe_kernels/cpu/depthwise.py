@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from caffe_kernels.cpu.channels import finished, rescaler
 from caffe_kernels.cpu.kernel import kernel, parts
-from caffe_kernels.cpu.language import TWO_REGISTERS, Vector, fma, inline, lanes, load, share, splat, store
-from caffe_kernels.cpu.movement import zero_floats
+from caffe_kernels.cpu.language import TWO_REGISTERS, Vector, Width, fma, inline, lanes, load, share, splat, store
+from caffe_kernels.cpu.movement import prefetch_floats, zero_floats
 from caffe_kernels.jobs import Epilogue, Floats
 from caffe_kernels.sweep import Sweep, point_count, tap_count
 
@@ -18,6 +18,7 @@ class Depthwise(NamedTuple):
     packed: Floats  # (taps, channels)
     epilogue: Epilogue
     y: Floats
+    stride: Width  # along a line, for the usual three neighbouring taps, whose loops are then unrolled; else 0
 
 
 class DepthwiseCorrelate(NamedTuple):
@@ -42,21 +43,33 @@ def pixel(sweep: Sweep, line: Floats, w: int, count: int) -> Vector:
 @inline
 def convolve_strip(job: Depthwise, image: int, i: int, j: int, channel: int, count: int) -> None:
     sweep, down, across, channels = job.sweep, job.sweep.down, job.sweep.across, job.sweep.channels
+    taps, step, stride = (3, 1, lanes(job.stride)) if lanes(job.stride) else (across.taps, across.step, across.stride)
     a = b = c = d = splat(0, WIDTH)
     for r in range(down.taps):
         h = down.origin + i * down.stride + r * down.step
         line = sweep.x + ((image * down.extent + h) * across.extent * channels + channel)
-        for s in range(across.taps if 0 <= h < down.extent else 0):
-            weight = load(job.packed + ((r * across.taps + s) * channels + channel), count, WIDTH)
-            w = across.origin + j * across.stride + s * across.step
+        if not 0 <= h < down.extent:
+            continue
+        for s in range(taps):
+            weight = load(job.packed + ((r * taps + s) * channels + channel), count, WIDTH)
+            w = across.origin + j * stride + s * step
             a = fma(pixel(sweep, line, w, count), weight, a)
-            b = fma(pixel(sweep, line, w + across.stride, count), weight, b)
-            c = fma(pixel(sweep, line, w + 2 * across.stride, count), weight, c)
-            d = fma(pixel(sweep, line, w + 3 * across.stride, count), weight, d)
+            b = fma(pixel(sweep, line, w + stride, count), weight, b)
+            c = fma(pixel(sweep, line, w + 2 * stride, count), weight, c)
+            d = fma(pixel(sweep, line, w + 3 * stride, count), weight, d)
+    # The lowest line is new to the cache, so that of the strip after next is sent for.
+    ahead = (across.origin + (j + 2 * STRIP) * stride) * channels + channel
+    for r in range(down.stride):
+        h = down.origin + i * down.stride + max((down.taps - 1) * down.step, 0) - r
+        for w in range(STRIP * stride):
+            prefetch_floats(
+                sweep.x + (((image * down.extent + h) * across.extent + w) * channels + ahead), lanes(WIDTH)
+            )
     numbers, sums = rescaler(job.epilogue, channel, count, WIDTH), (a, b, c, d)
     for point in range(STRIP):
         if j + point < across.points:
             at = image * sweep.image_step + i * down.target_step + (j + point) * across.target_step + channel
+            prefetch_floats(job.y + (at + 2 * STRIP * across.target_step), lanes(WIDTH))
             store(job.y + at, count, finished(sums[point], numbers, job.epilogue, at, count, WIDTH))
 
 

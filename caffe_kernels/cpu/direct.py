@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from caffe_kernels.cpu.channels import finished, prefetch_operands, rescaler
+from caffe_kernels.cpu.channels import finished, get, prefetch_operands, rescaler
 from caffe_kernels.cpu.kernel import kernel
-from caffe_kernels.cpu.language import Longs, Width, as_longs, inline, lanes, load, share, store
+from caffe_kernels.cpu.language import Longs, Width, as_longs, inline, lanes, share, store
 from caffe_kernels.cpu.movement import copy_floats
 from caffe_kernels.cpu.sweep import locate, source
 from caffe_kernels.cpu.target import LANES
@@ -16,9 +16,16 @@ from caffe_kernels.sweep import Sweep, point_count, tap_count
 CHUNK = 96  # points at a time for the filters' gradient, so that a panel of them stays in the first cache
 
 
-class Convolve(NamedTuple):
+class Cuts(NamedTuple):
     """A task makes one block of points, for one share of the filters' panels."""
 
+    blocks: int
+    shares: int
+    shares_first: int  # Neighbouring tasks have the same filters rather than the same points.
+    band: int  # panels that each tile of points meets in turn
+
+
+class Convolve(NamedTuple):
     sweep: Sweep
     groups: int
     depth: int  # floats that each tap reads
@@ -26,10 +33,7 @@ class Convolve(NamedTuple):
     packed: Floats
     epilogue: Epilogue
     y: Floats
-    block: int
-    shares: int
-    shares_first: int  # Neighbouring tasks have the same filters rather than the same points.
-    band: int  # panels that each tile of points meets in turn
+    cuts: Cuts
     width: Width
 
 
@@ -46,7 +50,7 @@ def convolve_tile(job: Convolve, table: Longs, step: int, points: int, group: in
         at, b = table + tap * step, filters + tap * depth * lanes(width)
         near = source(sweep, at[0], start), source(sweep, at[1], start), source(sweep, at[2], start)
         far = source(sweep, at[3], start), source(sweep, at[4], start), source(sweep, at[5], start)
-        ahead = sweep.x + at[ROWS], soon + tap * depth * LINE
+        ahead = (sweep.x + at[ROWS], ROWS), (soon + tap * depth * LINE, LINE)
         tile = accumulate(tile, near + far, 1, b, lanes(width), depth, lanes(width), ahead, width)
     numbers = rescaler(job.epilogue, channel, columns, width)
     for i in range(ROWS):
@@ -56,24 +60,24 @@ def convolve_tile(job: Convolve, table: Longs, step: int, points: int, group: in
 
 
 @kernel(
-    tasks=lambda job: ceil_div(point_count(job.sweep), job.block) * job.shares,
-    scratch=lambda job: 2 * (tap_count(job.sweep) + 1) * (job.block + ROWS),
+    tasks=lambda job: job.cuts.blocks * job.cuts.shares,
+    scratch=lambda job: 2 * (tap_count(job.sweep) + 1) * (point_count(job.sweep) // job.cuts.blocks + 3 * ROWS),
 )
 def convolve(job: Convolve, task: int, tasks: int, scratch: Floats) -> None:
-    sweep, width, table, step = job.sweep, lanes(job.width), as_longs(scratch), job.block + ROWS
-    block, part = divmod(task, job.shares)
-    if job.shares_first:
-        part, block = divmod(task, tasks // job.shares)
-    taps, panels, left = tap_count(sweep), ceil_div(job.outputs, width), point_count(sweep) - block * job.block
-    locate(sweep, block * job.block, min(step, left), table, step)
+    sweep, width, table, (blocks, shares, shares_first, band) = job.sweep, lanes(job.width), as_longs(scratch), job.cuts
+    block, part = (task % blocks, task // blocks) if shares_first else divmod(task, shares)
+    tiles = share(ceil_div(point_count(sweep), ROWS), block, blocks)
+    count, left = (tiles.stop - tiles.start) * ROWS, point_count(sweep) - tiles.start * ROWS
+    taps, panels, step = tap_count(sweep), ceil_div(job.outputs, width), count + ROWS
+    locate(sweep, tiles.start * ROWS, min(step, left), table, step)
     for row in range(taps + 1):
         for point in range(left, step):
             table[row * step + point] = -1
-    own, size = share(job.groups * panels, part, job.shares), taps * job.depth * width
-    for first in range(own.start, own.stop, job.band):
-        last = min(first + job.band, own.stop)
-        soon, enough = last * size, (last + job.band) * size  # The next band arrives during this one.
-        for point in range(0, min(job.block, left), ROWS):
+    own, size = share(job.groups * panels, part, shares), taps * job.depth * width
+    for first in range(own.start, own.stop, band):
+        last = min(first + band, own.stop)
+        soon, enough = last * size, (last + band) * size  # The next band arrives during this one.
+        for point in range(0, count, ROWS):
             group, panel = divmod(first, panels)
             for _ in range(first, last):
                 convolve_tile(job, table + point, step, left - point, group, panel * width, job.packed + soon)
@@ -125,10 +129,17 @@ def correlate(job: Correlate, task: int, tasks: int, scratch: Floats) -> None:
             filled, wanted = 0, min(lanes(width), columns - column)
             while filled < wanted:
                 tap, k = divmod(column + filled, depth)
-                run = min(wanted - filled, depth - k)
+                run = min(wanted - filled, depth - k, LANES)
+                offsets, target = table + tap * CHUNK, panel + filled
                 for point in range(count):
-                    values = load(source(sweep, table[tap * CHUNK + point], group * depth + k), run, width)
-                    store(panel + (point * lanes(width) + filled), run, values)
+                    store(
+                        target + point * lanes(width), run, get(source(sweep, offsets[point], group * depth + k), run)
+                    )
                 filled += run
+            last = table[column // depth * CHUNK + count - 1] + group * depth + column % depth
+            next_dy = job.dy + ((first + count) * all_rows + top), all_rows, ROWS
+            next_x = sweep.x + last, sweep.across.stride * sweep.channels, LINE
             size, add = (rows, wanted, count), first > points.start
-            multiply_panel(gradients, 1, step, panel, lanes(width), partial + column, columns, size, add, panel, width)
+            multiply_panel(
+                gradients, 1, step, panel, lanes(width), partial + column, columns, size, add, next_dy, next_x, width
+            )

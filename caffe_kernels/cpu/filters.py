@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from caffe_kernels.cpu.kernel import busy_tasks, kernel
-from caffe_kernels.cpu.language import Longs, share
+from caffe_kernels.cpu.language import Longs, share, turn
+from caffe_kernels.cpu.target import LANES
 from caffe_kernels.jobs import Floats
 from caffe_kernels.sizes import ceil_div
 from caffe_kernels.sweep import FilterView
@@ -45,6 +46,13 @@ def pack(job: Pack, task: int, tasks: int, scratch: Floats) -> None:
         panel, block = divmod(piece, blocks)
         group, first = panel // panels, panel % panels * job.panel
         weights = filters.weights + (group * filters.group_step + first * filters.output_step)
+        whole = filters.outputs - first >= job.panel and job.panel % LANES == 0 and (block + 1) * _DEPTH_BLOCK <= depth
+        if whole and filters.depth_step == job.tap_count == 1:
+            for k in range(block * _DEPTH_BLOCK, (block + 1) * _DEPTH_BLOCK, LANES):
+                for lane in range(0, job.panel, LANES):
+                    target = job.packed + ((panel * depth + k) * job.panel + lane)
+                    turn(weights + (lane * filters.output_step + k), filters.output_step, target, job.panel)
+            continue
         for k in range(block * _DEPTH_BLOCK, min((block + 1) * _DEPTH_BLOCK, depth)):
             for tap in range(job.tap_count):
                 source = weights + (k * filters.depth_step + job.taps[tap])

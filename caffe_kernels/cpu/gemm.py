@@ -6,7 +6,8 @@ from caffe_core import Array
 from caffe_kernels.backend import Context, Launch
 from caffe_kernels.cpu.kernel import busy_tasks, kernel, launch
 from caffe_kernels.cpu.language import TWO_REGISTERS, Width, fma, lanes, load, share, splat, total
-from caffe_kernels.cpu.tile import ROWS, best_width, multiply_panel
+from caffe_kernels.cpu.movement import prefetch_floats
+from caffe_kernels.cpu.tile import LINE, ROWS, best_width, multiply_panel
 from caffe_kernels.jobs import Floats, Transpose
 from caffe_kernels.sizes import ceil_div
 
@@ -79,7 +80,11 @@ def multiply(job: Multiply, task: int, tasks: int, scratch: Floats) -> None:
         for column in range(left, min(left + block.columns, columns), lanes(job.width)):
             b, c = job.b + (k * columns + column), job.c + (top * columns + column)
             size = min(block.rows, rows - top), columns - column, min(block.depth, depth - k)
-            multiply_panel(a, job.a_row, job.a_step, b, columns, c, columns, size, job.add > 0 or k > 0, b, job.width)
+            add, beside = job.add > 0 or k > 0, 2 * lanes(job.width)
+            next_a, next_b = (a + ROWS * job.a_row, ROWS, ROWS * job.a_row), (b + beside, columns, LINE)
+            for row in range(size[0] if size[2] < LINE * 2 else 0):  # So short a sum waits for c above all.
+                prefetch_floats(c + (row * columns + beside), lanes(job.width))
+            multiply_panel(a, job.a_row, job.a_step, b, columns, c, columns, size, add, next_a, next_b, job.width)
 
 
 @kernel(tasks=lambda job: min(ceil_div(job.size.columns * job.size.depth, 1 << 15), 4 * busy_tasks()))

@@ -4,10 +4,12 @@ import math
 
 from caffe_kernels.cpu.kernel import kernel, parts
 from caffe_kernels.cpu.language import Width, fma, inline, lanes, load, select, share, splat, store
+from caffe_kernels.cpu.movement import prefetch_floats
 from caffe_kernels.cpu.target import LANES, REGISTERS
 from caffe_kernels.jobs import Floats, PoolAxis, Pooling, PoolingGradient
 
 WIDTH = Width(REGISTERS // 8 * LANES)
+_AHEAD = 1024  # floats
 
 
 @inline
@@ -51,7 +53,10 @@ def pool_window(job: Pooling, image: Floats, i: int, j: int, at: int, count: int
     winner, odd = splat(place(job, i, j, heights.start, widths.start), WIDTH), splat(0, WIDTH)
     for h in heights:
         for w in widths:
-            value = load(image + (h * width + w) * job.channels, count, WIDTH)
+            pixel = image + (h * width + w) * job.channels
+            value = load(pixel, count, WIDTH)
+            if h + job.down.stride >= heights.stop:  # These lines are new to the cache.
+                prefetch_floats(pixel + _AHEAD, lanes(WIDTH))
             if job.average:
                 result += value
                 continue

@@ -2,7 +2,7 @@
 
 from caffe_kernels.cpu.language import Longs, inline
 from caffe_kernels.jobs import Floats
-from caffe_kernels.sweep import Sweep, point_count, tap_count
+from caffe_kernels.sweep import Phase, Sweep, point_count, tap_count
 
 inline(point_count)
 inline(tap_count)
@@ -14,24 +14,50 @@ def locate(sweep: Sweep, first: int, count: int, table: Longs, step: int) -> Non
     down, across = sweep.down, sweep.across
     line, j = divmod(first, across.points)
     image, i = divmod(line, down.points)
-    for point in range(count):
+    done, pixel_step = 0, across.stride * sweep.channels
+    while done < count:  # a line's points at a time, in loops that the compiler can vectorise
+        run = min(count - done, across.points - j)
         for r in range(down.taps):
             h = down.origin + i * down.stride + r * down.step
+            width = across.extent if 0 <= h < down.extent else 0
             for s in range(across.taps):
                 w = across.origin + j * across.stride + s * across.step
                 offset = ((image * down.extent + h) * across.extent + w) * sweep.channels
-                inside = (h >= 0) & (h < down.extent) & (w >= 0) & (w < across.extent)
-                table[(r * across.taps + s) * step + point] = offset if inside else -1
-        table[tap_count(sweep) * step + point] = (
-            image * sweep.image_step + i * down.target_step + j * across.target_step
-        )
-        j += 1
-        if j == across.points:
-            i, j = i + 1, 0
-            if i == down.points:
-                image, i = image + 1, 0
+                row = table + ((r * across.taps + s) * step + done)
+                for point in range(run):
+                    place = w + point * across.stride
+                    row[point] = offset + point * pixel_step if (place >= 0) & (place < width) else -1
+        row = table + (tap_count(sweep) * step + done)
+        for point in range(run):
+            row[point] = image * sweep.image_step + i * down.target_step + (j + point) * across.target_step
+        done, j = done + run, 0
+        image, i = (image + 1, 0) if i + 1 == down.points else (image, i + 1)
 
 
 @inline
 def source(sweep: Sweep, offset: int, channel: int) -> Floats:
     return sweep.x + (offset + channel) if offset >= 0 else sweep.zeros
+
+
+def in_one_line(sweep: Sweep) -> Sweep:
+    """A sweep that takes every pixel once, in order, as one long line. Any other is left as it is."""
+    down, across = sweep.down, sweep.across
+    plain = all((axis.taps, axis.origin, axis.stride, axis.extent) == (1, 0, 1, axis.points) for axis in (down, across))
+    line = across.points * across.target_step
+    if not plain or (down.target_step, sweep.image_step) != (line, down.points * line):
+        return sweep
+    points = point_count(sweep)
+    return sweep._replace(
+        images=1, down=down._replace(points=1, extent=1), across=across._replace(points=points, extent=points)
+    )
+
+
+def ascending(phase: Phase) -> Phase:
+    """The same phase with its taps in the order of the pixels that they read."""
+    down, across = phase.sweep.down, phase.sweep.across
+    if down.step > 0:
+        return phase
+    down, across = (
+        axis._replace(origin=axis.origin + (axis.taps - 1) * axis.step, step=-axis.step) for axis in (down, across)
+    )
+    return phase._replace(sweep=phase.sweep._replace(down=down, across=across), taps=phase.taps[::-1].copy())

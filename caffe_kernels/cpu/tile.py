@@ -10,6 +10,8 @@ LINE = 16  # floats in a cache line
 MAX_REGISTERS = (REGISTERS - 1) // (ROWS + 1)  # Each column also needs one for the right-hand factor.
 
 Tile = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
+Stream = tuple[Floats, int]  # a start and a step
+Ahead = tuple[Floats, int, int]  # a Stream, and how far its start moves from one tile to the next
 TileRows = tuple[Floats, Floats, Floats, Floats, Floats, Floats]
 
 
@@ -34,21 +36,27 @@ def accumulate(
     b_step: int,
     depth: int,
     columns: int,
-    soon: tuple[Floats, Floats],
+    soon: tuple[Stream, Stream],
     width: Width,
 ) -> Tile:
     """tile[i] += Σ a[i][k·a_step] · b[k·b_step:], over k below `depth`.
 
-    Meanwhile it prefetches as much of the next a as it reads, and a line of the next b for each k.
+    Meanwhile it prefetches two streams, a step of each for every k.
     """
     c0, c1, c2, c3, c4, c5 = tile
     for k in range(depth):
         right, at = load(b + k * b_step, columns, width), k * a_step
-        prefetch(soon[0] + k * ROWS)
-        prefetch(soon[1] + k * LINE)
+        prefetch(soon[0][0] + k * soon[0][1])
+        prefetch(soon[1][0] + k * soon[1][1])
         c0, c1, c2 = fma(right, a[0][at], c0), fma(right, a[1][at], c1), fma(right, a[2][at], c2)
         c3, c4, c5 = fma(right, a[3][at], c3), fma(right, a[4][at], c4), fma(right, a[5][at], c5)
     return c0, c1, c2, c3, c4, c5
+
+
+@inline
+def following(start: Floats, depth: int) -> Ahead:
+    """For a factor that lies in one piece."""
+    return start, LINE, depth * LINE
 
 
 @inline
@@ -62,12 +70,13 @@ def multiply_panel(
     c_row: int,
     size: tuple[int, int, int],
     add: bool,
-    soon: Floats,
+    next_a: Ahead,
+    next_b: Ahead,
     width: Width,
 ) -> None:
     """c = a·b, or c += a·b. `size` is the rows, the columns (one tile's at most) and the depth.
 
-    `soon` is the next b, which is fetched meanwhile.
+    The next factors are fetched meanwhile.
     """
     rows, columns, depth = size
     for top in range(0, rows, ROWS):
@@ -75,7 +84,8 @@ def multiply_panel(
         first = a + top * a_row
         near = first, first + min(1, last) * a_row, first + min(2, last) * a_row
         far = first + min(3, last) * a_row, first + min(4, last) * a_row, first + last * a_row
-        ahead = first + ROWS * a_row, soon + min(top // ROWS, (lanes(width) - 1) // LINE) * depth * LINE
+        b_turn = min(top // ROWS, (lanes(width) - 1) // LINE)
+        ahead = (next_a[0] + top // ROWS * next_a[2], next_a[1]), (next_b[0] + b_turn * next_b[2], next_b[1])
         tile = accumulate(
             empty_tile(width), near + far, a_step, b, b_step, depth, min(columns, lanes(width)), ahead, width
         )

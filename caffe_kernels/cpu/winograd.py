@@ -21,7 +21,7 @@ from caffe_kernels.cpu.language import (
     transform,
 )
 from caffe_kernels.cpu.target import LANES
-from caffe_kernels.cpu.tile import LINE, multiply_panel
+from caffe_kernels.cpu.tile import LINE, ROWS, following, multiply_panel
 from caffe_kernels.jobs import Epilogue, Floats
 from caffe_kernels.sizes import ceil_div, round_up
 
@@ -170,7 +170,8 @@ def winograd(job: Winograd, task: int, tasks: int, scratch: Floats) -> None:
         for point in range(POINTS):
             a, c = patches + point * patch_plane, products + point * product_plane
             b = job.filters + ((group * panels + panel) * POINTS + point) * depth * width
-            multiply_panel(a, row, 1, b, width, c, width, (count, width, depth), False, b + depth * width, job.width)
+            ahead = (a + ROWS * row, ROWS, ROWS * row), following(b + depth * width, depth)
+            multiply_panel(a, row, 1, b, width, c, width, (count, width, depth), False, ahead[0], ahead[1], job.width)
         for tile in range(count):
             offset, h, w = corner(y, job.tiles, first + tile)
             for column in range(panel * width, min((panel + 1) * width, job.outputs), LANES):
@@ -236,7 +237,8 @@ def winograd_gradient(job: WinogradGradient, task: int, tasks: int, scratch: Flo
             for k in range(0, depth, width):
                 a, b = gradients + point * dy_plane, patches + (point * patch_plane + k * chunk)
                 c, size = sums + (point * sum_plane + k * outputs), (outputs, width, count)
-                multiply_panel(a, 1, row, b, width, c, width, size, first > tiles.start, b + chunk * width, job.width)
+                ahead = (c, ROWS, ROWS * width), following(b + chunk * width, count)
+                multiply_panel(a, 1, row, b, width, c, width, size, first > tiles.start, ahead[0], ahead[1], job.width)
     for output in range(outputs):
         partial = job.partials + ((part * job.groups * job.outputs + top + output) * taps * taps * job.depth + left)
         for k in range(0, depth, LANES):

@@ -38,15 +38,6 @@ def pays(sweep: Sweep, depth: int, outputs: int, repacks: bool) -> bool:
     return max(round_up(tiles, ROWS) * weights, fetch) * POINTS + tiles * (depth + outputs) * _TRANSFORM_COST < direct
 
 
-def ascending(phase: Phase) -> Phase:
-    """The same phase with its taps in the order of the pixels that they read."""
-    down, across = phase.sweep.down, phase.sweep.across
-    if down.step > 0:
-        return phase
-    down, across = (axis._replace(origin=axis.origin + 1 - axis.taps, step=1) for axis in (down, across))
-    return phase._replace(sweep=phase.sweep._replace(down=down, across=across), taps=phase.taps[::-1].copy())
-
-
 def bind(
     phase: Phase, filters: FilterView, packed: Array, transformed: Array, epilogue: Epilogue
 ) -> tuple[Launch, Launch]:

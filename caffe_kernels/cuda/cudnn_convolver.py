@@ -36,10 +36,10 @@ class CudnnConvolver:
         arrays = {"x": self.x, "w": packed, "y": y}
         ways = [Way(self.problem, arrays, finishing)]
         fusable = rest.slopes is None and rest.mask is None and rest.ceiling == math.inf
-        if finishing and y is self.y and fusable and rest.slope in (0, 1):
+        if finishing and self.y.flags.c_contiguous and fusable and rest.slope in (0, 1):
             extras = {letter: array for letter, array in (("z", rest.addend), ("b", rest.shift)) if array is not None}
             fused = self.problem._replace(addend="z" in extras, bias="b" in extras, relu=rest.slope == 0)
-            ways.append(Way(fused, arrays | extras))
+            ways.append(Way(fused, arrays | extras | {"y": self.y}))
         return Packed(packing, fastest(ways, self.memory))
 
     def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> Packed:
