@@ -125,6 +125,7 @@ def peer_pass(peer: str, path: Path, batch: int, train: bool, gpu: int | None, p
     net, x = net.to(device, dtype, memory_format=layout), x.to(device, dtype, memory_format=layout)
     with torch.no_grad():
         dy = torch.randn_like(net(x))
+    torch.compiler.reset()  # After eight nets through one `forward`, it would silently stop compiling.
     model, parameters = (torch.compile(net, dynamic=False) if peer == "compile" else net, list(net.parameters()))
 
     def run() -> None:

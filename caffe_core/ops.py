@@ -1,11 +1,12 @@
 """Ops: how a hot layer describes itself to the planner and the kernels, which never see the layer."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from caffe_core.blob import Blob
-from caffe_core.device import Shape
+from caffe_core.device import Array, Shape
 
 
 class Window(NamedTuple):
@@ -118,6 +119,17 @@ class Logistic:
 
 
 @dataclass(frozen=True)
+class Formula:
+    """A function of each element x, and its derivative from x and the value.
+
+    They use only arithmetic, comparisons, and NumPy's maximum, minimum, sign and exp, which stops at e⁸⁸.
+    """
+
+    value: Callable[[Array], Array]
+    slope: Callable[[Array, Array], Array]
+
+
+@dataclass(frozen=True)
 class Distribute:
     """Softmax, over the channels or else over the last axis."""
 
@@ -149,4 +161,4 @@ class Alias:
 
 
 Link: TypeAlias = Conv | Gemm | Normalize | Affine | Add | Activation
-Op: TypeAlias = Link | Chain | Pool | ResponseNorm | Logistic | Distribute | Join | Drop | Alias
+Op: TypeAlias = Link | Chain | Pool | ResponseNorm | Logistic | Formula | Distribute | Join | Drop | Alias

@@ -1,10 +1,11 @@
 """Tuned code. A binder turns an op into jobs, and a back end (`cpu` or `cuda`) turns jobs into launches."""
 
 from caffe_core import Device
-from caffe_core.ops import Chain, Distribute, Drop, Join, Logistic, Op, Pool, ResponseNorm
+from caffe_core.ops import Chain, Distribute, Drop, Formula, Join, Logistic, Op, Pool, ResponseNorm
 from caffe_kernels.backend import Backend
 from caffe_kernels.binders.base import Binder
 from caffe_kernels.binders.chain import ChainBinder
+from caffe_kernels.binders.formula import FormulaBinder
 from caffe_kernels.binders.simple import (
     DistributeBinder,
     DropBinder,
@@ -18,6 +19,7 @@ _BINDERS: dict[type, type[Binder]] = {
     Chain: ChainBinder,
     Distribute: DistributeBinder,
     Drop: DropBinder,
+    Formula: FormulaBinder,
     Join: JoinBinder,
     Logistic: LogisticBinder,
     Pool: PoolBinder,

@@ -4,6 +4,7 @@ The CPU's kernels read these tuples, and the CUDA structs are generated from the
 channels-last, seen as `rows` of `channels`. A pointer left as None switches its part of the work off.
 """
 
+import enum
 import functools
 import math
 import struct
@@ -311,6 +312,41 @@ class SoftmaxGradient(NamedTuple):
     y: Floats
     dy: Floats
     dx: Floats
+
+
+# Any function of single elements
+
+
+class Opcode(enum.IntEnum):
+    """An instruction is three floats: this, and the numbers of two earlier ones, whose results it combines."""
+
+    INPUT = 0  # Its first operand says which,
+    NUMBER = 1  # and this one's is the number itself.
+    ADD = 2
+    SUBTRACT = 3
+    MULTIPLY = 4
+    DIVIDE = 5
+    MAXIMUM = 6
+    MINIMUM = 7
+    GREATER = 8
+    NOT_BELOW = 9
+    EXP = 10
+
+
+MOST_INSTRUCTIONS = 32
+
+
+class Evaluate(NamedTuple):
+    """y is the result of the last instruction, on the inputs a, b and c."""
+
+    rows: int
+    channels: int
+    length: int
+    instructions: Floats
+    a: Floats
+    b: Floats
+    c: Floats
+    y: Floats
 
 
 # Dropout

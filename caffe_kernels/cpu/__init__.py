@@ -1,6 +1,6 @@
 """The CPU back end: vector kernels written in Python, compiled by Numba, and run by one team of threads."""
 
-from caffe_kernels.cpu import channels, dropout, exponential, movement, pooling, response  # noqa: F401 - they register
+from caffe_kernels.cpu import channels, dropout, exponential, formula, movement, pooling, response  # noqa: F401 - they register
 from caffe_kernels.cpu.convolution import convolver
 from caffe_kernels.cpu.gemm import gemm
 from caffe_kernels.cpu.kernel import launch, parts

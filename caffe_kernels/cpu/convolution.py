@@ -167,7 +167,8 @@ class DepthwiseConvolver(_Sweeping):
 
 def _cuts(sweep: Sweep, panels: int, weights: int) -> Cuts:
     """Whichever is larger, the filters or the input, is shared out so that each piece is read by one thread."""
-    tiles, threads, shares_first = ceil_div(point_count(sweep), ROWS), get_threads(), weights > 2 * sweep.x.size
+    inputs = sweep.images * sweep.down.extent * sweep.across.extent * sweep.channels
+    tiles, threads, shares_first = ceil_div(point_count(sweep), ROWS), get_threads(), weights > 2 * inputs
     if shares_first:
         blocks = ceil_div(tiles, 2 * _BLOCK_TILES)
         shares = min(ceil_div(busy_tasks(), blocks), panels)

@@ -27,24 +27,30 @@ from caffe_kernels.sizes import ceil_div
 from caffe_prototxt.errors import located
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 4)
-_Seat = ctypes.c_int64 * 3
+_Seat = ctypes.c_int64 * 4
 _COUNTER_STEP = 8  # a cache line for each counter
 _LARGEST_REUSED_BLOCK = 31 << 20  # bytes
 _PATIENCE = 20_000  # pauses, some hundreds of microseconds, before a waiting thread offers its core
+
+_runs = itertools.count(1)
+_latest_run: Array = np.zeros(_COUNTER_STEP, np.int64)
 
 
 class _Listing(NamedTuple):
     length: int
     launches: Longs  # the kernel, the job and the number of tasks of each
+    latest_run: Longs
 
 
 def walk(job: _Listing, start: int, seat_address: int, scratch: Floats) -> int:
     """Work from launch `start` on. Returns the launch to go on from, which is `length` at the end.
 
-    The seat holds the address of the run's counters, this thread's number and the number of threads.
+    The seat holds the address of the run's counters, this thread's number, the number of threads, and the run's.
     """
     seat = longs_at(seat_address)
-    counters, thread, threads = longs_at(seat[0]), seat[1], seat[2]
+    counters, thread, threads, run = longs_at(seat[0]), seat[1], seat[2], seat[3]
+    if thread == 0 and threads > 1:
+        job.latest_run[0] = run
     for index in range(start, job.length):
         launch, done = job.launches + 3 * index, counters + _COUNTER_STEP * (threads + 1) * index
         tasks = launch[2]
@@ -65,6 +71,10 @@ def walk(job: _Listing, start: int, seat_address: int, scratch: Floats) -> int:
             waited += 1
             if waited > _PATIENCE:
                 return index
+    for _ in range(_PATIENCE if thread else 0):  # The next run mostly follows at once, and waking up is slow.
+        if acquire(job.latest_run) > run:
+            break
+        pause()
     return job.length
 
 
@@ -90,25 +100,25 @@ class _Stretch:
         self.scratch_bytes = 4 * max(launch.scratch for launch in launches)
         self.parallel = any(launch.entry[2] > 1 for launch in launches)
         listing: Array = np.array([launch.entry for launch in launches], np.int64)
-        self.walker = NativeLaunch(walk, _Listing(len(launches), listing), 1, 0)
+        self.walker = NativeLaunch(walk, _Listing(len(launches), listing, _latest_run), 1, 0)
         self.walk = _Entry(self.walker.entry[0])
 
     def __call__(self) -> None:
-        threads = get_threads() if self.parallel else 1
+        threads, run = get_threads() if self.parallel else 1, next(_runs)
         counters = np.zeros(len(self.launches) * (threads + 1) * _COUNTER_STEP, np.int64)
         for thread, inbox in enumerate(_inboxes(threads - 1), 1):
-            inbox.put((self, counters, thread, threads))
+            inbox.put((self, counters, thread, threads, run))
         try:
-            self.work(counters, 0, threads)
+            self.work(counters, 0, threads, run)
         except KeyboardInterrupt:
-            self.work(counters, 0, threads)  # Other threads are still writing, and must not meet the next run.
+            self.work(counters, 0, threads, run)  # Other threads are still writing, and must not meet the next run.
             raise
 
-    def work(self, counters: Array, thread: int, threads: int) -> None:
+    def work(self, counters: Array, thread: int, threads: int, run: int) -> None:
         if _local.scratch.size < self.scratch_bytes:
             _local.scratch = SyncedMemory(self.scratch_bytes)
         job, scratch, position = self.walker.entry[1], address(_local.scratch.on(CPU)), 0
-        seat = _Seat(address(counters), thread, threads)
+        seat = _Seat(address(counters), thread, threads, run)
         while (position := self.walk(job, position, ctypes.addressof(seat), scratch)) < len(self.launches):
             time.sleep(0)
 
@@ -118,7 +128,7 @@ class _Local(threading.local):
         self.scratch = SyncedMemory()
 
 
-_Inbox = queue.SimpleQueue[tuple[_Stretch, Array, int, int]]
+_Inbox = queue.SimpleQueue[tuple[_Stretch, Array, int, int, int]]
 _local = _Local()
 _workers: list[_Inbox] = []
 if hasattr(os, "register_at_fork"):

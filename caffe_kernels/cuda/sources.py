@@ -39,6 +39,7 @@ SOURCES: dict[type, Source] = {
     jobs.SquashGradient: Source("exponential.cu", "squash_gradient", "dx"),
     jobs.Softmax: Source("exponential.cu", "softmax", "y"),
     jobs.SoftmaxGradient: Source("exponential.cu", "softmax_gradient", "dx"),
+    jobs.Evaluate: Source("formula.cu", "evaluate", "y"),
     jobs.Draw: Source("dropout.cu", "draw", "counter"),
     jobs.Thin: Source("dropout.cu", "thin", "y"),
     own_jobs.Depthwise: Source("depthwise.cu", "depthwise", "y"),
@@ -75,6 +76,8 @@ def translation_unit(file: str, **constants: int) -> str:
     structs: dict[type, str] = {}
     for job in SOURCES:
         _declare(job, structs)
+    if file == "formula.cu":
+        constants |= {"MOST_INSTRUCTIONS": jobs.MOST_INSTRUCTIONS} | {each.name: each.value for each in jobs.Opcode}
     definitions = [f"constexpr int {name} = {value};" for name, value in constants.items()]
     files = ["common.cuh", file]
     if "COLUMNS" in constants:

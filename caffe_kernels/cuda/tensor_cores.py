@@ -156,12 +156,9 @@ class TensorCoreConvolver:
 
         def way(tiling: Tiling, parts: int, memory: Memory) -> Packed:
             tiles = groups * tiling.tiles(point_count(sweep), outputs)
-            shares, across = (
-                (parts, ceil_div(steps, parts), Walk.of(sweep)),
-                Divisor.of(ceil_div(outputs, tiling.columns)),
-            )
-            sizes = (groups, depth, outputs, across, steps)
-            job = jobs.Convolve(tiling, *shares, *sizes, reads, panels, restorers, epilogue, phase.target)
+            across = Divisor.of(ceil_div(outputs, tiling.columns))
+            sizes = (parts, ceil_div(steps, parts), Walk.of(sweep), groups, depth, outputs, across, steps)
+            job = jobs.Convolve(tiling, *sizes, reads, panels, restorers, epilogue, phase.target)
             if parts > 1:
                 job = job._replace(
                     partials=memory.scratch(tiles, parts, tiling.rows, tiling.columns), arrivals=memory.keep(tiles)

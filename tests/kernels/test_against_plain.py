@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
@@ -14,7 +15,7 @@ from caffe_core import get_threads
 from caffe_kernels.cache import cached
 from caffe_kernels.cpu import winograd_plans
 from tests.conformance.procedure import load
-from tests.support import FORCE, ROOT, assert_close, inputs, layer, normal
+from tests.support import FORCE, ROOT, assert_close, inputs, layer, make_net, normal
 
 channels = st.sampled_from([1, 3, 4, 15, 16, 24, 33, 48, 64, 100, 200])
 sides = st.integers(1, 24)
@@ -69,7 +70,7 @@ def test_pooling(device, depth, height, width, method, kernel, stride, pad):
 @given(
     channels,
     st.integers(2, 40),
-    st.sampled_from(["LRN", "Softmax", "Sigmoid", "PReLU", "Dropout", "Bias", "BatchNorm"]),
+    st.sampled_from(["LRN", "Softmax", "Sigmoid", "PReLU", "Dropout", "Bias", "BatchNorm", "ELU", "Swish"]),
 )
 def test_layers_that_work_row_by_row(device, depth, side, kind):
     check((3, depth, side, side + 1), layer(kind, "x", "y"))
@@ -117,3 +118,13 @@ def test_winograd(monkeypatch, taps, depth, outputs, data):
     param = f"convolution_param {{ num_output: {outputs * groups} group: {groups} {window} pad: {pad} }}"
     shape = (data.draw(st.integers(1, 3)), depth * groups, data.draw(sides), data.draw(sides))
     check(shape, layer(data.draw(st.sampled_from(["Convolution", "Deconvolution"])), "x", "y", param))
+
+
+@pytest.mark.parametrize("kind", ["AbsVal", "ELU", "Swish", "Power"])
+def test_a_formula_treats_special_values_as_its_plain_layer_does(device, kind):
+    x, results = np.array([[0, -0.0, 1e-30, -50, 50, np.nan, -1, 3]], np.float32), []
+    for tuned in (True, False):
+        net = make_net(FORCE, inputs(x=x.shape), layer(kind, "x", "y"), tuned=tuned)
+        results.append([net.forward(x=x)["y"], net.backward(y=np.ones(x.shape))["x"][:, ~np.isnan(x[0])]])
+    for found, wanted in zip(*results, strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=1e-7)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from hypothesis import given
@@ -88,3 +89,20 @@ def test_other_lists_take_windows_paths_too(in_tmp):
     Path("windows.txt").write_text("# 0\r\n.\\1.png\r\n3 8 8 2\r\n5 0.9 0 0 7 7\r\n0 0.1 0 0 7 7\r\n")
     param = "window_data_param { source: 'windows.txt' batch_size: 1 } transform_param { crop_size: 8 }"
     assert np.array_equal(make_net(layer("WindowData", "", "data label", param)).forward()["data"], IMAGES[1:2])
+
+
+@pytest.mark.parametrize("rows", [2, 30])
+def test_an_hdf5_file_may_be_written_anew_with_another_length(in_tmp, rows):
+    def write(name, values):
+        with h5py.File("new.h5", "w") as file:
+            file["x"] = np.array(values, np.float32)
+        (in_tmp / "new.h5").replace(name)
+
+    write("a.h5", range(10))
+    write("b.h5", range(100, 120))
+    (in_tmp / "list").write_text("a.h5\nb.h5\n")
+    net = make_net(layer("HDF5Data", "", "x", "hdf5_data_param { source: 'list' batch_size: 1 }"))
+    seen = [net.forward()["x"].item() for _ in range(15)]
+    write("a.h5", range(200, 200 + rows))
+    seen += [net.forward()["x"].item() for _ in range(15 + rows + 1)]
+    assert seen == [*range(10), *range(100, 120), *range(200, 200 + rows), 100]

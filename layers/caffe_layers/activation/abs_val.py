@@ -9,6 +9,8 @@ from caffe_layers.registry import register
 class AbsVal(Neuron):
     """The absolute value."""
 
+    is_formula = True
+
     def value(self, x: Array) -> Array:
         return abs(x)
 

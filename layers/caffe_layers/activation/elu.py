@@ -12,6 +12,7 @@ from caffe_layers.registry import register
 class ELU(Neuron):
     """x where it is positive, and alpha·(exp(x) − 1) elsewhere. NVCaffe's `lambda` multiplies the result."""
 
+    is_formula = True
     cases = (Case("alpha: 0.7"), Case("alpha: 1.67 lambda: 1.05"))
 
     def setup(self, bottom: Sequence[Shape]) -> None:
@@ -21,4 +22,4 @@ class ELU(Neuron):
         return self.gain * (np.maximum(x, 0) + self.alpha * (np.exp(np.minimum(x, 0)) - 1))
 
     def slope(self, x: Array, y: Array) -> Array:
-        return self.xp.where(x > 0, self.dtype.type(self.gain), y + self.gain * self.alpha)
+        return (x > 0) * self.dtype.type(self.gain) + (x <= 0) * (y + self.gain * self.alpha)

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 
 from caffe_core import Array, Blob, Shape, caffe_mul
+from caffe_core.ops import Formula, Op
 from caffe_layers.layer import Layer
 
 
 class Neuron(Layer):
+    is_formula = False  # Its two functions keep to what `ops.Formula` allows, and so run as one pass.
+
     def value(self, x: Array) -> Array:
         raise NotImplementedError
 
@@ -25,3 +28,6 @@ class Neuron(Layer):
 
     def in_channels_last(self, bottom: Sequence[Shape]) -> Layer | None:
         return self
+
+    def op(self, bottom: Sequence[Shape]) -> Op | None:
+        return Formula(self.value, self.slope) if self.is_formula else None

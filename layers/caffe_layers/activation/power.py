@@ -15,6 +15,7 @@ class Power(Shifted):
     def setup(self, bottom: Sequence[Shape]) -> None:
         self.read_shift(self.spec.power_param)
         self.power = self.spec.power_param.power
+        self.is_formula = self.power == 1
         self.needs_positive = self.power < 0 or not self.power.is_integer()
 
     def value(self, x: Array) -> Array:

@@ -9,6 +9,7 @@ from caffe_layers.registry import register
 class Swish(Neuron):
     """x·sigmoid(beta·x)"""
 
+    is_formula = True
     cases = (Case("beta: 1.5"),)
 
     def value(self, x: Array) -> Array:

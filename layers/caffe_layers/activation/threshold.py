@@ -9,6 +9,7 @@ class Threshold(Neuron):
     """1 where x is above `threshold`, and 0 elsewhere."""
 
     graded_bottoms = 0
+    is_formula = True
     cases = (Case("threshold: 0.3"),)
 
     def value(self, x: Array) -> Array:

@@ -74,7 +74,6 @@ class HDF5Data(Source):
         require(self.paths, f"{self.source}: it lists no files")
         self.row_shapes = Table(self.paths[0], list(self.spec.top)).row_shapes
         self.lengths: dict[str, int] = {}
-        self.epoch_length = 0  # known once every file has been met
         self.table: Table | None = None
         self.turn: Turn | None = None
         return [(self.batch_size, *shape) for shape in self.row_shapes]
@@ -93,23 +92,26 @@ class HDF5Data(Source):
         """The file that holds a row, and the row's place in its `order`."""
         turn = self.turn
         if not turn or turn.seed != self.seed or number < turn.numbers.start:
-            turn = self.first_turn(0)
+            turn = self.first_turn(0, 0)
         while number not in turn.numbers:
             place, stop = turn.place + 1, turn.numbers.stop
             if place < len(turn.paths):
                 turn = turn._replace(place=place, numbers=range(stop, stop + self.length(turn.paths[place])))
             else:
-                self.epoch_length = stop // (turn.epoch + 1)
-                turn = self.first_turn(number // self.epoch_length)
+                epoch_length = sum(map(self.length, self.paths))
+                skipped = (number - stop) // epoch_length
+                turn = self.first_turn(turn.epoch + 1 + skipped, stop + skipped * epoch_length)
         if not self.table or self.table.path != turn.paths[turn.place]:
             self.table = self.load(turn.paths[turn.place])
+            self.lengths[self.table.path] = self.table.length  # Users write files anew between epochs.
+            turn = turn._replace(numbers=range(turn.numbers.start, turn.numbers.start + self.table.length))
         if turn is not self.turn and self.source_param.shuffle:
             self.order = np.random.default_rng([self.seed, turn.epoch, turn.place + 1]).permutation(self.table.length)
         self.turn = turn
-        return self.table, number - turn.numbers.start
+        return (self.table, number - turn.numbers.start) if number in turn.numbers else self.locate(number)
 
-    def first_turn(self, epoch: int) -> Turn:
-        paths, start = list(self.paths), epoch * self.epoch_length
+    def first_turn(self, epoch: int, start: int) -> Turn:
+        paths = list(self.paths)
         if self.source_param.shuffle:
             np.random.default_rng([self.seed, epoch]).shuffle(paths)
         return Turn(self.seed, epoch, paths, 0, range(start, start + self.length(paths[0])))
