@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,12 +19,12 @@ MAX_LOADED_BYTES = 256 << 20  # A larger file is read a batch at a time.
 class Table:
     """The datasets of one file, side by side."""
 
-    def __init__(self, path: str, names: list[str]) -> None:
+    def __init__(self, folder: Path, path: str, names: list[str]) -> None:
         import h5py
 
         self.path = path
         with located(path):
-            file = h5py.File(path, "r", locking=False)
+            file = h5py.File(folder / path, "r", locking=False)
             for name in names:
                 require(isinstance(file.get(name), h5py.Dataset), f"it has no dataset '{name}'{suggestion(name, file)}")
                 require(file[name].shape and file[name].dtype.kind in "biuf", f"'{name}' is not an array of numbers")
@@ -70,9 +71,10 @@ class HDF5Data(Source):
 
     def open(self) -> list[Shape]:
         require(not self.spec.HasField("transform_param"), "it does not transform data; remove transform_param")
+        self.folder = Path.cwd()  # The reading thread must not follow a later change of directory.
         self.paths = [listed_path(line) for _, line in listed_lines(read_text(self.source))]
         require(self.paths, f"{self.source}: it lists no files")
-        self.row_shapes = Table(self.paths[0], list(self.spec.top)).row_shapes
+        self.row_shapes = Table(self.folder, self.paths[0], list(self.spec.top)).row_shapes
         self.lengths: dict[str, int] = {}
         self.table: Table | None = None
         self.turn: Turn | None = None
@@ -118,11 +120,11 @@ class HDF5Data(Source):
 
     def length(self, path: str) -> int:
         if path not in self.lengths:
-            self.lengths[path] = Table(path, list(self.spec.top)).length
+            self.lengths[path] = Table(self.folder, path, list(self.spec.top)).length
         return self.lengths[path]
 
     def load(self, path: str) -> Table:
-        table = Table(path, list(self.spec.top))
+        table = Table(self.folder, path, list(self.spec.top))
         require(
             table.row_shapes == self.row_shapes,
             f"{path}: its rows are {shapes_text(table.row_shapes)}, "
