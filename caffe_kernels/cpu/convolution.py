@@ -65,9 +65,13 @@ class _Sweeping:
             [each for one in bound for each in one.packing], [each for one in bound for each in one.computing]
         )
 
+    def allocate(self, size: int, lasting: bool) -> Array:
+        """Before a backward pass, each forward one packs the weights anew, so they need not last."""
+        return self.memory.keep(size) if lasting and not self.context.backward else self.memory.scratch(size)
+
     def pack(self, phase: Phase, filters: FilterView, panel: int, lasting: bool) -> tuple[Launch, Array]:
         size = filters.groups * ceil_div(filters.outputs, panel) * len(phase.taps) * filters.depth * panel
-        packed = self.memory.keep(size) if lasting else self.memory.scratch(size)
+        packed = self.allocate(size, lasting)
         return launch(Pack(filters, len(phase.taps), phase.taps, panel, packed)), packed
 
     def bind(self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool) -> Packed:
@@ -113,9 +117,7 @@ class DirectConvolver(_Sweeping):
         if winograd_plans.pays(phase.sweep, filters.depth, filters.outputs, repacks=self.context.backward):
             self.name = "winograd"
             pack, packed = self.pack(phase, filters, width, lasting=False)
-            transformed = (self.memory.keep if lasting else self.memory.scratch)(
-                packed.size // len(phase.taps) * POINTS
-            )
+            transformed = self.allocate(packed.size // len(phase.taps) * POINTS, lasting)
             transform, product = winograd_plans.bind(phase, filters, packed, transformed, epilogue)
             return Packed([pack, transform], [product])
         pack, packed = self.pack(phase, filters, width, lasting)

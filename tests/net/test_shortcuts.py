@@ -72,3 +72,18 @@ def test_a_strided_convolution_adds_its_gradient_to_the_other_branchs(device):
         diffs.append(net.backward(**{name: normal(*net.blobs[name].shape) for name in "yzw"})["x"])
     assert np.abs(diffs[1]).max() > 0
     assert_close(*diffs)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_diffs_that_were_looked_at_outlast_the_next_forward_pass(seed):
+    text, diffs = branching_net(seed), []
+    for net in (load(text, tuned=tuned) for tuned in (True, False)):
+        names = random.Random(seed).sample(list(net.blobs), 3)
+        for _ in range(2):
+            net.forward()
+            net.backward(**{name: normal(*net.blobs[name].shape) for name in net.outputs})
+            net.forward()
+            looked_at = [net.blobs[name].cpu_diff() for name in names]
+        diffs.append(looked_at)
+    for found, wanted in zip(*diffs, strict=True):
+        assert_close(found, wanted, 2e-4, text, floor=1)
