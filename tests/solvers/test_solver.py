@@ -194,7 +194,8 @@ def test_a_solver_that_makes_no_sense_says_why(old, new, complaint, in_tmp):
         make_solver(layers=REGRESSION, base=SETTINGS.replace(old, new) if old else f"{SETTINGS} {new}")
 
 
-def test_memory_stays_flat(bars):
+def test_memory_stays_flat(bars, caplog):
+    caplog.set_level("WARNING", "caffe.solver")  # pytest keeps each record that it captures.
     solver = make_solver(
         "test_iter: 1 test_interval: 20", classifier(between=layer("BatchNorm", "conv", "conv", name="n"))
     )
@@ -207,4 +208,4 @@ def test_memory_stays_flat(bars):
             sizes.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()
-    assert sizes[1] - sizes[0] < 600 * 150  # bytes; the interpreter's own tables wander by a third of this
+    assert sizes[1] - sizes[0] < 600 * 150  # bytes; the interpreter's own tables wander by a fifth of this
