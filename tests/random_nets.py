@@ -46,6 +46,8 @@ class Builder:
             names = [x]
         if tops and kind in COMMON and r.random() < 0.1:
             text += r.choice([" propagate_down: false" * len(bottoms), " loss_weight: 0.5" * tops * (names != [x])])
+        if self.like_caffe and kind == "Scale" and "propagate_down" in text:  # Caffe leaves scratch values in the diff.
+            return
         self.lines.append(layer(kind, " ".join(bottoms), " ".join(names), text, name))
         try:
             graph = build_graph(parse_net("\n".join(self.lines)), np.float32, Gradients())

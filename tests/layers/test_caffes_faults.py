@@ -82,6 +82,17 @@ def test_flatten_passes_the_gradient_on_to_an_lstm(device):
 
 
 @both_paths
+def test_scale_without_propagate_down_adds_nothing_to_a_shared_bottom(tuned):
+    first = layer("Scale", "x", "a")
+    stopped = layer("Scale", "a", "b", "scale_param { filler { value: 3 } } propagate_down: false")
+    net = make_net(inputs(x=(1, 2)), first, stopped, layer("EuclideanLoss", "a b", "loss"), tuned=tuned)
+    net.blobs["x"].data[...] = [[1, 2]]
+    net.forward()
+    net.backward()
+    assert net.params["a"][0].diff.tolist() == [-2, -8]  # x * (a - b)
+
+
+@both_paths
 def test_scale_accumulates_its_gradient_at_batch_size_one(tuned, device):
     net = make_net(FORCE, inputs(x=(1, 2)), layer("Scale", "x", "y"), tuned=tuned)
     run(net, 1, x=[[2, 3]])
