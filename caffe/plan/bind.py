@@ -59,9 +59,6 @@ class Binding:
         }
         self.shortcuts = Shortcuts(steps if settings.fuse else [], shapes, lasting)
         self._read_backward = {value for step in steps if step.backward for value in step.bottoms + step.tops}
-        self._largest_diff = self._diff_to_lend(steps)
-        if self._largest_diff:
-            self.buffers.reserve(self._bytes(self._largest_diff))
         self.steps: list[BoundStep] = []
         for step in steps:
             with _planning(step):
@@ -75,15 +72,6 @@ class Binding:
                 self._release(
                     "diff", [*bound.step.tops, *filter(None, map(self.shortcuts.addends.get, bound.step.bottoms))]
                 )
-
-    def _diff_to_lend(self, steps: Sequence[Step]) -> Value | None:
-        """Diffs grow as backward goes on, so the largest is idle for long. It must not become one that lasts."""
-        if self.device.is_gpu:  # Steps that shared its memory could not run side by side.
-            return None
-        kernels = [step for step in steps if step.backward and not isinstance(step.op, Alias)]
-        read = {value for step in kernels for value in step.bottoms if value.needs_diff and value not in self.lasting}
-        own = (top for step in kernels if not (isinstance(step.op, Chain) and step.op.add) for top in step.tops)
-        return max((top for top in own if top in read), key=self._bytes, default=None)
 
     def _forward(self, step: Step) -> BoundStep:
         op, data = step.op, self.tensors["data"]
@@ -173,8 +161,6 @@ class Binding:
             self.tensors[part][value] = Tensor(
                 whole.memory, self.shapes[value], self.dtype, layout, home.start, whole.shape[1]
             )
-        elif value is self._largest_diff and part == "diff" and value not in self.tensors[part]:
-            self.tensors[part][value] = self._tensor(self.buffers.claim(), value, layout)
         elif value not in self.tensors[part]:
             # What lasts would keep a larger free buffer from those that need it.
             get = self.buffers.fresh if value in self.lasting else self.buffers.take

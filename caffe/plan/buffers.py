@@ -10,9 +10,7 @@ import numpy as np
 
 from caffe_core import Array, Device, Shape, SyncedMemory, caffe_copy
 from caffe_kernels.binders.base import Layout
-from caffe_kernels.sizes import round_up
 
-_PAGE = 4096
 _SMALL_ON_A_GPU, _RESTING = 8 << 20, 24  # bytes, and buffers
 
 
@@ -53,8 +51,6 @@ class Buffers:
         self._free: list[SyncedMemory] = []  # by size
         self._holders: Counter[SyncedMemory] = Counter()
         self._scratch: list[SyncedMemory] = []
-        self._reserved: SyncedMemory | None = None
-        self._lent = 0  # bytes of that
         # A GPU runs small steps side by side, unless one must wait for the other's buffer.
         self._small = _SMALL_ON_A_GPU if device.is_gpu else 0
         self._resting: deque[SyncedMemory] = deque(maxlen=_RESTING)
@@ -74,17 +70,6 @@ class Buffers:
         if index == len(self._free) or (size < self._small <= self._free[index].size):
             return self.fresh(size)
         self.hold(memory := self._free.pop(index))
-        return memory
-
-    def reserve(self, size: int) -> None:
-        """Make a buffer long before it is needed, to serve as scratch until it is claimed."""
-        self._reserved = self.fresh(size)
-
-    def claim(self) -> SyncedMemory:
-        """The next forward pass overwrites it, so it is held twice and never handed on."""
-        assert self._reserved and not self._lent
-        memory, self._reserved = self._reserved, None
-        self.hold(memory)
         return memory
 
     def hold(self, memory: SyncedMemory) -> None:
@@ -107,15 +92,10 @@ class Buffers:
         return self._floats(self.fresh(4 * math.prod(shape)), shape)
 
     def scratch(self, *shape: int) -> Array:
-        size = 4 * math.prod(shape)
-        if self._reserved and self._lent + size <= self._reserved.size:
-            start, self._lent = self._lent, round_up(self._lent + size, _PAGE)
-            return self._reserved.on(self.device)[start : start + size].view(np.float32).reshape(shape)
-        self._scratch.append(self.take(size))
+        self._scratch.append(self.take(4 * math.prod(shape)))
         return self._floats(self._scratch[-1], shape)
 
     def release_scratch(self) -> None:
-        self._lent = 0
         while self._scratch:
             self.release(self._scratch.pop())
 
