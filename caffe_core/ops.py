@@ -98,6 +98,14 @@ class Chain:
 
 
 @dataclass(frozen=True)
+class Prologue:
+    """A convolution that applies the BatchNorm and the ReLU `before` it as it reads, whose result is not stored."""
+
+    before: Chain
+    after: Chain
+
+
+@dataclass(frozen=True)
 class Pool:
     window: Window
     average: bool
@@ -161,4 +169,4 @@ class Alias:
 
 
 Link: TypeAlias = Conv | Gemm | Normalize | Affine | Add | Activation
-Op: TypeAlias = Link | Chain | Pool | ResponseNorm | Logistic | Formula | Distribute | Join | Drop | Alias
+Op: TypeAlias = Link | Chain | Prologue | Pool | ResponseNorm | Logistic | Formula | Distribute | Join | Drop | Alias

@@ -1,11 +1,12 @@
 """Tuned code. A binder turns an op into jobs, and a back end (`cpu` or `cuda`) turns jobs into launches."""
 
 from caffe_core import Device
-from caffe_core.ops import Chain, Distribute, Drop, Formula, Join, Logistic, Op, Pool, ResponseNorm
+from caffe_core.ops import Chain, Distribute, Drop, Formula, Join, Logistic, Op, Pool, Prologue, ResponseNorm
 from caffe_kernels.backend import Backend
 from caffe_kernels.binders.base import Binder
 from caffe_kernels.binders.chain import ChainBinder
 from caffe_kernels.binders.formula import FormulaBinder
+from caffe_kernels.binders.prologue import PrologueBinder
 from caffe_kernels.binders.simple import (
     DistributeBinder,
     DropBinder,
@@ -23,6 +24,7 @@ _BINDERS: dict[type, type[Binder]] = {
     Join: JoinBinder,
     Logistic: LogisticBinder,
     Pool: PoolBinder,
+    Prologue: PrologueBinder,
     ResponseNorm: ResponseNormBinder,
 }
 

@@ -4,11 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeAlias
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from caffe_core import Array, Device
 from caffe_core.ops import Conv, Param
 from caffe_kernels.jobs import Epilogue, Job
 
 Launch: TypeAlias = Callable[[], None]  # work bound to fixed buffers
+NARROW = np.dtype(np.uint16)  # Such an array holds bfloat16, the upper half of a float32.
+NO_PROLOGUE = Epilogue()
 
 
 class Task(NamedTuple):
@@ -28,12 +33,12 @@ class Program(Protocol):
 
 
 class Memory(Protocol):
-    """Float32 arrays on the device."""
+    """Arrays on the device."""
 
-    def keep(self, *shape: int) -> Array:
+    def keep(self, *shape: int, dtype: DTypeLike = np.float32) -> Array:
         """Zeros that stay the caller's."""
 
-    def scratch(self, *shape: int) -> Array:
+    def scratch(self, *shape: int, dtype: DTypeLike = np.float32) -> Array:
         """Undefined values that other steps overwrite: the caller's only within one forward or backward."""
 
 
@@ -51,7 +56,10 @@ class Convolver(Protocol):
         """The epilogue has no centre. Without groups and an addend, y may be some of a wider array's channels."""
 
     def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> Packed:
-        """Packed weights outlive the step only if they are `lasting`, as in a deconvolution's forward pass."""
+        """Packed weights outlive the step only if they are `lasting`, as in a deconvolution's forward pass.
+
+        On a GPU, here and in `weight_gradient`, dy may be some of a wider array's channels, as y may.
+        """
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
         """Add to `gradient`, which is in Caffe's order."""
@@ -64,6 +72,9 @@ class Backend(Protocol):
         """How many partial sums a reduction over rows leaves for each channel."""
 
     def convolver(self, context: "Context", op: Conv, x: Array, y: Array) -> Convolver: ...
+
+    def takes_prologue(self, op: Conv) -> bool:
+        """Whether its convolver heeds the context's prologue."""
 
     def gemm(
         self, context: "Context", trans_a: bool, trans_b: bool, a: Array, b: Array, c: Array, accumulate: bool
@@ -80,6 +91,8 @@ class Context:
     memory: Memory
     precision: str
     backward: bool  # A backward pass may follow, so forward must keep what that needs.
+    repacks: bool = False  # The weights change between passes, so each one packs them.
+    prologue: Epilogue = NO_PROLOGUE  # what a convolution does to each value of x as it reads it
 
     def data(self, param: Param | None) -> Array:
         return param and param.blob.view("data", self.device)

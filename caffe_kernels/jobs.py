@@ -10,7 +10,7 @@ import math
 import struct
 import typing
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol, Self, TypeAlias
+from typing import Annotated, Any, NamedTuple, Protocol, Self, TypeAlias
 
 from caffe_core import Array
 from caffe_core.synced_memory import address
@@ -32,6 +32,11 @@ class Words(Protocol):
 
     def __getitem__(self, index: int) -> int: ...
     def __setitem__(self, index: int, value: int) -> None: ...
+
+
+# A blob's numbers, which a GPU may hold in bfloat16. All of a job's Values are held alike; the Foreign need not be.
+Values: TypeAlias = Annotated[Floats, "Value"]
+Foreign: TypeAlias = Annotated[Floats, "Foreign"]
 
 
 @functools.cache
@@ -64,8 +69,8 @@ class Transpose(NamedTuple):
     images: int
     rows: int
     columns: int
-    x: Floats
-    y: Floats
+    x: Foreign
+    y: Values
 
 
 class Copy(NamedTuple):
@@ -73,9 +78,9 @@ class Copy(NamedTuple):
 
     rows: int
     channels: int
-    x: Floats
+    x: Foreign
     x_step: int
-    y: Floats
+    y: Values
     y_step: int
 
 
@@ -84,11 +89,11 @@ class Sum(NamedTuple):
 
     rows: int
     channels: int
-    y: Floats
-    a: Floats
-    b: Floats
-    c: Floats = ABSENT
-    d: Floats = ABSENT
+    y: Values
+    a: Values
+    b: Values
+    c: Values = ABSENT
+    d: Values = ABSENT
 
 
 # Everything that works channel by channel
@@ -105,11 +110,11 @@ class Epilogue(NamedTuple):
     centre: Floats = ABSENT
     scale: Floats = ABSENT
     shift: Floats = ABSENT
-    addend: Floats = ABSENT
+    addend: Values = ABSENT
     slope: float = 1
     slopes: Floats = ABSENT
     ceiling: float = math.inf
-    mask: Floats = ABSENT
+    mask: Values = ABSENT
 
     @property
     def is_identity(self) -> bool:
@@ -123,9 +128,9 @@ class Finish(NamedTuple):
 
     rows: int
     channels: int
-    x: Floats
+    x: Foreign
     epilogue: Epilogue
-    y: Floats
+    y: Values
     y_step: int
 
 
@@ -141,7 +146,7 @@ class Moments(NamedTuple):
 
     rows: int
     channels: int
-    x: Floats
+    x: Values
     sums: Sums
 
 
@@ -174,10 +179,10 @@ class Coefficients(NamedTuple):
 class Gate(NamedTuple):
     """g = dy times the activation's derivative, going by y, or else by the result worked out from x."""
 
-    dy: Floats
-    y: Floats
+    dy: Values
+    y: Values
     y_step: int  # between the rows of both
-    x: Floats
+    x: Values
     epilogue: Epilogue
 
 
@@ -187,7 +192,7 @@ class GateGradient(NamedTuple):
     rows: int
     channels: int
     gate: Gate
-    gated: Floats
+    gated: Values
     sums: Sums
 
 
@@ -212,10 +217,13 @@ class InputGradient(NamedTuple):
     gate: Gate
     through_mean: Floats
     through_variance: Floats
-    dx: Floats
+    dx: Values
 
 
 # Pooling
+
+
+PLACES_IN_A_BYTE = 256  # A GPU keeps the winners of such windows in bytes.
 
 
 class PoolAxis(NamedTuple):
@@ -227,15 +235,15 @@ class PoolAxis(NamedTuple):
 
 
 class Pooling(NamedTuple):
-    """Each row is a window. `winners` receives each maximum's place in its window."""
+    """Each row is a window. `winners` receives each maximum's place in its window, in the back end's own form."""
 
     rows: int
     channels: int
     down: PoolAxis
     across: PoolAxis
     average: int
-    x: Floats
-    y: Floats
+    x: Values
+    y: Values
     winners: Floats
 
 
@@ -243,14 +251,15 @@ class PoolingGradient(NamedTuple):
     """Each row is an input pixel. It gathers from the windows that hold it, so no two write one place.
 
     With `masks`, a maximum that is not positive passes nothing back, and `addend` counts only where x is positive.
+    `pooling` has its y only with `masks`, and its x only with both.
     """
 
     rows: int
     channels: int
     pooling: Pooling
-    dy: Floats
-    dx: Floats
-    addend: Floats
+    dy: Values
+    dx: Values
+    addend: Values
     masks: int
 
 
@@ -265,16 +274,16 @@ class Response(NamedTuple):
     reach: int
     share: float
     k: float
-    x: Floats
-    y: Floats
+    x: Values
+    y: Values
 
 
 class ResponseGradient(NamedTuple):
     rows: int
     channels: int
     response: Response
-    dy: Floats
-    dx: Floats
+    dy: Values
+    dx: Values
 
 
 # Exponentials
@@ -285,16 +294,16 @@ class Squash(NamedTuple):
 
     rows: int
     channels: int
-    x: Floats
-    y: Floats
+    x: Values
+    y: Values
 
 
 class SquashGradient(NamedTuple):
     rows: int
     channels: int
-    y: Floats
-    dy: Floats
-    dx: Floats
+    y: Values
+    dy: Values
+    dx: Values
 
 
 class Softmax(NamedTuple):
@@ -343,10 +352,10 @@ class Evaluate(NamedTuple):
     channels: int
     length: int
     instructions: Floats
-    a: Floats
-    b: Floats
-    c: Floats
-    y: Floats
+    a: Values
+    b: Values
+    c: Values
+    y: Values
 
 
 # Dropout
@@ -367,5 +376,5 @@ class Thin(NamedTuple):
     counter: Words
     threshold: int
     scale: float
-    x: Floats
-    y: Floats
+    x: Values
+    y: Values

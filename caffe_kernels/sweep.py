@@ -8,7 +8,7 @@ import numpy as np
 
 from caffe_core import Array
 from caffe_core.ops import Conv, Window
-from caffe_kernels.jobs import Epilogue, Floats
+from caffe_kernels.jobs import Epilogue, Floats, Values
 from caffe_kernels.sizes import pixel_step
 
 
@@ -28,8 +28,8 @@ class Sweep(NamedTuple):
     images: int
     down: Axis
     across: Axis
-    x: Floats
-    channels: int  # of x
+    x: Values
+    channels: int  # between the pixels of x
     zeros: Floats  # which the CPU reads in place of padding
     image_step: int  # floats between the results of neighbouring images
 
@@ -81,7 +81,7 @@ def forward_phase(window: Window, x: Array, y: Array, zeros: Array) -> Phase:
     origins, steps = [-pad for pad in window.pad], _steps(y)
     sizes = (y.shape[1:3], window.kernel, origins, window.stride, window.dilation, x.shape[1:3], steps[1:3])
     down, across = map(Axis, *sizes)
-    return Phase(Sweep(len(x), down, across, x, x.shape[3], zeros, steps[0]), y, np.arange(math.prod(window.kernel)))
+    return Phase(Sweep(len(x), down, across, x, pixel_step(x), zeros, steps[0]), y, np.arange(math.prod(window.kernel)))
 
 
 def backward_phases(window: Window, dy: Array, dx: Array, zeros: Array) -> Iterator[Phase]:
@@ -99,7 +99,7 @@ def backward_phases(window: Window, dy: Array, dx: Array, zeros: Array) -> Itera
 
     for top, down, rows in classes(0):
         for left, across, columns in classes(1):
-            sweep = Sweep(len(dy), down, across, dy, dy.shape[3], zeros, steps[0])
+            sweep = Sweep(len(dy), down, across, dy, pixel_step(dy), zeros, steps[0])
             taps = np.array([r * window.kernel[1] + s for r in rows for s in columns], np.int64)
             yield Phase(sweep, dx[:, top:, left:], taps, (top, left))
 

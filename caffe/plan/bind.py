@@ -20,8 +20,8 @@ from caffe_core import Array, Blob, SyncedMemory, caffe_copy
 from caffe_core.blob import PARTS, Part
 from caffe_core.ops import Alias, Chain
 from caffe_core.progress import report_progress
-from caffe_kernels import backend_for, binder_for
-from caffe_kernels.backend import Context, Launch
+from caffe_kernels import backend_for
+from caffe_kernels.backend import NARROW, Context, Launch
 from caffe_kernels.binders import movement
 from caffe_kernels.binders.base import Binder, Layout, Relay
 from caffe_layers import Layer
@@ -48,23 +48,26 @@ class Binding:
         ports: Mapping[Value, Blob],
         lasting: Container[Value],
         settings: Settings,
+        repacks: bool,
     ) -> None:
         self.shapes, self.ports, self.lasting, self.settings = shapes, ports, lasting, settings
         self.device, self.dtype = settings.device, np.dtype(PRECISIONS[settings.precision])
         self.buffers, self.backend = Buffers(self.device), backend_for(self.device)
-        self.context = Context(self.device, self.backend, self.buffers, settings.precision, backward=False)
+        self.context = Context(self.device, self.backend, self.buffers, settings.precision, False, repacks)
         self.tensors: dict[Part, dict[Value, Tensor]] = {
             part: {port: Tensor(blob.memory[part], blob.shape, self.dtype, Layout.NCHW) for port, blob in ports.items()}
             for part in PARTS
         }
         self.shortcuts = Shortcuts(steps if settings.fuse else [], shapes, lasting)
-        self._read_backward = {value for step in steps if step.backward for value in step.bottoms + step.tops}
+        self._producers = {top: step for step in steps for top in step.tops}
+        self._read_backward = {value for step in steps if step.backward for value in self._reread(step)}
         self.steps: list[BoundStep] = []
         for step in steps:
             with _planning(step):
                 self.steps.append(self._forward(step))
             self._release("data", [value for value in step.bottoms if value not in self._read_backward])
-        self.buffers.retire_free()  # The next forward pass must not overwrite diffs that last.
+        if any(map(self._may_share_a_lasting_diff, steps)):
+            self.buffers.retire_free()  # The next forward pass must not overwrite it.
         for bound in reversed(self.steps):
             if bound.step.backward:
                 with _planning(bound.step):
@@ -73,16 +76,30 @@ class Binding:
                     "diff", [*bound.step.tops, *filter(None, map(self.shortcuts.addends.get, bound.step.bottoms))]
                 )
 
+    def _dtype(self, value: Value) -> np.dtype[np.generic]:
+        return NARROW if value in self._producers and self._producers[value].narrow else self.dtype
+
+    def _reread(self, step: Step) -> Sequence[Value]:
+        """The values whose data the step's backward pass reads."""
+        if step.op is None:
+            return step.bottoms + step.tops
+        bottom, top = step.binder.rereads(step.op, self.shortcuts.relay(step))
+        return step.bottoms[:bottom] + step.tops[:top]
+
+    def _may_share_a_lasting_diff(self, step: Step) -> bool:
+        hands_on = isinstance(step.op, Alias) or (isinstance(step.op, Chain) and step.op.add)
+        return bool(hands_on) and any(value.needs_diff and value in self.lasting for value in step.bottoms)
+
     def _forward(self, step: Step) -> BoundStep:
         op, data = step.op, self.tensors["data"]
         if isinstance(op, Alias):
             for top in step.tops:
-                self._alias("data", top, data[step.bottoms[0]], step.layout)
+                self._alias("data", top, data[step.bottoms[0]])
             return BoundStep(step, "alias")
         if self._sums_in_place(step):
-            self._alias("data", step.tops[0], data[step.bottoms[-1]], step.layout)
+            self._alias("data", step.tops[0], data[step.bottoms[-1]])
         for top in step.tops:
-            self._allocate("data", top, step.layout)
+            self._allocate("data", top)
         if op is None:
             layer, bottoms, tops = self._plain(step)
             return BoundStep(step, "plain", forward=[functools.partial(run_forward, layer, bottoms, tops)])
@@ -90,10 +107,9 @@ class Binding:
             source, target = data[step.bottoms[0]], data[step.tops[0]]
             kernel = f"to {target.layout.value}" if _transposes(source, target) else "copy"
             return BoundStep(step, kernel, forward=[self._move(source, target)])
-        kind = binder_for(op)
-        assert kind
         context = dataclasses.replace(self.context, backward=step.backward)
-        binder = kind(context, op, self._arrays("data", step.bottoms, step), self._arrays("data", step.tops, step)[0])
+        (y,) = self._arrays("data", step.tops, step)
+        binder = step.binder(context, op, self._arrays("data", step.bottoms, step), y)
         forward = binder.forward()
         return BoundStep(step, binder.name, binder.prepare, forward, binder=binder)
 
@@ -101,16 +117,16 @@ class Binding:
         step, diff = bound.step, self.tensors["diff"]
         terms = [diff[top] for top in step.tops if top in diff]
         if isinstance(step.op, Alias) and len(terms) < 2:
-            term = terms[0] if terms else self._zeros(step.tops[0], step)
-            self._alias("diff", step.bottoms[0], term, self.tensors["data"][step.bottoms[0]].layout)
+            term = terms[0] if terms else self._zeros(step.tops[0])
+            self._alias("diff", step.bottoms[0], term)
             return []
         if not isinstance(step.op, Alias):
-            diff.update((top, self._zeros(top, step)) for top in step.tops if top not in diff)
+            diff.update((top, self._zeros(top)) for top in step.tops if top not in diff)
         if self._hands_diff_on(bound):
-            self._alias("diff", step.bottoms[-1], diff[step.tops[0]], step.layout)
+            self._alias("diff", step.bottoms[-1], diff[step.tops[0]])
         for bottom in step.bottoms:
             if bottom.needs_diff or isinstance(step.op, Move):
-                self._allocate("diff", bottom, self.tensors["data"][bottom].layout)
+                self._allocate("diff", bottom)
         if isinstance(step.op, Alias):
             arrays = [term.array(self.device) for term in terms]
             return movement.add(self.backend, arrays, diff[step.bottoms[0]].array(self.device))
@@ -137,9 +153,8 @@ class Binding:
         return bool(unchanged) and step.bottoms[-1].needs_diff
 
     def _relay(self, step: Step) -> Relay:
-        shortcuts, bottom = self.shortcuts, step.bottoms[0]
-        addend = self._arrays("diff", [shortcuts.addends[bottom]], step)[0] if bottom in shortcuts.addends else None
-        return Relay(addend, masks=bottom in shortcuts.masked, is_masked=step.tops[0] in shortcuts.rectified)
+        relay = self.shortcuts.relay(step)
+        return relay._replace(addend=relay.addend and self._arrays("diff", [relay.addend], step)[0])
 
     def _move(self, source: Tensor, target: Tensor) -> Launch:
         x, y = source.array(self.device), target.array(self.device)
@@ -149,26 +164,25 @@ class Binding:
             return movement.convert(self.backend, source.shape, x, y, target.layout)
         return movement.copy(self.backend, x, y)
 
-    def _zeros(self, value: Value, step: Step) -> Tensor:
+    def _zeros(self, value: Value) -> Tensor:
         """The diff of a top after which nothing passes a gradient back. Held twice, it is never handed on."""
         self.buffers.hold(memory := self.buffers.fresh(self._bytes(value)))
-        return self._tensor(memory, value, step.layout)
+        return self._tensor(memory, value)
 
-    def _allocate(self, part: Part, value: Value, layout: Layout) -> None:
+    def _allocate(self, part: Part, value: Value) -> None:
         if home := self.shortcuts.homes.get(value):
-            self._allocate(part, home.whole, layout)
+            self._allocate(part, home.whole)
             self.buffers.hold((whole := self.tensors[part][home.whole]).memory)
-            self.tensors[part][value] = Tensor(
-                whole.memory, self.shapes[value], self.dtype, layout, home.start, whole.shape[1]
-            )
+            tensor = self._tensor(whole.memory, value)
+            self.tensors[part][value] = dataclasses.replace(tensor, start=home.start, spacing=whole.shape[1])
         elif value not in self.tensors[part]:
             # What lasts would keep a larger free buffer from those that need it.
             get = self.buffers.fresh if value in self.lasting else self.buffers.take
-            self.tensors[part][value] = self._tensor(get(self._bytes(value)), value, layout)
+            self.tensors[part][value] = self._tensor(get(self._bytes(value)), value)
 
-    def _alias(self, part: Part, value: Value, tensor: Tensor, layout: Layout) -> None:
+    def _alias(self, part: Part, value: Value, tensor: Tensor) -> None:
         self.buffers.hold(tensor.memory)
-        self.tensors[part][value] = self._tensor(tensor.memory, value, layout)
+        self.tensors[part][value] = self._tensor(tensor.memory, value)
 
     def _release(self, part: Part, values: Sequence[Value]) -> None:
         self.buffers.release_scratch()
@@ -177,10 +191,10 @@ class Binding:
                 self.buffers.release(self.tensors[part].pop(value).memory)
 
     def _bytes(self, value: Value) -> int:
-        return math.prod(self.shapes[value]) * self.dtype.itemsize
+        return math.prod(self.shapes[value]) * self._dtype(value).itemsize
 
-    def _tensor(self, memory: SyncedMemory, value: Value, layout: Layout) -> Tensor:
-        return Tensor(memory, self.shapes[value], self.dtype, layout)
+    def _tensor(self, memory: SyncedMemory, value: Value) -> Tensor:
+        return Tensor(memory, self.shapes[value], self._dtype(value), self._producers[value].layout)
 
     def _arrays(self, part: Part, values: Sequence[Value], step: Step) -> list[Array]:
         tensors = map(self.tensors[part].get, values)

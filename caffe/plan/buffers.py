@@ -4,11 +4,14 @@ import bisect
 import dataclasses
 import math
 from collections import Counter, deque
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from caffe_core import Array, Device, Shape, SyncedMemory, caffe_copy
+from caffe_kernels.backend import NARROW
 from caffe_kernels.binders.base import Layout
 
 _SMALL_ON_A_GPU, _RESTING = 8 << 20, 24  # bytes, and buffers
@@ -39,6 +42,8 @@ class Tensor:
 
     def nchw(self, device: Device) -> Array:
         array = self.array(device)
+        if self.dtype == NARROW:
+            array = (array.astype(np.uint32) << 16).view(np.float32)
         return device.xp.moveaxis(array, -1, 1) if self.layout is Layout.CHANNELS_LAST and array.ndim > 2 else array
 
 
@@ -88,19 +93,23 @@ class Buffers:
     def retire_free(self) -> None:
         self._free.clear()
 
-    def keep(self, *shape: int) -> Array:
-        return self._floats(self.fresh(4 * math.prod(shape)), shape)
+    def keep(self, *shape: int, dtype: DTypeLike = np.float32) -> Array:
+        return self._array(self.fresh, shape, np.dtype(dtype))[1]
 
-    def scratch(self, *shape: int) -> Array:
-        self._scratch.append(self.take(4 * math.prod(shape)))
-        return self._floats(self._scratch[-1], shape)
+    def scratch(self, *shape: int, dtype: DTypeLike = np.float32) -> Array:
+        memory, array = self._array(self.take, shape, np.dtype(dtype))
+        self._scratch.append(memory)
+        return array
 
     def release_scratch(self) -> None:
         while self._scratch:
             self.release(self._scratch.pop())
 
-    def _floats(self, memory: SyncedMemory, shape: Shape) -> Array:
-        return Tensor(memory, shape, np.dtype(np.float32), Layout.NCHW).array(self.device)
+    def _array(
+        self, get: Callable[[int], SyncedMemory], shape: Shape, dtype: np.dtype[np.generic]
+    ) -> tuple[SyncedMemory, Array]:
+        memory = get(math.prod(shape) * dtype.itemsize)
+        return memory, Tensor(memory, shape, dtype, Layout.NCHW).array(self.device)
 
 
 def _size(memory: SyncedMemory) -> int:

@@ -11,6 +11,7 @@ from caffe.plan.settings import Settings
 from caffe.plan.steps import lower
 from caffe_core import Blob
 from caffe_core.blob import Part
+from caffe_kernels import backend_for
 from caffe_kernels.backend import Program, Task
 
 Phase = Literal["prepare", "forward", "backward"]
@@ -47,12 +48,13 @@ class Plan:
 
         steps = lower(nodes, shapes, settings.uses_kernels)
         if settings.fuse:
-            steps = fuse(steps, kept)
-        steps = place(steps, shapes, ports_in, ports_out)
+            steps = fuse(steps, kept, backend_for(self.device))
+        steps = place(steps, shapes, ports_in, ports_out, narrows=settings.precision == "bf16")
         port_blobs = {port: blobs[port.name] for port in ports.values()}
-        binding = Binding(steps, shapes, port_blobs, {*kept, *ports}, settings)
+        binding = Binding(steps, shapes, port_blobs, {*kept, *ports}, settings, weights_change)
         self.steps, self.stored, self.nbytes = binding.steps, binding.tensors, binding.buffers.total_bytes
         self.dtype, self._backend = binding.dtype, binding.backend
+        self.narrow = {top for step in steps if step.narrow for top in step.tops}
         if weights_change:
             for bound in self.steps:
                 bound.prepare, bound.forward = [], bound.prepare + bound.forward

@@ -5,10 +5,9 @@ from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from caffe.graph import Shapes, Value
-from caffe.plan.steps import Move, Step
+from caffe.plan.steps import Step
 from caffe_core.ops import Alias, Join
-from caffe_kernels import binder_for
-from caffe_kernels.binders.base import Binder, Layout
+from caffe_kernels.binders.base import Layout, Relay
 
 
 class Home(NamedTuple):
@@ -38,15 +37,20 @@ class Shortcuts:
                 self._chain_branches(step)
         self._absorbed = set(self.addends.values())
         for value in filter(self._takes_inflow, self._consumers):
-            if source := self._rectifier(value):
+            if sources := self._rectifiers(value):
                 self.masked.add(value)
-                self.rectified.add(source)
+                self.rectified.update(sources)
+
+    def relay(self, step: Step) -> Relay:
+        """Its addend is the value whose diff that is."""
+        bottom = step.bottoms[0]
+        return Relay(self.addends.get(bottom), masks=bottom in self.masked, is_masked=step.tops[0] in self.rectified)
 
     def _house(self, join: Step) -> None:
         starts = itertools.accumulate((self._shapes[value][1] for value in join.bottoms), initial=0)
         for value, start in zip(join.bottoms, starts, strict=False):
             step = self._producers[value]
-            spaces = step.layout is Layout.CHANNELS_LAST and _binder(step).can_space_pixels(step.op)
+            spaces = step.layout is Layout.CHANNELS_LAST and step.binder.can_space_pixels(step.op)
             alike = value.needs_diff or not step.backward  # Its diff lies as its data does, if anything reads that.
             if spaces and alike and len(self._shapes[value]) == 4 and value not in self._lasting:
                 self.homes[value] = Home(join.tops[0], start)
@@ -64,19 +68,22 @@ class Shortcuts:
     def _takes_inflow(self, value: Value) -> bool:
         step = self._consumers[value]
         written = step.backward and value.needs_diff and value is step.bottoms[0]
-        return written and value not in self._lasting and _binder(step).takes_inflow(step.op)
+        return written and value not in self._lasting and step.binder.takes_inflow(step.op)
 
-    def _rectifier(self, value: Value) -> Value | None:
-        """The top of a ReLU whose whole diff this value's is, if it gains by getting that masked."""
+    def _rectifiers(self, value: Value) -> Sequence[Value]:
+        """The tops of the ReLUs whose whole diffs make up this value's, if they all gain by getting them masked."""
         step = self._producers[value]
         if value in self._lasting or value in self.homes or not step.backward:
-            return None
+            return ()
         if isinstance(step.op, Alias):
             unmerged = [top for top in step.tops if top not in self._absorbed]
-            return self._rectifier(step.bottoms[0]) if unmerged == [value] else None
-        return value if _binder(step).prefers_masked(step.op) else None
+            return self._rectifiers(step.bottoms[0]) if unmerged == [value] else ()
+        if isinstance(step.op, Join):
+            return (
+                step.bottoms if all(part in self.homes and self._prefers_masked(part) for part in step.bottoms) else ()
+            )
+        return (value,) if self._prefers_masked(value) else ()
 
-
-def _binder(step: Step) -> type[Binder]:
-    """The base class offers no shortcut."""
-    return (step.op and not isinstance(step.op, Move) and binder_for(step.op)) or Binder
+    def _prefers_masked(self, value: Value) -> bool:
+        step = self._producers[value]
+        return step.binder.prefers_masked(step.op)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from caffe.graph import Node, Shapes, Value
 from caffe_core.ops import Activation, Add, Affine, Alias, Chain, Conv, Gemm, Normalize, Op
 from caffe_kernels import binder_for
-from caffe_kernels.binders.base import Layout
+from caffe_kernels.binders.base import Binder, Layout
 
 LINK_FIELDS = {
     Conv: "product",
@@ -22,7 +22,7 @@ LINK_FIELDS = {
 
 @dataclass(frozen=True)
 class Move:
-    """The top is a copy of the bottom, each in its own layout."""
+    """The top is a copy of the bottom, each in its own layout and number type."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,14 @@ class Step:
     op: Op | Move | None  # None runs the plain layer.
     backward: bool
     layout: Layout = Layout.NCHW  # of its tops, and of its bottoms unless it changes their layout
+    narrow: bool = False  # Likewise, whether they are held in bfloat16.
 
     replace = dataclasses.replace
+
+    @property
+    def binder(self) -> type[Binder]:
+        """Without a kernel, the base class, which asks for nothing and offers no shortcut."""
+        return (self.op and not isinstance(self.op, Move) and binder_for(self.op)) or Binder
 
     @property
     def label(self) -> str:

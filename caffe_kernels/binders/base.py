@@ -27,8 +27,15 @@ class Relay(NamedTuple):
     is_masked: bool = False  # The top's diff has had that done to it.
 
 
+class Rereads(NamedTuple):
+    """The data that backward needs. The memory of the rest goes to other steps."""
+
+    first_bottom: bool = False
+    top: bool = False
+
+
 class Binder:
-    """An op bound to the float32 arrays of its bottoms and its top."""
+    """An op bound to the arrays of its bottoms and its top."""
 
     name: str
 
@@ -45,6 +52,15 @@ class Binder:
     def layout(cls, op: Any) -> Layout | None:
         """The layout of all its arrays, or None if any will do."""
         return Layout.CHANNELS_LAST
+
+    @classmethod
+    def wants_narrow(cls, op: Any) -> bool | None:
+        """Whether its arrays hold bfloat16 at that precision, or None if they are to follow the step before."""
+        return None
+
+    @classmethod
+    def rereads(cls, op: Any, relay: Relay) -> Rereads:
+        return Rereads()
 
     @classmethod
     def can_space_pixels(cls, op: Any) -> bool:

@@ -7,7 +7,7 @@ from caffe_core import Array
 from caffe_core.ops import Activation, Chain, Conv, Gemm
 from caffe_kernels import jobs
 from caffe_kernels.backend import Context, Launch
-from caffe_kernels.binders.base import Binder, Layout, Relay, as_any_rows, as_rows, is_same
+from caffe_kernels.binders.base import Binder, Layout, Relay, Rereads, as_any_rows, as_rows, is_same
 from caffe_kernels.binders.products import bind_product
 from caffe_kernels.jobs import ABSENT, Epilogue
 from caffe_kernels.sizes import pixel_step
@@ -44,6 +44,17 @@ class ChainBinder(Binder):
         )
 
     @classmethod
+    def wants_narrow(cls, op: Chain) -> bool | None:
+        return isinstance(op.product, Conv) or None
+
+    @classmethod
+    def rereads(cls, op: Chain, relay: Relay) -> Rereads:
+        # Where x is being read anyway and there is no addend, it decides the activation's sign.
+        gates_by_x = bool(op.normalize or op.affine or (op.activation and op.activation.slopes))
+        gates_by_y = bool(op.activation and not relay.is_masked and (op.add or not gates_by_x))
+        return Rereads(first_bottom=gates_by_x or bool(op.product), top=gates_by_y)
+
+    @classmethod
     def can_space_pixels(cls, op: Chain) -> bool:
         ungrouped = isinstance(op.product, Conv) and op.product.groups == 1
         return not op.add and (ungrouped or not op.product)
@@ -57,6 +68,19 @@ class ChainBinder(Binder):
         return op.activation == Activation() and bool(op.product or op.add)
 
     def forward(self) -> list[Launch]:
+        launches = self.fill_epilogue()
+        if self.product:
+            packing, product = self.product.forward(self.epilogue)
+            self.prepare += packing
+            self.name = self.product.name
+            return launches + product
+        return [
+            *launches,
+            self.launch(jobs.Finish(self.rows, self.channels, self.x[0], self.epilogue, self.y, self.y_step)),
+        ]
+
+    def fill_epilogue(self) -> list[Launch]:
+        """Make the epilogue, and return what each pass must run to bring it up to date."""
         op, launches = self.op, list[Launch]()
         activation = op.activation or Activation(slope=1)
         self.epilogue = Epilogue(
@@ -68,15 +92,7 @@ class ChainBinder(Binder):
         )
         if op.normalize or op.affine:
             (launches if self.measures else self.prepare).extend(self.coefficients())
-        if self.product:
-            packing, product = self.product.forward(self.epilogue)
-            self.prepare += packing
-            self.name = self.product.name
-            return launches + product
-        return [
-            *launches,
-            self.launch(jobs.Finish(self.rows, self.channels, self.x[0], self.epilogue, self.y, self.y_step)),
-        ]
+        return launches
 
     def coefficients(self) -> list[Launch]:
         """Fold the bias, BatchNorm and Scale into the epilogue."""
@@ -95,14 +111,16 @@ class ChainBinder(Binder):
         return [*launches, self.launch(job)]
 
     def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
-        op, context, passing = self.op, self.context, self.epilogue._replace(slope=1)
-        # Where x is being read anyway and there is no addend, it decides the activation's sign.
-        x = self.x[0] if self.epilogue.centre is not None or self.slopes else ABSENT
-        y = self.y if x is None or op.add else ABSENT
-        gate = jobs.Gate(dy, y, self.y_step, x, passing if relay.is_masked else self.epilogue)
+        op, context, epilogue = self.op, self.context, self.epilogue._replace(addend=ABSENT)
+        passing, rereads = epilogue._replace(slope=1), self.rereads(op, relay)
+        x = self.x[0] if rereads.first_bottom and not self.product else ABSENT
+        gate = jobs.Gate(
+            dy, self.y if rereads.top else ABSENT, self.y_step, x, passing if relay.is_masked else epilogue
+        )
         gated = dx[-1] if op.add and dx[-1] is not None and not is_same(dx[-1], dy) else None
-        if gated is None and self.product and (gate.epilogue.slope != 1 or not dy.flags.c_contiguous):
-            gated = context.memory.scratch(*dy.shape)
+        readable = dy.flags.c_contiguous or context.device.is_gpu
+        if gated is None and self.product and (gate.epilogue.slope != 1 or not readable):
+            gated = context.memory.scratch(*dy.shape, dtype=dy.dtype)
         launches, through = self.channel_gradients(gate, gated)
         if gated is not None:
             dy, gate = gated, gate._replace(dy=gated, y_step=self.channels, epilogue=passing)

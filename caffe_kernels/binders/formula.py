@@ -10,7 +10,7 @@ from caffe_core import Array, caffe_copy
 from caffe_core.ops import Formula
 from caffe_kernels import jobs
 from caffe_kernels.backend import Launch
-from caffe_kernels.binders.base import Binder, Layout, Relay, as_any_rows
+from caffe_kernels.binders.base import Binder, Layout, Relay, Rereads, as_any_rows
 from caffe_kernels.jobs import ABSENT, Opcode
 
 _OPCODES: dict[np.ufunc, Opcode] = {
@@ -55,6 +55,10 @@ class FormulaBinder(Binder):
     @classmethod
     def layout(cls, op: Formula) -> Layout | None:
         return None
+
+    @classmethod
+    def rereads(cls, op: Formula, relay: Relay) -> Rereads:
+        return Rereads(first_bottom=True, top=True)
 
     def forward(self) -> list[Launch]:
         return [self.evaluate(self.op.value, self.x, self.y)]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from caffe_core import Array, Shape
 from caffe_kernels import jobs
-from caffe_kernels.backend import Backend, Context, Launch
+from caffe_kernels.backend import NARROW, Backend, Context, Launch
 from caffe_kernels.binders.base import Layout, as_any_rows, as_rows, is_same
 from caffe_kernels.jobs import Epilogue
 from caffe_kernels.sizes import pixel_step
@@ -30,9 +30,9 @@ def add(backend: Backend, terms: Sequence[Array], total: Array) -> list[Launch]:
 
 
 def finish_apart(context: Context, y: Array, epilogue: Epilogue) -> tuple[Array, list[Launch]]:
-    """For a product that has no epilogue: the dense array that it must write, and the launches that follow it."""
+    """For a product without an epilogue: the dense float32 array that it must write, and the launches after it."""
     in_place = epilogue.addend is not None and is_same(epilogue.addend, y)
-    product = y if y.flags.c_contiguous and not in_place else context.memory.scratch(*y.shape)
+    product = y if y.flags.c_contiguous and y.dtype != NARROW and not in_place else context.memory.scratch(*y.shape)
     if product is y and epilogue.is_identity:
         return y, []
     return product, [context.backend.launch(jobs.Finish(*as_rows(y), product, epilogue, y, pixel_step(y)))]

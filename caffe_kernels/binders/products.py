@@ -1,15 +1,21 @@
 """The products that can start a Chain, each with a Convolver's methods."""
 
 from caffe_core import Array
-from caffe_core.ops import Conv, Gemm
+from caffe_core.ops import Conv, Gemm, Window
 from caffe_kernels.backend import Context, Convolver, Launch, Packed
 from caffe_kernels.binders.movement import finish_apart
 from caffe_kernels.jobs import Epilogue
 
+_SMALL_BATCH = 128
+_ONE_PIXEL = Window((1, 1), (1, 1), (0, 0), (1, 1))
+
 
 def bind_product(context: Context, op: Conv | Gemm, x: Array, y: Array) -> Convolver:
     if isinstance(op, Gemm):
-        return InnerProduct(context, op, x, y)
+        # A convolver packs coarse weights in half the bytes, and reading those is all that a small batch waits for.
+        if context.precision == "fp32" or context.repacks or context.backward or len(x) > _SMALL_BATCH:
+            return InnerProduct(context, op, x, y)
+        op, x, y = Conv(_ONE_PIXEL, 1, op.weights, op.bias), x.reshape(len(x), 1, 1, -1), y.reshape(len(x), 1, 1, -1)
     return Deconvolver(context, op, x, y) if op.transposed else context.backend.convolver(context, op, x, y)
 
 

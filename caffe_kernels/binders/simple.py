@@ -1,13 +1,16 @@
 """The ops that are one job in each direction."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from caffe_core import Array
 from caffe_core.ops import Distribute, Drop, Logistic, Pool, ResponseNorm
 from caffe_kernels import jobs
 from caffe_kernels.backend import Launch
-from caffe_kernels.binders.base import Binder, Layout, Relay, as_any_rows, as_rows, is_same
+from caffe_kernels.binders.base import Binder, Layout, Relay, Rereads, as_any_rows, as_rows, is_same
 
 MAX_RESPONSE_REACH = 4
 
@@ -19,13 +22,21 @@ class PoolBinder(Binder):
     def forward(self) -> list[Launch]:
         x, window = self.x[0], self.op.window
         down, across = map(jobs.PoolAxis, x.shape[1:3], self.y.shape[1:3], window.kernel, window.stride, window.pad)
-        remembers = self.context.backward and not self.op.average
-        winners = self.context.memory.keep(*self.y.shape) if remembers else jobs.ABSENT
+        winners = jobs.ABSENT
+        if self.context.backward and not self.op.average:
+            in_bytes = self.context.device.is_gpu and math.prod(window.kernel) <= jobs.PLACES_IN_A_BYTE
+            winners = self.context.memory.keep(*self.y.shape, dtype=np.uint8 if in_bytes else np.float32)
         self.job = jobs.Pooling(*as_rows(self.y), down, across, self.op.average, x, self.y, winners)
         return [self.launch(self.job)]
 
     def backward(self, dy: Array, dx: Sequence[Array], relay: Relay) -> list[Launch]:
-        return [self.launch(jobs.PoolingGradient(*as_rows(dx[0]), self.job, dy, dx[0], relay.addend, relay.masks))]
+        x, y = self.rereads(self.op, relay)
+        pooling = self.job._replace(x=self.job.x if x else jobs.ABSENT, y=self.y if y else jobs.ABSENT)
+        return [self.launch(jobs.PoolingGradient(*as_rows(dx[0]), pooling, dy, dx[0], relay.addend, relay.masks))]
+
+    @classmethod
+    def rereads(cls, op: Pool, relay: Relay) -> Rereads:
+        return Rereads(first_bottom=relay.masks and relay.addend is not None, top=relay.masks)
 
     @classmethod
     def takes_inflow(cls, op: Pool) -> bool:
@@ -44,13 +55,17 @@ class ResponseNormBinder(Binder):
     def accepts(cls, op: ResponseNorm) -> bool:
         return op.beta == 0.75 and op.size // 2 <= MAX_RESPONSE_REACH  # That power is two square roots.
 
+    @classmethod
+    def rereads(cls, op: ResponseNorm, relay: Relay) -> Rereads:
+        return Rereads(first_bottom=True)
+
     def forward(self) -> list[Launch]:
         op = self.op
         self.job = jobs.Response(*as_rows(self.y), op.size // 2, op.alpha / op.size, op.k, self.x[0], self.y)
         return [self.launch(self.job)]
 
     def backward(self, dy: Array, dx: Sequence[Array], relay: Relay) -> list[Launch]:
-        return [self.launch(jobs.ResponseGradient(*as_rows(dy), self.job, dy, dx[0]))]
+        return [self.launch(jobs.ResponseGradient(*as_rows(dy), self.job._replace(y=jobs.ABSENT), dy, dx[0]))]
 
 
 class LogisticBinder(Binder):
@@ -59,6 +74,10 @@ class LogisticBinder(Binder):
     @classmethod
     def layout(cls, op: Logistic) -> Layout | None:
         return None
+
+    @classmethod
+    def rereads(cls, op: Logistic, relay: Relay) -> Rereads:
+        return Rereads(top=True)
 
     def forward(self) -> list[Launch]:
         return [self.launch(jobs.Squash(*as_any_rows(self.y), self.x[0], self.y))]
@@ -73,6 +92,14 @@ class DistributeBinder(Binder):
     @classmethod
     def layout(cls, op: Distribute) -> Layout | None:
         return Layout.CHANNELS_LAST if op.over_channels else Layout.NCHW
+
+    @classmethod
+    def wants_narrow(cls, op: Distribute) -> bool:
+        return False
+
+    @classmethod
+    def rereads(cls, op: Distribute, relay: Relay) -> Rereads:
+        return Rereads(top=True)
 
     def forward(self) -> list[Launch]:
         return [self.launch(jobs.Softmax(*as_rows(self.y), self.x[0], self.y))]

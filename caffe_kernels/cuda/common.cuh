@@ -1,6 +1,7 @@
-// What every kernel is written with. The constants, WIDTH among them, and the jobs' structs come first.
+// What every kernel is written with. The constants, WIDTH among them, the type Value and the jobs' structs come first.
 
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
+#define HEAVY_KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 2)  // Two blocks must fit on a processor.
 #define UNROLLED(index, count) _Pragma("unroll") for (int index = 0; index < (count); ++index)
 #define EACH_LANE UNROLLED(lane, WIDTH)
 // The rows of this thread, if its first channel exists.
@@ -20,7 +21,7 @@ __device__ inline void await_previous() {
 }
 
 // WIDTH neighbouring channels, moved with one instruction. A number converts to the same in every lane.
-struct alignas(4 * WIDTH) Vector {
+struct alignas(WIDTH > 1 ? 16 : 4) Vector {
   float lanes[WIDTH];
 
   Vector() = default;
@@ -39,12 +40,60 @@ __device__ inline Vector multiply_add(Vector a, Vector b, Vector c) {
   return c;
 }
 
+// Unlike fmaxf and fminf, these pass on a NaN.
+#if __CUDA_ARCH__ >= 800
+__device__ inline float larger(float a, float b) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+__device__ inline float smaller(float a, float b) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+#else
+__device__ inline float larger(float a, float b) { return a > b || isnan(a) ? a : b; }
+__device__ inline float smaller(float a, float b) { return a < b || isnan(a) ? a : b; }
+#endif
+
+// Bfloat16 is the upper half of a float32.
+using Narrow = unsigned short;
+
+__device__ inline unsigned narrowed(float low, float high) {
+  unsigned word;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+}
+
+__device__ inline float get(const float* source) { return *source; }
+__device__ inline float get(const Narrow* source) { return __uint_as_float(*source << 16); }
+__device__ inline void set(float* target, float value) { *target = value; }
+__device__ inline void set(Narrow* target, float value) { *target = narrowed(value, 0); }
+
+// A Vector as it lies in memory. It is widened only where it is used, so that nothing waits for it before.
+struct alignas(WIDTH > 1 ? 2 * WIDTH : 4) NarrowVector {
+  unsigned words[(WIDTH + 1) / 2];
+
+  __device__ operator Vector() const {
+    Vector wide;
+    EACH_LANE wide[lane] = __uint_as_float(lane % 2 ? words[lane / 2] & 0xffff0000 : words[lane / 2] << 16);
+    return wide;
+  }
+};
+
 __device__ inline Vector load(const float* source) { return *reinterpret_cast<const Vector*>(source); }
+__device__ inline NarrowVector load(const Narrow* source) {
+  return WIDTH > 1 ? *reinterpret_cast<const NarrowVector*>(source) : NarrowVector{{*source}};
+}
+using Loaded = decltype(load(static_cast<Value*>(nullptr)));
+
 __device__ inline void store(float* target, Vector value) { *reinterpret_cast<Vector*>(target) = value; }
+__device__ inline void store(Narrow* target, Vector value) {
+  if (WIDTH == 1) return set(target, value[0]);
+  NarrowVector narrow;
+  UNROLLED(word, WIDTH / 2) narrow.words[word] = narrowed(value[2 * word], value[2 * word + 1]);
+  *reinterpret_cast<NarrowVector*>(target) = narrow;
+}
 
 // For a pointer that may be null.
-__device__ inline Vector load_or(const float* source, unsigned at, float absent) {
-  return source ? load(source + at) : Vector(absent);
+__device__ inline Vector load_or(const float* source, unsigned at, float absent) { return source ? load(source + at) : Vector(absent); }
+__device__ inline Loaded load_or_zero(const Value* source, unsigned at) { return source ? load(source + at) : Loaded{}; }
+
+__device__ inline unsigned operator/(unsigned count, const Divisor& divisor) {
+  return (unsigned long long)count * unsigned(divisor.multiplier) >> divisor.shift;
 }
 
 __device__ inline int first_channel() { return (blockIdx.x * blockDim.x + threadIdx.x) * WIDTH; }
@@ -54,10 +103,10 @@ template <class T>
 __device__ T sum_down(T value) {
   __shared__ T cells[THREADS];
   T* own = cells + threadIdx.y * blockDim.x + threadIdx.x;
+  *own = value;
+  __syncthreads();
   for (int count = blockDim.y; count > 1; count = (count + 1) / 2) {
-    *own = value;
-    __syncthreads();
-    if (threadIdx.y < count / 2) value = value + own[(count + 1) / 2 * blockDim.x];
+    if (threadIdx.y < count / 2) *own = value = value + own[(count + 1) / 2 * blockDim.x];
     __syncthreads();
   }
   return value;
@@ -80,7 +129,7 @@ struct Rescaler {
 __device__ inline Vector activated(Vector y, Vector slopes, float ceiling) {
   // Adding zero turns -0 into the 0 that Caffe gives.
   EACH_LANE y[lane] = y[lane] < 0 ? fmaf(y[lane], slopes[lane], 0.f) : y[lane];
-  EACH_LANE y[lane] = y[lane] > ceiling ? ceiling : y[lane];
+  EACH_LANE y[lane] = smaller(y[lane], ceiling);
   return y;
 }
 
@@ -89,7 +138,7 @@ __device__ inline Vector masked(Vector y, Vector mask) {
   return y;
 }
 
-__device__ inline Vector finished(const Epilogue& epilogue, Rescaler rescale, Vector x, unsigned at) {
-  const Vector y = rescale(x) + load_or(epilogue.addend, at, 0);
-  return epilogue.mask ? masked(y, load(epilogue.mask + at)) : activated(y, rescale.slopes, epilogue.ceiling);
+__device__ inline Vector finished(const Epilogue& epilogue, Rescaler rescale, Vector x, Vector addend, Vector mask) {
+  const Vector y = rescale(x) + addend;
+  return epilogue.mask ? masked(y, mask) : activated(y, rescale.slopes, epilogue.ceiling);
 }

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable
 
 from caffe_core import Array
@@ -11,8 +10,7 @@ from caffe_kernels.backend import Context, Convolver, Launch, Memory, Packed
 from caffe_kernels.cuda.cudnn_convolver import CudnnConvolver
 from caffe_kernels.cuda.depthwise import DepthwiseConvolver
 from caffe_kernels.cuda.driver import current_card
-from caffe_kernels.cuda.jobs import MAX_DEPTHWISE_TAPS
-from caffe_kernels.cuda.race import quickest
+from caffe_kernels.cuda.race import outline, quickest
 from caffe_kernels.cuda.tensor_cores import TensorCoreConvolver
 from caffe_kernels.jobs import Epilogue
 
@@ -20,16 +18,20 @@ _LARGE_MACS = 4e9
 _STRONG_TENSOR_CORES = (80, 90, 100, 103)  # Their 16-bit products are at least 15 times as fast as float32 ones.
 
 
+def takes_prologue(op: Conv) -> bool:
+    return DepthwiseConvolver.accepts(op) and not op.transposed
+
+
 def convolver(context: Context, op: Conv, x: Array, y: Array) -> Convolver:
-    unrolls = math.prod(op.window.kernel) <= MAX_DEPTHWISE_TAPS and max(op.window.span[1], op.window.stride[1]) < 100
-    if 1 < op.groups == x.shape[3] == y.shape[3] and unrolls:
+    if DepthwiseConvolver.accepts(op):
         return DepthwiseConvolver(context, op, x, y)
     if not TensorCoreConvolver.accepts(op, x, y):
         return CudnnConvolver(context, op, x, y)
     # Tuning cuDNN takes long, so it is asked only where it stands a chance.
-    narrow = op.groups > 1 and y.shape[3] < 16 * op.groups
-    large = context.precision == "tf32" and y.size * op.weights.blob.count // y.shape[3] > _LARGE_MACS
-    has_chance = narrow or large or current_card().capability not in _STRONG_TENSOR_CORES
+    thin = op.groups > 1 and y.shape[3] < 16 * op.groups
+    pixels = y.size // y.shape[3]
+    large = context.precision == "tf32" and pixels > len(y) and pixels * op.weights.blob.count > _LARGE_MACS
+    has_chance = thin or large or current_card().capability not in _STRONG_TENSOR_CORES
     return (Contest if has_chance and context.precision in ("fp32", "tf32") else TensorCoreConvolver)(context, op, x, y)
 
 
@@ -42,11 +44,11 @@ class Contest:
         self.name = ""
 
     def forward(self, epilogue: Epilogue) -> Packed:
-        return self._decide(("forward", _outline(epilogue)), lambda rival, _: rival.forward(epilogue))
+        return self._decide(("forward", outline(epilogue)), lambda rival, _: rival.forward(epilogue))
 
     def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> Packed:
         return self._decide(
-            ("data", _outline(epilogue)), lambda rival, _: rival.data_gradient(dy, dx, epilogue, lasting)
+            ("data", outline(epilogue)), lambda rival, _: rival.data_gradient(dy, dx, epilogue, lasting)
         )
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
@@ -68,8 +70,4 @@ class Contest:
 
         ways = [functools.partial(way, kind) for kind in (CudnnConvolver, TensorCoreConvolver)]
         key = product, context.precision, self.x.shape, self.y.shape, self.y.strides, op.window, op.groups
-        return quickest(key, ways, context.memory, repacks=context.backward)
-
-
-def _outline(epilogue: Epilogue) -> tuple[float, ...]:
-    return tuple(field if isinstance(field, float | int) else field is not None for field in epilogue)
+        return quickest(key, ways, context.memory, context.repacks)

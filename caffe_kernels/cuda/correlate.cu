@@ -1,4 +1,5 @@
-// Convolution's gradient by the filters, on tensor cores. The sum runs over the points, and columns are outputs.
+// Convolution's gradient by the filters, from float32 values. The sum runs over the points, and columns are outputs.
+#include "panels.cuh"
 
 constexpr int CELLS_EACH = (4 * COLUMNS + BLOCK - 1) / BLOCK;
 
@@ -27,7 +28,7 @@ TENSOR_KERNEL correlate(const Correlate job) {
   float4 values[4];
   float gradients[CELLS_EACH][8];
   auto fetch = [&](int step) {
-    UNROLLED(quarter, 4) values[quarter] = Point(points[place(step) + 8 * quarter + eighth]).read(sweep.x, tap);
+    UNROLLED(quarter, 4) values[quarter] = read(sweep.x, points[place(step) + 8 * quarter + eighth], tap);
     UNROLLED(each, CELLS_EACH) {
       // The sums of columns past the last are dropped, so any will do there.
       const int cell = each * BLOCK + threadIdx.x, point = step * STEP + cell / COLUMNS % 4 * 8;
@@ -53,16 +54,9 @@ TENSOR_KERNEL correlate(const Correlate job) {
       if (cell < 4 * COLUMNS) stages[step % 2][column / 8].set(cell / COLUMNS, column % 8, gradients[each]);
     }
     locate_ahead(step + 1);
-    share_panels();
+    share_factors();
     if (step + 1 < steps.end) fetch(step + 1);
-    tile.add(left, stages[step % 2]);
+    add_product(tile, left, stages[step % 2]);
   }
-
-  const int row = warp_row + 2 * eighth;
-  float* partial = job.partials + ((size_t)blockIdx.z * gridDim.y + blockIdx.y) * job.outputs * job.terms + row;
-  UNROLLED(panel, COLUMNS / 8) UNROLLED(i, 2) {
-    const int column = first_column + 8 * panel + 2 * seat() + i;
-    if (row < job.terms && column < job.outputs)
-      *reinterpret_cast<float2*>(partial + (size_t)column * job.terms) = {tile.sums[panel][0][i], tile.sums[panel][1][i]};
-  }
+  store_partials(job, tile, blockIdx.x / across * ROWS, first_column);
 }

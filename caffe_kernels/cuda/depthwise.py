@@ -1,47 +1,92 @@
 """Convolution with one filter for each channel. Most of cuDNN's engines would launch once for each."""
 
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 
 from caffe_core import Array
 from caffe_core.ops import Conv
-from caffe_kernels.backend import Context, Launch, Packed
-from caffe_kernels.binders.base import as_rows
+from caffe_kernels.backend import NO_PROLOGUE, Context, Launch, Memory, Packed
 from caffe_kernels.cuda import jobs
 from caffe_kernels.cuda.kernel import launch, parts, table
+from caffe_kernels.cuda.race import outline, quickest
 from caffe_kernels.jobs import Epilogue, Transpose
-from caffe_kernels.sizes import ceil_div
+from caffe_kernels.sizes import ceil_div, round_up
+
+_MOST_TAPS = 25  # Each tap's gradient takes four registers.
+_LONGEST_STRIDE = 4
+_PATCHES = ((1, 1), (2, 2), (2, 4), (4, 4), (4, 2))
+
+
+class Cut(NamedTuple):
+    """Images cut into patches of one size: the fields that both jobs start with."""
+
+    constants: jobs.Stencil
+    rows: int
+    channels: int
+    patches: jobs.Patches
 
 
 class DepthwiseConvolver:
     name = "depthwise"
 
     def __init__(self, context: Context, op: Conv, x: Array, y: Array) -> None:
-        self.memory, self.x, self.y = context.memory, x, y
-        self.down, self.across = map(jobs.FilterAxis, x.shape[1:3], y.shape[1:3], *op.window)
+        self.memory, self.prologue, self.window, self.x, self.y = context.memory, context.prologue, op.window, x, y
         weights = context.data(op.weights).reshape(op.groups, -1)
         self.filters = self.memory.keep(*weights.T.shape)
         self.pack = launch(Transpose(1, op.groups, len(self.filters), weights, self.filters))
 
+    @staticmethod
+    def accepts(op: Conv) -> bool:
+        unrolls = math.prod(op.window.kernel) <= _MOST_TAPS and max(op.window.stride) <= _LONGEST_STRIDE
+        return op.groups > 1 and op.weights.blob.shape[:2] == (op.groups, 1) and unrolls
+
     def forward(self, epilogue: Epilogue) -> Packed:
-        job = jobs.Depthwise(*_strips(self.y), self.down, self.across, self.filters, self.x, self.y, epilogue)
-        return Packed([self.pack], [launch(job)])
+        return self._convolve(self.x, self.y, epilogue, backward=False)
 
     def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> Packed:
-        job = jobs.DepthwiseDataGradient(*_strips(dx), self.down, self.across, self.filters, dy, dx, epilogue)
-        return Packed([self.pack], [launch(job)])
+        return self._convolve(dy, dx, epilogue, backward=True)
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
-        count = (parts(*as_rows(dy)) + 2) // 3  # Its many registers leave room for fewer blocks.
-        partials = self.memory.scratch(count, gradient.size)
         places = table(self.memory, np.arange(len(self.filters)) * len(gradient))
-        return [
-            launch(jobs.DepthwiseFilterGradient(*_strips(dy), self.down, self.across, self.x, dy, count, partials)),
-            launch(
-                jobs.AddPartials(gradient.size, len(self.filters), places, 1, count, gradient.size, partials, gradient)
-            ),
-        ]
 
+        def way(cut: Cut, memory: Memory) -> Packed:
+            count = parts(cut.rows, cut.channels, at_once=1)
+            partials = memory.scratch(count, gradient.size)
+            target = gradient if memory is self.memory else memory.scratch(*gradient.shape)
+            total = jobs.AddPartials(
+                gradient.size, len(self.filters), places, 1, count, gradient.size, partials, target
+            )
+            return Packed(
+                [],
+                [launch(jobs.DepthwiseFilterGradient(*cut, self.prologue, self.x, dy, count, partials)), launch(total)],
+            )
 
-def _strips(array: Array) -> tuple[int, int]:
-    images, height, width, channels = array.shape
-    return images * height * ceil_div(width, jobs.STRIP), channels
+        return self._quickest("filters", way, self.x, dy, backward=False, finishes=False)
+
+    def _convolve(self, x: Array, y: Array, epilogue: Epilogue, backward: bool) -> Packed:
+        prologue = NO_PROLOGUE if backward else self.prologue
+
+        def way(cut: Cut, memory: Memory) -> Packed:
+            return Packed([], [launch(jobs.Depthwise(*cut, prologue, x, self.filters, epilogue, y))])
+
+        return Packed([self.pack], self._quickest(outline(epilogue), way, x, y, backward, not epilogue.is_identity))
+
+    def _quickest(
+        self, key: object, way: Callable[..., Packed], read: Array, made: Array, backward: bool, finishes: bool
+    ) -> list[Launch]:
+        images, height, width, channels = made.shape
+        areas = jobs.Area(*read.shape[1:3]), jobs.Area(height, width)
+        switches = (backward, not (backward or self.prologue.is_identity), finishes)
+        units, cuts = self.window.stride if backward else (1, 1), []
+        for patch in sorted({tuple(map(round_up, patch, units)) for patch in _PATCHES}):
+            down, across = map(ceil_div, (height, width), patch)
+            stencil = jobs.Stencil(*itertools.chain(*self.window, patch, switches))
+            patches = jobs.Patches(*areas, jobs.Divisor.of(across), jobs.Divisor.of(down))
+            cuts.append(Cut(stencil, images * down * across, channels, patches))
+        ways = [functools.partial(way, cut) for cut in cuts]
+        return quickest((key, made.dtype, cuts), ways, self.memory, repacks=False).computing

@@ -13,6 +13,8 @@ from caffe_prototxt.errors import DeviceError
 
 # A CUlaunchAttribute: CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION is 1.
 _MAY_START_EARLY = (c_int64 * 9)(6, 1)
+STATIC_BYTES = 4096  # the most shared memory that a kernel declares, if its launch asks for more
+_MOST_DYNAMIC_BYTES = 8  # CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 _REPLACE = 1  # CU_STREAM_SET_CAPTURE_DEPENDENCIES
 
 
@@ -20,6 +22,7 @@ class Card(NamedTuple):
     name: str
     capability: int  # 90 for 9.0
     processors: int
+    shared_bytes: int  # the most that a block can have
 
     @property
     def architecture(self) -> str:
@@ -42,11 +45,18 @@ class Module:
         self._code, self._handle = code, c_void_p()
         _call("cuLibraryLoadData", byref(self._handle), code, None, None, 0, None, None, 0)
 
-    def bind(self, function: str, grid: Shape, block: Shape, argument: bytes) -> Launch:
+    def bind(self, function: str, grid: Shape, block: Shape, shared_bytes: int, argument: bytes) -> Launch:
         """The kernel must call `await_previous`."""
         _call("cuLibraryGetKernel", byref(kernel := c_void_p()), self._handle, function.encode())
+        if shared_bytes:
+            _call("cuDeviceGet", byref(device := c_int()), cuda.cupy().cuda.Device().id)
+            _call(
+                "cuKernelSetAttribute", _MOST_DYNAMIC_BYTES, current_card().shared_bytes - STATIC_BYTES, kernel, device
+            )
         sizes = [(*each, 1, 1)[:3] for each in (grid, block)]
-        config = _Config(*sizes, 0, None, ctypes.addressof(_MAY_START_EARLY), current_card().capability >= 90)
+        config = _Config(
+            *sizes, shared_bytes, None, ctypes.addressof(_MAY_START_EARLY), current_card().capability >= 90
+        )
         arguments = (c_char_p * 1)(argument)
 
         def run() -> None:
@@ -75,7 +85,12 @@ def current_card() -> Card:
 @functools.cache
 def _card(gpu: int) -> Card:
     facts = cuda.cupy().cuda.runtime.getDeviceProperties(gpu)
-    return Card(facts["name"].decode(), 10 * facts["major"] + facts["minor"], facts["multiProcessorCount"])
+    return Card(
+        facts["name"].decode(),
+        10 * facts["major"] + facts["minor"],
+        facts["multiProcessorCount"],
+        facts["sharedMemPerBlockOptin"],
+    )
 
 
 @functools.cache

@@ -1,24 +1,35 @@
 // Filters as the right factor of `convolve`.
+#include "panels.cuh"
 
-// A thread of `convolve` reads four neighbouring channels at once, and writes four neighbouring outputs.
-// So among each 16, its seat's pair in the first eight and its pair in the second are neighbours in memory.
-__device__ int in_memory(int place) { return place / 16 * 16 + place % 8 / 2 * 4 + place / 8 % 2 * 2 + place % 2; }
-
-KERNEL pack_panels(const PackPanels job) {
-  await_previous();
+// Eight terms of a column, times its scale. The i-th is the weight at sources[order(i)].
+template <class Order>
+__device__ void gather(const PackFilters& job, int column, Order order, float (&values)[8]) {
   const FilterView& filters = job.filters;
-  const int column = blockIdx.y * 16 + threadIdx.x % 16, quarter = threadIdx.x / 16 % 4;
-  const int step = blockIdx.x * (THREADS / 64) + threadIdx.x / 64, output = in_memory(column), group = blockIdx.z;
-  if (step >= job.steps) return;
+  const int output = in_memory(column), group = blockIdx.z;
   const float* filter = filters.weights + group * filters.group_step + output * filters.output_step;
   const float scale = job.scale && output < filters.outputs ? job.scale[group * filters.outputs + output] : 1;
-  float values[8];
   UNROLLED(i, 8) {
-    const int source = job.sources[step * STEP + in_memory(8 * quarter + i)];
+    const int source = job.sources[order(i)];
     values[i] = source >= 0 && output < filters.outputs ? filter[source] * scale : 0;
   }
-  Panel* panels = reinterpret_cast<Panel*>(job.panels) + ((size_t)group * job.steps + step) * 2 * gridDim.y;
-  panels[column / 8].set(quarter, column % 8, values);
+}
+
+// A block packs one step of SPAN columns.
+KERNEL pack_filters(const PackFilters job) {
+  await_previous();
+  const size_t first = (((size_t)blockIdx.z * gridDim.x + blockIdx.x) * gridDim.y + blockIdx.y) * SPAN;
+  float values[8];
+  if (NARROW) {
+    gather(job, blockIdx.y * SPAN + threadIdx.x / 8, [](int i) { return blockIdx.x * 64 + threadIdx.x % 8 * 8 + i; }, values);
+    unsigned words[4];
+    UNROLLED(word, 4) words[word] = narrowed(values[2 * word], values[2 * word + 1]);
+    reinterpret_cast<uint4*>(job.packed)[first * 8 + threadIdx.x] = {words[0], words[1], words[2], words[3]};
+  } else {
+    // A thread of `convolve` reads four neighbouring channels at once, so its terms are shuffled as its outputs are.
+    const int column = threadIdx.x % SPAN, quarter = threadIdx.x / SPAN;
+    gather(job, blockIdx.y * SPAN + column, [&](int i) { return blockIdx.x * STEP + in_memory(8 * quarter + i); }, values);
+    reinterpret_cast<Panel*>(job.packed)[(first + column) / 8].set(quarter, column % 8, values);
+  }
 }
 
 KERNEL fit_filters(const FitFilters job) {

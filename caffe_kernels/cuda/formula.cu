@@ -6,7 +6,7 @@ KERNEL evaluate(const Evaluate job) {
   Vector results[MOST_INSTRUCTIONS];
   EACH_ROW(job) {
     const unsigned at = row * job.channels + channel;
-    const Vector inputs[] = {load_or(job.a, at, 0), load_or(job.b, at, 0), load_or(job.c, at, 0)};
+    const Vector inputs[] = {load_or_zero(job.a, at), load_or_zero(job.b, at), load_or_zero(job.c, at)};
     for (int index = 0; index < job.length; ++index) {
       const int opcode = job.instructions[3 * index];
       const float first = job.instructions[3 * index + 1], second = job.instructions[3 * index + 2];
@@ -20,8 +20,8 @@ KERNEL evaluate(const Evaluate job) {
         case SUBTRACT: a = a - b; break;
         case MULTIPLY: a = a * b; break;
         case DIVIDE: EACH_LANE a[lane] /= b[lane]; break;
-        case MAXIMUM: EACH_LANE a[lane] = a[lane] > b[lane] || isnan(a[lane]) ? a[lane] : b[lane]; break;
-        case MINIMUM: EACH_LANE a[lane] = a[lane] < b[lane] || isnan(a[lane]) ? a[lane] : b[lane]; break;
+        case MAXIMUM: EACH_LANE a[lane] = larger(a[lane], b[lane]); break;
+        case MINIMUM: EACH_LANE a[lane] = smaller(a[lane], b[lane]); break;
         case GREATER: EACH_LANE a[lane] = a[lane] > b[lane]; break;
         case NOT_BELOW: EACH_LANE a[lane] = a[lane] >= b[lane]; break;
         case EXP: EACH_LANE a[lane] = expf(a[lane]); break;

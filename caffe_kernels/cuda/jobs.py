@@ -2,31 +2,43 @@
 
 from typing import NamedTuple
 
-from caffe_kernels.jobs import ABSENT, Epilogue, Floats, Words
-from caffe_kernels.sizes import ceil_div
+from caffe_kernels.jobs import ABSENT, Epilogue, Floats, Values, Words
+from caffe_kernels.sizes import ceil_div, round_up
 from caffe_kernels.sweep import FilterView, Sweep
-
-MAX_DEPTHWISE_TAPS = 25  # Each tap's gradient takes four registers.
-
-
-STRIP = 4  # neighbouring pixels that a depthwise kernel's thread makes
-STEP = 32  # terms that tensor cores sum at a time
-
 
 # On tensor cores
 
 
-class Tiling(NamedTuple):
-    """The constants of tensor_cores.cuh."""
+class Numbers(NamedTuple):
+    """What each factor is rounded to: so many float16 numbers if `half`, and else bfloat16 ones."""
 
-    columns: int
-    teams: int
     terms: int
     half: int
+    narrow: int = False  # The values are bfloat16 already.
+
+    @property
+    def step(self) -> int:
+        """The terms that are summed at a time."""
+        return 64 if self.narrow else 32
+
+
+class Tiling(NamedTuple):
+    """The constants of tiles.cuh, panels.cuh and lines.cuh."""
+
+    numbers: Numbers
+    read: int
+    columns: int
+    teams: int
+    stages: int
 
     @property
     def rows(self) -> int:
         return 64 * self.teams
+
+    @property
+    def stage_bytes(self) -> int:
+        """Of the shared memory that a launch must ask for."""
+        return (self.rows + round_up(self.columns, 64)) * 128 * self.numbers.narrow
 
     def tiles(self, rows: int, columns: int) -> int:
         return ceil_div(rows, self.rows) * ceil_div(columns, self.columns)
@@ -61,8 +73,9 @@ class Widen(NamedTuple):
 
     pixels: int
     depth: int
-    x: Floats
-    y: Floats
+    x: Values
+    x_step: int
+    y: Values
 
 
 class FitFilters(NamedTuple):
@@ -71,7 +84,7 @@ class FitFilters(NamedTuple):
     `boosts` receives the scale times that power, and `restorers` one over the power.
     """
 
-    tiling: Tiling
+    constants: Tiling
     filters: FilterView
     terms: int
     sources: Words
@@ -80,24 +93,24 @@ class FitFilters(NamedTuple):
     restorers: Floats
 
 
-class PackPanels(NamedTuple):
+class PackFilters(NamedTuple):
     """`sources` has each term's offset in a filter, or −1 for a zero. Each filter is multiplied by its `scale`."""
 
-    tiling: Tiling
+    constants: Tiling
     filters: FilterView
     steps: int
     sources: Words
     scale: Floats
-    panels: Floats
+    packed: Floats
 
 
 class Convolve(NamedTuple):
     """`parts` blocks share each tile's steps. The epilogue's scale is in the filters already.
 
-    `taps` says where each four terms are read, and goes on for two more steps that read nothing.
+    `taps` says where each few terms are read, and goes on for two more steps that read nothing.
     """
 
-    tiling: Tiling
+    constants: Tiling
     parts: int
     share: int  # of the steps, for each part
     walk: Walk
@@ -107,18 +120,18 @@ class Convolve(NamedTuple):
     tiles_across: Divisor
     steps: int
     taps: Words
-    panels: Floats
+    filters: Floats
     restorers: Floats  # for float16
     epilogue: Epilogue
-    y: Floats
+    y: Values
     partials: Floats = ABSENT
     arrivals: Words = ABSENT  # a zero for each tile
 
 
 class Correlate(NamedTuple):
-    """The filters' gradient, as `partials` of (parts, groups · outputs, terms). Each four terms come as 0, 2, 1, 3."""
+    """The filters' gradient, as `partials` of (parts, groups · outputs, terms)."""
 
-    tiling: Tiling
+    constants: Tiling
     parts: int
     share: int  # of the steps, for each part
     walk: Walk
@@ -127,7 +140,7 @@ class Correlate(NamedTuple):
     outputs: int
     terms: int
     taps: Words
-    dy: Floats
+    dy: Values
     dy_step: int
     partials: Floats
 
@@ -135,50 +148,62 @@ class Correlate(NamedTuple):
 # With one filter for each channel
 
 
-class FilterAxis(NamedTuple):
-    size: int
-    outputs: int
-    kernel: int
-    stride: int
-    pad: int
-    dilation: int
+class Stencil(NamedTuple):
+    """The constants of patches.cuh."""
+
+    kernel_h: int
+    kernel_w: int
+    stride_h: int
+    stride_w: int
+    pad_h: int
+    pad_w: int
+    dilation_h: int
+    dilation_w: int
+    patch_h: int
+    patch_w: int
+    backward: int
+    prologue: int
+    finishes: int
+
+
+class Area(NamedTuple):
+    height: int
+    width: int
+
+
+class Patches(NamedTuple):
+    """The images that are read and those that are cut up, with the patches in a line and the lines in an image."""
+
+    read: Area
+    made: Area
+    line: Divisor
+    image: Divisor
 
 
 class Depthwise(NamedTuple):
-    """Each row is a strip of output pixels. The filters are (taps, channels)."""
+    """Each row is a patch of y. The filters are (taps, channels)."""
 
+    constants: Stencil
     rows: int
     channels: int
-    down: FilterAxis
-    across: FilterAxis
+    patches: Patches
+    prologue: Epilogue
+    x: Values
     filters: Floats
-    x: Floats
-    y: Floats
     epilogue: Epilogue
-
-
-class DepthwiseDataGradient(NamedTuple):
-    """Each row is a strip of input pixels."""
-
-    rows: int
-    channels: int
-    down: FilterAxis
-    across: FilterAxis
-    filters: Floats
-    dy: Floats
-    dx: Floats
-    epilogue: Epilogue
+    y: Values
 
 
 class DepthwiseFilterGradient(NamedTuple):
-    """Each row is a strip of output pixels. `partials` receives (parts, taps, channels)."""
+    """Each row is a patch of dy. `partials` receives (parts, taps, channels)."""
 
+    constants: Stencil
     rows: int
     channels: int
-    down: FilterAxis
-    across: FilterAxis
-    x: Floats
-    dy: Floats
+    patches: Patches
+    prologue: Epilogue
+    x: Values
+    dy: Values
     parts: int
     partials: Floats
 

@@ -11,24 +11,23 @@ KERNEL add(const Sum job) {
   const int channel = first_channel();
   EACH_ROW(job) {
     const unsigned at = row * job.channels + channel;
-    store(job.y + at, load(job.a + at) + load(job.b + at) + load_or(job.c, at, 0) + load_or(job.d, at, 0));
+    store(job.y + at, load(job.a + at) + load(job.b + at) + load_or_zero(job.c, at) + load_or_zero(job.d, at));
   }
 }
 
 KERNEL widen(const Widen job) {
   await_previous();
   const unsigned quads = (job.depth + 3) / 4, count = job.pixels * quads;
-  float values[4][4];
+  struct alignas(4 * sizeof(Value)) Quad { Value values[4]; } quads_read[4];
   UNROLLED(turn, 4) {
     const unsigned quad = min((blockIdx.x * 4 + turn) * THREADS + threadIdx.x, count - 1), first = quad % quads * 4;
-    UNROLLED(i, 4) values[turn][i] = first + i < job.depth ? job.x[quad / quads * job.depth + first + i] : 0;
+    UNROLLED(i, 4) quads_read[turn].values[i] = first + i < job.depth ? job.x[quad / quads * job.x_step + first + i] : 0;
   }
   UNROLLED(turn, 4) {
     const unsigned quad = (blockIdx.x * 4 + turn) * THREADS + threadIdx.x;
-    if (quad < count) reinterpret_cast<float4*>(job.y)[quad] = {values[turn][0], values[turn][1], values[turn][2], values[turn][3]};
+    if (quad < count) reinterpret_cast<Quad*>(job.y)[quad] = quads_read[turn];
   }
 }
-
 
 // Through a square tile in shared memory, unless one side is short, as an image's channels are.
 KERNEL transpose(const Transpose job) {
@@ -38,8 +37,8 @@ KERNEL transpose(const Transpose job) {
   if (rows <= 4) {
     for (unsigned pixel = blockIdx.x * THREADS + threadIdx.x; pixel < job.images * columns; pixel += gridDim.x * THREADS) {
       float values[4];
-      UNROLLED(row, 4) if (row < rows) values[row] = job.x[(pixel / columns * rows + row) * columns + pixel % columns];
-      UNROLLED(row, 4) if (row < rows) job.y[pixel * rows + row] = values[row];
+      UNROLLED(row, 4) if (row < rows) values[row] = get(job.x + (pixel / columns * rows + row) * columns + pixel % columns);
+      UNROLLED(row, 4) if (row < rows) set(job.y + pixel * rows + row, values[row]);
     }
     return;
   }
@@ -47,19 +46,19 @@ KERNEL transpose(const Transpose job) {
   if (columns < 16) {
     for (unsigned row = blockIdx.x * THREADS + threadIdx.x; row < job.images * rows; row += gridDim.x * THREADS)
       for (unsigned column = 0; column < columns; ++column)
-        job.y[(row / rows * columns + column) * rows + row % rows] = job.x[row * columns + column];
+        set(job.y + (row / rows * columns + column) * rows + row % rows, get(job.x + row * columns + column));
     return;
   }
   for (unsigned piece = blockIdx.x; piece < job.images * down * across; piece += gridDim.x) {
     const unsigned image = piece / (down * across) * rows * columns, top = piece / across % down * 32, left = piece % across * 32;
     UNROLLED(turn, 4) {
       const unsigned i = 8 * turn + threadIdx.x / 32;
-      if (top + i < rows && left + lane < columns) tile[i][lane] = job.x[image + (top + i) * columns + left + lane];
+      if (top + i < rows && left + lane < columns) tile[i][lane] = get(job.x + image + (top + i) * columns + left + lane);
     }
     __syncthreads();
     UNROLLED(turn, 4) {
       const unsigned i = 8 * turn + threadIdx.x / 32;
-      if (left + i < columns && top + lane < rows) job.y[image + (left + i) * rows + top + lane] = tile[lane][i];
+      if (left + i < columns && top + lane < rows) set(job.y + image + (left + i) * rows + top + lane, tile[lane][i]);
     }
     __syncthreads();
   }

@@ -1,5 +1,12 @@
 // Pooling kernels. A small square window has its SIDE and its STRIDE as constants; any other has a SIDE of 0.
 
+// Each maximum's place in its window. Place is a byte if that is enough.
+struct alignas(sizeof(Place) * WIDTH > 16 ? 16 : sizeof(Place) * WIDTH) Winners {
+  Place lanes[WIDTH];
+};
+
+__device__ Winners& winners_at(const Pooling& job, unsigned at) { return *reinterpret_cast<Winners*>(reinterpret_cast<Place*>(job.winners) + at); }
+
 struct Range {
   int begin, end;
 };
@@ -24,7 +31,7 @@ __device__ float weight(const Pooling& job, int i, int j) {
   return 1.f / (max(height, 1) * max(width, 1));
 }
 
-__device__ float place(const Pooling& job, int i, int j, int h, int w) {
+__device__ int place(const Pooling& job, int i, int j, int h, int w) {
   return (h - start(job.down, i)) * job.across.kernel + w - start(job.across, j);
 }
 
@@ -66,21 +73,25 @@ KERNEL pool(const Pooling job) {
     const Range heights = covered(down, i), widths = covered(across, j);
     const bool empty = heights.begin >= heights.end || widths.begin >= widths.end;
     auto pixel = [&](int h, int w) { return load(job.x + ((image * down.size + h) * across.size + w) * job.channels + channel); };
-    Vector result = job.average || empty ? 0.f : MINUS_INFINITY, winner = place(job, i, j, heights.begin, widths.begin);
+    Vector result = job.average || empty ? 0.f : MINUS_INFINITY;
     if (job.average) {
-      each_place<SIDE>(heights, widths, [&](int h, int w, bool inside) { result = result + (inside ? pixel(h, w) : 0); });
+      each_place<SIDE>(heights, widths, [&](int h, int w, bool inside) { result = result + (inside ? pixel(h, w) : Loaded{}); });
       result = result * weight(job, i, j);
     } else if (job.winners) {
+      int winner[WIDTH];
+      EACH_LANE winner[lane] = place(job, i, j, heights.begin, widths.begin);
       each_place<SIDE>(heights, widths, [&](int h, int w, bool) {
         Vector value = pixel(h, w);
-        const float here = place(job, i, j, h, w);
-        EACH_LANE if (value[lane] > result[lane] || isnan(value[lane])) result[lane] = value[lane], winner[lane] = here;
+        EACH_LANE if (value[lane] > result[lane] || isnan(value[lane])) winner[lane] = place(job, i, j, h, w);
+        EACH_LANE result[lane] = larger(result[lane], value[lane]);
       });
-      store(job.winners + row * job.channels + channel, winner);
+      Winners winners;
+      EACH_LANE winners.lanes[lane] = winner[lane];
+      winners_at(job, row * job.channels + channel) = winners;
     } else {
       each_place<SIDE>(heights, widths, [&](int h, int w, bool) {
         Vector value = pixel(h, w);
-        EACH_LANE if (value[lane] > result[lane] || isnan(value[lane])) result[lane] = value[lane];
+        EACH_LANE result[lane] = larger(result[lane], value[lane]);
       });
     }
     store(job.y + row * job.channels + channel, result);
@@ -98,23 +109,26 @@ KERNEL unpool(const PoolingGradient job) {
     const int h = line % down.size, w = row % across.size;
     const Range window_rows = covering(down, h), window_columns = covering(across, w);
     auto window = [&](int i, int j) { return ((image * down.outputs + i) * across.outputs + j) * job.channels + channel; };
-    Vector gradient = load_or(job.addend, own, 0);
+    const Loaded addend = load_or_zero(job.addend, own), x = load_or_zero(pooling.x, own);
+    Vector gradient = 0;
     if (pooling.average) {
       each_place<WINDOWS>(window_rows, window_columns, [&](int i, int j, bool inside) {
         if (inside) gradient = multiply_add(load(job.dy + window(i, j)), weight(pooling, i, j), gradient);
       });
     } else {
       // Where x is not read anyway, a window's maximum stands for it, and there are fewer of those.
-      const bool by_maxima = job.masks && !job.addend;
-      each_place<WINDOWS>(window_rows, window_columns, [&](int i, int j, bool inside) {
-        if (!inside) return;
-        Vector dy = load(job.dy + window(i, j)), winner = load(pooling.winners + window(i, j));
-        if (by_maxima) dy = masked(dy, load(pooling.y + window(i, j)));
-        const float here = place(pooling, i, j, h, w);
-        EACH_LANE if (winner[lane] == here) gradient[lane] += dy[lane];
-      });
-      if (job.masks && job.addend) gradient = masked(gradient, load(pooling.x + own));
+      auto gather = [&](bool by_maxima) {
+        each_place<WINDOWS>(window_rows, window_columns, [&](int i, int j, bool inside) {
+          Vector dy = load(job.dy + window(i, j));
+          const Winners winners = winners_at(pooling, window(i, j));
+          if (by_maxima) dy = masked(dy, load(pooling.y + window(i, j)));
+          const int here = inside ? place(pooling, i, j, h, w) : -1;
+          EACH_LANE if (winners.lanes[lane] == here) gradient[lane] += dy[lane];
+        });
+      };
+      job.masks && !pooling.x ? gather(true) : gather(false);
     }
+    gradient = pooling.x ? masked(gradient + addend, x) : gradient + addend;
     store(job.dx + own, gradient);
   }
 }

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from caffe_core import Array, Device, Timer, cuda
 from caffe_kernels.backend import Launch, Memory, Packed
@@ -11,6 +12,7 @@ from caffe_kernels.cache import cached
 from caffe_kernels.cuda.driver import current_card
 from caffe_kernels.cuda.graphs import Graph
 from caffe_kernels.cuda.sources import fingerprint
+from caffe_kernels.jobs import Epilogue
 
 _LOADING_MS, _LAUNCHING_MS = 300, 0.3  # the most that a first run, and any run from Python, adds
 _REPEATS = 8
@@ -19,8 +21,8 @@ _REPEATS = 8
 class _TrialMemory:
     """Memory that goes with the launches that use it."""
 
-    def keep(self, *shape: int) -> Array:
-        return cuda.cupy().zeros(shape, np.float32)
+    def keep(self, *shape: int, dtype: DTypeLike = np.float32) -> Array:
+        return cuda.cupy().zeros(shape, dtype)
 
     scratch = keep
 
@@ -38,6 +40,11 @@ def quickest(key: object, ways: Sequence[Callable[[Memory], Packed]], memory: Me
     if len(ways) == 1:
         return ways[0](memory)
     return ways[cached("races", repr((current_card(), fingerprint(), key, repacks)), race)[0]](memory)
+
+
+def outline(epilogue: Epilogue) -> tuple[float, ...]:
+    """As much of an epilogue as a key needs."""
+    return tuple(field if isinstance(field, float | int) else field is not None for field in epilogue)
 
 
 def milliseconds(launches: Sequence[Launch], best: float) -> float:

@@ -7,11 +7,11 @@ struct Span {
   static constexpr int SIDE = (MARGIN + WIDTH - 1) / WIDTH;
   float values[(2 * SIDE + 1) * WIDTH];
 
-  __device__ Span(const float* row, int channel, int channels) {
+  __device__ Span(const Value* row, int channel, int channels) {
 #pragma unroll
     for (int piece = -SIDE; piece <= SIDE; ++piece) {
       const int at = channel + piece * WIDTH;
-      Vector loaded = at >= 0 && at < channels ? load(row + at) : Vector(0);
+      Vector loaded = at >= 0 && at < channels ? load(row + at) : Loaded{};
       EACH_LANE (*this)[piece * WIDTH + lane] = loaded[lane];
     }
   }

@@ -2,15 +2,26 @@
 
 import functools
 import hashlib
+import re
+import typing
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from caffe_kernels import jobs
+from caffe_kernels.backend import NARROW
 from caffe_kernels.cuda import jobs as own_jobs
 
 _FOLDER = Path(__file__).parent
 # Every field takes eight bytes, as `jobs.encode` lays them out.
-_C_TYPES = {int: "alignas(8) int", float: "alignas(8) float", jobs.Floats: "float*", jobs.Words: "unsigned*"}
+_C_TYPES: dict[Any, str] = {
+    int: "alignas(8) int",
+    float: "alignas(8) float",
+    jobs.Floats: "float*",
+    jobs.Words: "unsigned*",
+    jobs.Values: "Value*",
+    jobs.Foreign: "Foreign*",
+}
 
 
 class Source(NamedTuple):
@@ -35,55 +46,83 @@ SOURCES: dict[type, Source] = {
     jobs.PoolingGradient: Source("pooling.cu", "unpool", "dx"),
     jobs.Response: Source("response.cu", "respond", "y"),
     jobs.ResponseGradient: Source("response.cu", "respond_backward", "dx"),
-    jobs.Squash: Source("exponential.cu", "squash", "y"),
-    jobs.SquashGradient: Source("exponential.cu", "squash_gradient", "dx"),
-    jobs.Softmax: Source("exponential.cu", "softmax", "y"),
-    jobs.SoftmaxGradient: Source("exponential.cu", "softmax_gradient", "dx"),
+    jobs.Squash: Source("logistic.cu", "squash", "y"),
+    jobs.SquashGradient: Source("logistic.cu", "squash_gradient", "dx"),
+    jobs.Softmax: Source("softmax.cu", "softmax", "y"),
+    jobs.SoftmaxGradient: Source("softmax.cu", "softmax_gradient", "dx"),
     jobs.Evaluate: Source("formula.cu", "evaluate", "y"),
     jobs.Draw: Source("dropout.cu", "draw", "counter"),
     jobs.Thin: Source("dropout.cu", "thin", "y"),
     own_jobs.Depthwise: Source("depthwise.cu", "depthwise", "y"),
-    own_jobs.DepthwiseDataGradient: Source("depthwise.cu", "depthwise_data_gradient", "dx"),
-    own_jobs.DepthwiseFilterGradient: Source("depthwise.cu", "depthwise_filter_gradient", "partials"),
+    own_jobs.DepthwiseFilterGradient: Source("depthwise_filters.cu", "depthwise_filter_gradient", "partials"),
     own_jobs.Widen: Source("movement.cu", "widen", "y"),
     own_jobs.FitFilters: Source("filters.cu", "fit_filters", "boosts restorers"),
-    own_jobs.PackPanels: Source("filters.cu", "pack_panels", "panels"),
+    own_jobs.PackFilters: Source("filters.cu", "pack_filters", "packed"),
     own_jobs.Convolve: Source("convolve.cu", "convolve", "y partials arrivals"),
     own_jobs.Correlate: Source("correlate.cu", "correlate", "partials"),
     own_jobs.AddPartials: Source("movement.cu", "add_partials", "gradient"),
 }
 
 
+def source_of(job: Any) -> Source:
+    source = SOURCES[type(job)]
+    if isinstance(job, own_jobs.Convolve | own_jobs.Correlate) and job.constants.numbers.narrow:
+        return source._replace(file=f"{source.function}_narrow.cu")
+    return source
+
+
 def constants_of(job: Any) -> dict[str, int]:
-    """The sizes that a job's loops are unrolled for."""
+    """The types that a job's code is compiled for, and the sizes that its loops are unrolled for."""
+    constants = {"NARROW": _holds_narrow(job, jobs.Values), "NARROW_FOREIGN": _holds_narrow(job, jobs.Foreign)}
     if isinstance(job, jobs.Response | jobs.ResponseGradient):
-        return {"REACH": (job if isinstance(job, jobs.Response) else job.response).reach}
-    if SOURCES[type(job)].file == "depthwise.cu":
-        sizes = {"KERNEL_H": job.down.kernel, "KERNEL_W": job.across.kernel, "STRIDE_H": job.down.stride}
-        return sizes | {"STRIDE_W": job.across.stride, "PAD_W": job.across.pad, "DILATION_W": job.across.dilation}
+        constants["REACH"] = (job if isinstance(job, jobs.Response) else job.response).reach
     if isinstance(job, jobs.Pooling | jobs.PoolingGradient):
         pooling = job if isinstance(job, jobs.Pooling) else job.pooling
         down, across = pooling.down, pooling.across
         small = down.kernel == across.kernel <= 3 and down.stride == across.stride <= 3
-        return {"SIDE": down.kernel * small, "STRIDE": down.stride if small else 1}
-    if hasattr(job, "tiling"):
-        return {name.upper(): int(value) for name, value in job.tiling._asdict().items()}
-    return {}
+        constants |= {"SIDE": down.kernel * small, "STRIDE": down.stride if small else 1}
+        constants["FEW_PLACES"] = down.kernel * across.kernel <= jobs.PLACES_IN_A_BYTE
+    if not isinstance(job, jobs.Transpose | jobs.Copy | jobs.Finish):  # One module then serves a whole file.
+        constants["NARROW_FOREIGN"] = constants["NARROW"]
+    constants |= {name.upper(): value for name, _, value in _fields(getattr(job, "constants", ()))}
+    return {name: int(value) for name, value in constants.items()}
+
+
+def _holds_narrow(job: Any, wanted: object) -> int:
+    return any(kind == wanted and value is not None and value.dtype == NARROW for _, kind, value in _fields(job))
+
+
+def _fields(job: Any) -> Iterator[tuple[str, Any, Any]]:
+    """The name, the type and the value of each field, with nested tuples spelled out."""
+    for (name, kind), value in zip(_types(job.__class__).items(), job, strict=True):
+        yield from _fields(value) if isinstance(value, tuple) else [(name, kind, value)]
+
+
+@functools.cache
+def _types(kind: type) -> dict[str, Any]:
+    return typing.get_type_hints(kind, include_extras=True)
 
 
 def translation_unit(file: str, **constants: int) -> str:
-    """Every file needs the constant WIDTH: the floats that a thread moves at once."""
-    structs: dict[type, str] = {}
-    for job in SOURCES:
-        _declare(job, structs)
+    """Every file needs the constants NARROW, NARROW_FOREIGN and WIDTH: the values that a thread moves at once."""
     if file == "formula.cu":
         constants |= {"MOST_INSTRUCTIONS": jobs.MOST_INSTRUCTIONS} | {each.name: each.value for each in jobs.Opcode}
     definitions = [f"constexpr int {name} = {value};" for name, value in constants.items()]
-    files = ["common.cuh", file]
+    for name, flag in (("Value", "NARROW"), ("Foreign", "NARROW_FOREIGN")):
+        definitions.append(f"using {name} = {'unsigned short' if constants[flag] else 'float'};")
+    if "FEW_PLACES" in constants:
+        definitions.append(f"using Place = {'unsigned char' if constants['FEW_PLACES'] else 'int'};")
     if "COLUMNS" in constants:
-        definitions += _team_product(constants["COLUMNS"], "f16" if constants["HALF"] else "bf16")
-        files.insert(1, "tensor_cores.cuh")
-    return "\n".join([*definitions, *structs.values(), *((_FOLDER / name).read_text("utf-8") for name in files)])
+        definitions += _team_products(constants["COLUMNS"], "f16" if constants["HALF"] else "bf16")
+    structs: dict[type, str] = {}
+    for job in SOURCES:
+        _declare(job, structs)
+    return "\n".join([*definitions, *structs.values(), _text("common.cuh"), _text(file)])
+
+
+def _text(file: str) -> str:
+    """With the files that it includes written out, so that the cache's key covers them."""
+    return re.sub(r'#include "(.*)"', lambda found: _text(found[1]), (_FOLDER / file).read_text("utf-8"))
 
 
 @functools.cache
@@ -91,14 +130,15 @@ def fingerprint() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_FOLDER.glob("*.cu*")))).hexdigest()
 
 
-def _team_product(columns: int, kind: str) -> list[str]:
+def _team_products(columns: int, kind: str) -> list[str]:
     """Macros for the one instruction whose number of operands goes with the tile's width."""
     count = columns // 2
-    sums, left = (",".join(f"%{index}" for index in span) for span in (range(count), range(count, count + 4)))
-    operands = f"{{{sums}}}, {{{left}}}, %{count + 4}, 1, 1, 1, 0"
+    sums, (a, b, c, d, e) = ",".join(f"%{index}" for index in range(count)), (f"%{count + i}" for i in range(5))
+    product = f'"wgmma.mma_async.sync.aligned.m64n{columns}k16" TYPES " {{{sums}}}'
     return [
         f'#define TYPES ".f32.{kind}.{kind}"',
-        f'#define TEAM_PRODUCT "wgmma.mma_async.sync.aligned.m64n{columns}k16" TYPES " {operands};"',
+        f'#define PRODUCT_FROM_REGISTERS {product}, {{{a},{b},{c},{d}}}, {e}, 1, 1, 1, 0;"',
+        f'#define PRODUCT_FROM_SHARED {product}, {a}, {b}, 1, 1, 1, {c}, {c};"',
         "#define EACH_SUM " + ",".join(f'"+f"(sums[{i // 4}][{i // 2 % 2}][{i % 2}])' for i in range(count)),
     ]
 
@@ -108,6 +148,6 @@ def _declare(kind: type, structs: dict[type, str]) -> str:
     if kind in _C_TYPES:
         return _C_TYPES[kind]
     if kind not in structs:
-        fields = " ".join(f"{_declare(field, structs)} {name};" for name, field in jobs.field_types(kind).items())
+        fields = " ".join(f"{_declare(field, structs)} {name};" for name, field in _types(kind).items())
         structs[kind] = f"struct {kind.__name__} {{ {fields} }};"
     return kind.__name__

@@ -76,6 +76,21 @@ def test_layers_that_work_row_by_row(device, depth, side, kind):
     check((3, depth, side, side + 1), layer(kind, "x", "y"))
 
 
+@given(channels, sides, st.integers(1, 3), st.sampled_from(["ReLU", "ReLU6"]), st.booleans())
+def test_depthwise_convolution_of_a_rectified_batch_norm(device, depth, side, stride, activation, stored):
+    check((3, depth, side + 2, side + 3), *normalised_depthwise("x", "y", depth, stride, activation, stored))
+
+
+def normalised_depthwise(bottom, top, depth, stride, activation="ReLU", stored=False):
+    window = f"num_output: {depth} group: {depth} kernel_size: 3 pad: 1 stride: {stride}"
+    return [
+        layer("BatchNorm", bottom, "n", f"batch_norm_param {{ use_global_stats: {str(stored).lower()} }}"),
+        layer("Scale", "n", "n", "scale_param { bias_term: true }", name="scale"),
+        layer(activation, "n", "n", name="act"),
+        layer("Convolution", "n", top, f"convolution_param {{ {window} }}"),
+    ]
+
+
 def test_cpu_results_repeat_exactly_and_hold_for_any_number_of_threads():
     convolution = layer("Convolution", "x", "c", "convolution_param { num_output: 40 kernel_size: 3 }")
     text = "\n".join(["# phase: TRAIN", FORCE, inputs(x=(6, 20, 30, 30)), convolution, layer("LRN", "c", "y")])

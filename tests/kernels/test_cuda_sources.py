@@ -10,26 +10,43 @@ from hypothesis import strategies as st
 
 from caffe_kernels import cuda, jobs
 from caffe_kernels.binders.simple import MAX_RESPONSE_REACH
-from caffe_kernels.cuda.jobs import Divisor
+from caffe_kernels.cuda.jobs import Divisor, Stencil
 from caffe_kernels.cuda.nvrtc import machine_code
 from caffe_kernels.cuda.sources import SOURCES, translation_unit
 
-FILES = sorted({source.file for source in SOURCES.values()})
-TILINGS = [
-    dict(zip(("COLUMNS", "TEAMS", "TERMS", "HALF"), values, strict=True)) for values in [(128, 2, 2, 1), (16, 1, 1, 0)]
-]
-CONSTANTS = dict.fromkeys(["filters.cu", "convolve.cu", "correlate.cu"], TILINGS) | {
-    "response.cu": [{"REACH": reach} for reach in range(MAX_RESPONSE_REACH + 1)],
-    "depthwise.cu": [
-        {"KERNEL_H": size, "KERNEL_W": size, "STRIDE_H": 1, "STRIDE_W": 2, "PAD_W": 1, "DILATION_W": 2}
-        for size in (1, 5)
-    ],
-    "pooling.cu": [{"SIDE": 0, "STRIDE": 1}, {"SIDE": 3, "STRIDE": 2}],
+FILES = {source.file: source.file for source in SOURCES.values()}
+FILES |= {f"{name}_narrow.cu": f"{name}.cu" for name in ("convolve", "correlate")}  # with the same functions
+WIDE = [{"NARROW": 0, "NARROW_FOREIGN": 0, "WIDTH": width} for width in (4, 1)]
+NARROW = [{"NARROW": 1, "NARROW_FOREIGN": width > 1, "WIDTH": width} for width in (8, 1)]
+
+
+def named(kinds, names, *rows):
+    return [kind | dict(zip(names.split(), row, strict=True)) for kind, row in zip(kinds, itertools.cycle(rows))]
+
+
+TILING = "COLUMNS TEAMS TERMS HALF STAGES READ"
+WIDE_TILINGS = named(WIDE, TILING, (128, 2, 2, 1, 3, 4), (16, 1, 1, 0, 3, 4))
+NARROW_TILINGS = named(NARROW, TILING, (256, 2, 1, 0, 4, 8), (32, 1, 1, 0, 6, 4))
+STENCIL = " ".join(Stencil._fields).upper()
+STENCILS = named(
+    WIDE + NARROW[1:], STENCIL, (3, 3, 1, 2, 1, 1, 1, 1, 2, 4, 0, 1, 0), (5, 5, 2, 2, 0, 3, 1, 2, 2, 2, 1, 0, 1)
+)
+CONSTANTS = {
+    "softmax.cu": WIDE,
+    "filters.cu": WIDE_TILINGS + NARROW_TILINGS,
+    "convolve.cu": WIDE_TILINGS,
+    "correlate.cu": WIDE_TILINGS,
+    "convolve_narrow.cu": NARROW_TILINGS,
+    "correlate_narrow.cu": [NARROW_TILINGS[0], NARROW_TILINGS[1] | {"WIDTH": 4}],
+    "depthwise.cu": STENCILS,
+    "depthwise_filters.cu": STENCILS,
+    "response.cu": named(WIDE + NARROW, "REACH", [0], [MAX_RESPONSE_REACH], [2]),
+    "pooling.cu": named(WIDE + NARROW, "SIDE STRIDE FEW_PLACES", (0, 1, 0), (3, 2, 1), (2, 2, 1)),
 }
 VARIANTS = [
-    (file, {"WIDTH": width} | constants)
-    for file, width in itertools.product(FILES, (1, 4))
-    for constants in CONSTANTS.get(file, [{}])
+    (file, {name: int(value) for name, value in constants.items()})
+    for file in FILES
+    for constants in CONSTANTS.get(file, WIDE + NARROW)
 ]
 
 
@@ -43,15 +60,15 @@ def slots(kind):
 @pytest.mark.parametrize("newest", [False, True])
 @pytest.mark.parametrize(("file", "constants"), VARIANTS)
 def test_every_kernel_compiles_and_its_struct_matches_the_encoding(file, constants, newest):
-    architecture = "sm_90a" if newest else "sm_80" if "COLUMNS" in constants else "sm_75"
-    own = {job: source.function for job, source in SOURCES.items() if source.file == file}
+    architecture = "sm_90a" if newest else "sm_80" if "COLUMNS" in constants or constants["NARROW"] else "sm_75"
+    own = {job: source.function for job, source in SOURCES.items() if source.file == FILES[file]}
     checks = "".join(f"static_assert(sizeof({job.__name__}) == {8 * slots(job)});" for job in own)
     cubin = machine_code(translation_unit(file, **constants) + checks, architecture)
     assert [name for name in own.values() if f".text.{name}\0".encode() not in cubin] == []
 
 
 def test_no_source_file_is_left_out():
-    assert sorted(path.name for path in Path(cuda.__file__).parent.glob("*.cu")) == FILES
+    assert sorted(path.name for path in Path(cuda.__file__).parent.glob("*.cu")) == sorted(FILES)
 
 
 @pytest.mark.parametrize("file", FILES)

@@ -6,8 +6,9 @@ import pytest
 import caffe
 from caffe_cli.layer_checks import TOLERANCES
 from caffe_kernels.cuda import convolution, driver
+from tests.conformance.procedure import load
 from tests.kernels.test_against_plain import check
-from tests.support import FORCE, assert_close, conv, inputs, layer, make_net, normal
+from tests.support import FORCE, assert_close, conv, dense, inputs, layer, make_net, normal
 
 pytestmark = pytest.mark.gpu
 PRECISIONS = ["fp32", "tf32", "fp16", "bf16"]
@@ -49,6 +50,14 @@ def test_a_very_long_sum_keeps_fp32s_bound():
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_inner_product(precision):
     check((64, 512), layer("InnerProduct", "x", "y", "inner_product_param { num_output: 256 }"), precision=precision)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize(("shape", "outputs"), [((1, 4099), 1000), ((5, 6, 7, 7), 33), ((200, 64), 16)])
+def test_inner_product_in_inference(precision, shape, outputs):
+    text = "\n".join([inputs(x=shape), dense("x", "y", outputs), layer("ReLU", "y", "y", name="act")])
+    found, wanted = (load(text, precision=each).forward()["y"] for each in (precision, "fp64"))
+    assert_close(found, wanted, TOLERANCES[precision])
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)

@@ -1,0 +1,47 @@
+// Convolution's gradient by the filters, from bfloat16 values. The sum runs over the points, and columns are outputs.
+#include "lines.cuh"
+
+constexpr int DY_PIECES = 64 / WIDTH, DY_LINES = BLOCK / DY_PIECES;  // in a line, and that the block copies at once
+
+TENSOR_KERNEL correlate(const Correlate job) {
+  __shared__ Point points[2 * BLOCK];
+  const Sweep& sweep = job.walk.sweep;
+  const int count = sweep.images * sweep.down.points * sweep.across.points;
+  const Steps steps((count + STEP - 1) / STEP, job.share);
+  const int across = (job.outputs + COLUMNS - 1) / COLUMNS;
+  const int block_row = blockIdx.x / across * ROWS, first_column = blockIdx.x % across * COLUMNS;
+  const int2 tap = reinterpret_cast<const int2*>(job.taps)[min(block_row + threadIdx.x / 128 * 64, job.terms) / READ + own_piece()];
+  const int line = threadIdx.x / DY_PIECES, column = threadIdx.x % DY_PIECES * WIDTH;
+  const int columns_left = min(COLUMNS, job.outputs - first_column) - column;
+
+  // Every thread locates one point, which lasts for several steps.
+  auto place = [&](int step) { return unsigned(step - steps.first) * STEP % (2 * BLOCK); };
+  auto locate_from = [&](int step) {
+    int unused;
+    points[place(step) + threadIdx.x] = locate(job.walk, step * STEP + threadIdx.x, job.depth, unused);
+  };
+  auto fetch = [&](int step, unsigned stage) {
+    UNROLLED(i, LINES_EACH) gather(stage, i, sweep.x, points[place(step) + own_line(i) % 64], tap);
+    UNROLLED(i, STEP / DY_LINES) {
+      const int point = step * STEP + line + i * DY_LINES;
+      const Value* dy = job.dy + (point * job.dy_step + blockIdx.y * job.outputs + first_column + column);
+      UNROLLED(piece, (COLUMNS + 63) / 64) {
+        const unsigned target = stage + spot(ROWS + line, 2 * column) + (64 * piece + i * DY_LINES) * LINE;
+        copy_or_zero<WIDTH>(target, dy + 64 * piece, point < count && 64 * piece < columns_left);
+      }
+    }
+    if (place(step) % BLOCK == 0) locate_from(step + BLOCK / STEP);
+  };
+
+  locate_from(steps.first);
+  await_previous();
+#pragma unroll 1
+  for (int i = 0; i < AHEAD; ++i) {
+    __syncthreads();
+    if (steps.first + i < steps.end) fetch(steps.first + i, stage_address(i));
+    end_fetch();
+  }
+  Tile tile = {};
+  add_products<true>(tile, steps, fetch);
+  store_partials(job, tile, block_row, first_column);
+}

@@ -1,0 +1,79 @@
+// Products of float32 values. A factor is rounded to float16 if HALF and else to bfloat16; with two TERMS, what the
+// rounding lost is a second such number. The left factor goes from memory to registers, and the right one through
+// shared memory.
+#include "tiles.cuh"
+
+constexpr int STEP = 32;  // terms of the sum at a time
+
+// Two neighbours along the sum.
+struct Pair {
+  unsigned terms[TERMS];
+
+  Pair() = default;
+  __device__ Pair(float first, float second) {
+    UNROLLED(term, TERMS) {
+      if (HALF) {
+        asm("{.reg .f16 a, b; .reg .f32 c, d; cvt.rn.f16x2.f32 %0, %2, %1; mov.b32 {a, b}, %0;"
+            "cvt.f32.f16 c, a; cvt.f32.f16 d, b; sub.f32 %1, %1, c; sub.f32 %2, %2, d;}"
+            : "=r"(terms[term]), "+f"(first), "+f"(second));
+      } else {
+        terms[term] = narrowed(first, second);
+        first -= __uint_as_float(terms[term] << 16);
+        second -= __uint_as_float(terms[term] & 0xffff0000);
+      }
+    }
+  }
+};
+
+// Float16 has three bits more than bfloat16, but little range. So each row and each column is multiplied by the power
+// of two that brings its largest value near 2^8, and the sums are divided by those again.
+constexpr float LARGEST_BOOST = 0x1p100f;
+
+__device__ inline float boost_for(float largest) {
+  return __uint_as_float(min(2 * 127 + 8 - (__float_as_uint(largest) >> 23), 127 + 100u) << 23);
+}
+
+__device__ inline float inverse(float boost) { return __uint_as_float((2 * 127 << 23) - __float_as_uint(boost)); }
+
+// One step of eight columns of the right factor. Each cell is a quarter of one column's step.
+struct Panel {
+  uint4 cells[TERMS][4][8];
+
+  __device__ void set(int quarter, int column, const float (&values)[8]) {
+    const Pair a(values[0], values[1]), b(values[2], values[3]), c(values[4], values[5]), d(values[6], values[7]);
+    UNROLLED(term, TERMS) cells[term][quarter][column] = {a.terms[term], b.terms[term], c.terms[term], d.terms[term]};
+  }
+};
+
+// Of each quarter of a step, for each of its rows, a thread has the pair at its seat.
+using Left = Pair[4][2];
+
+// The product of the two small terms is below the rounding of each, and is left out.
+__device__ inline void add_product(Tile& tile, const Left& left, const Panel* right) {
+  tile.open_batch();
+  UNROLLED(half, 2) UNROLLED(i, TERMS) UNROLLED(j, TERMS - i) {
+    const Pair(*pairs)[2] = left + 2 * half;
+    const uint4 a = {pairs[0][0].terms[i], pairs[0][1].terms[i], pairs[1][0].terms[i], pairs[1][1].terms[i]};
+    const uint4* cells = right->cells[j][2 * half];
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    // In units of 16 bytes: the start, the distance to the next quarter, and that to the next panel.
+    const unsigned long long b = (shared_address(cells) & 0x3ffff) >> 4 | 8ull << 16 | (sizeof(Panel) / 16ull) << 32;
+    auto& sums = tile.sums;
+    asm volatile(PRODUCT_FROM_REGISTERS : EACH_SUM : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));
+#else
+    UNROLLED(panel, COLUMNS / 8) {
+      const unsigned* b = reinterpret_cast<const unsigned*>(cells) + panel * sizeof(Panel) / 4 + threadIdx.x % 32;
+      tile.multiply(panel, a, {b[0], b[32]});
+    }
+#endif
+  }
+  tile.close_batch();
+  tile.await_all();
+}
+
+__device__ inline float4 read(const float* x, Point point, int2 tap) {
+  float4 quad = {};  // The compiler would branch around each load.
+  asm volatile("{.reg .pred p; setp.eq.u32 p, %5, 0; @p ld.global.v4.f32 {%0, %1, %2, %3}, [%4];}"
+               : "+f"(quad.x), "+f"(quad.y), "+f"(quad.z), "+f"(quad.w) : "l"(x + (point.offset + tap.x)), "r"(point.outside & tap.y));
+  return quad;
+}
