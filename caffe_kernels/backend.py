@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -63,6 +63,13 @@ class Convolver(Protocol):
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
         """Add to `gradient`, which is in Caffe's order."""
+
+
+@runtime_checkable
+class SumsBias(Protocol):
+    """A convolver that can add to the bias's gradient too, from the same pass over dy."""
+
+    def weight_and_bias_gradients(self, dy: Array, gradient: Array, bias_gradient: Array) -> list[Launch]: ...
 
 
 class Backend(Protocol):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from caffe_core import Array
 from caffe_core.ops import Activation, Chain, Conv, Gemm
 from caffe_kernels import jobs
-from caffe_kernels.backend import Context, Launch
+from caffe_kernels.backend import Context, Launch, SumsBias
 from caffe_kernels.binders.base import Binder, Layout, Relay, Rereads, as_any_rows, as_rows, is_same
 from caffe_kernels.binders.products import bind_product
 from caffe_kernels.jobs import ABSENT, Epilogue
@@ -121,15 +121,21 @@ class ChainBinder(Binder):
         readable = dy.flags.c_contiguous or context.device.is_gpu
         if gated is None and self.product and (gate.epilogue.slope != 1 or not readable):
             gated = context.memory.scratch(*dy.shape, dtype=dy.dtype)
-        launches, through = self.channel_gradients(gate, gated)
+        bias_with_weights = (
+            gated is None and isinstance(self.product, SumsBias) and op.product and op.product.weights.learns
+        )
+        launches, through = ([], (ABSENT, ABSENT)) if bias_with_weights else self.channel_gradients(gate, gated)
         if gated is not None:
             dy, gate = gated, gate._replace(dy=gated, y_step=self.channels, epilogue=passing)
         if self.product and op.product:
             if dx[0] is not None:
                 inflow = Epilogue(addend=relay.addend, mask=self.x[0] if relay.masks else ABSENT)
                 launches += itertools.chain(*self.product.data_gradient(dy, dx[0], inflow))
-            if op.product.weights.learns:
-                launches += self.product.weight_gradient(dy, context.diff(op.product.weights))
+            gradient = context.diff(op.product.weights)
+            if bias_with_weights and isinstance(self.product, SumsBias):
+                launches += self.product.weight_and_bias_gradients(dy, gradient, context.diff(self.bias))
+            elif gradient is not None:
+                launches += self.product.weight_gradient(dy, gradient)
         elif dx[0] is not None:
             launches.append(self.launch(jobs.InputGradient(self.rows, self.channels, gate, *through, dx[0])))
         return launches

@@ -10,7 +10,7 @@ from caffe_kernels.backend import Context, Convolver, Launch, Memory, Packed
 from caffe_kernels.cuda.cudnn_convolver import CudnnConvolver
 from caffe_kernels.cuda.depthwise import DepthwiseConvolver
 from caffe_kernels.cuda.driver import current_card
-from caffe_kernels.cuda.race import outline, quickest
+from caffe_kernels.cuda.race import outline, quickest, spared
 from caffe_kernels.cuda.tensor_cores import TensorCoreConvolver
 from caffe_kernels.jobs import Epilogue
 
@@ -52,11 +52,9 @@ class Contest:
         )
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
-        def bind(rival: Convolver, memory: Memory) -> Packed:
-            target = gradient if memory is self.context.memory else memory.scratch(*gradient.shape)
-            return Packed([], rival.weight_gradient(dy, target))
-
-        return self._decide("filters", bind).computing
+        return self._decide(
+            "filters", lambda rival, memory: Packed([], rival.weight_gradient(dy, spared(gradient, memory)))
+        ).computing
 
     def _decide(self, product: object, bind: Callable[[Convolver, Memory], Packed]) -> Packed:
         context, op = self.context, self.op

@@ -71,7 +71,7 @@ TENSOR_KERNEL convolve(const Convolve job) {
     add_product(tile, left, stages[stage]);
   }
   if (HALF) UNROLLED(panel, COLUMNS / 8) UNROLLED(row, 2) UNROLLED(i, 2) tile.sums[panel][row][i] *= inverse(boosts[row]);
-  if (gridDim.z > 1 && !collect_parts(job, tile)) return;
+  if (gridDim.z > 1 && !collect_parts(job, corner, tile)) return;
   if (HALF) each_vector(job, corner, tile, [&](int at, bool exists, Vector (&sums)[2]) {
     const Vector restorer = load_if(exists, job.restorers + corner.channel(job) + at);
     const Vector shift = load_if(exists && job.epilogue.shift, job.epilogue.shift + corner.channel(job) + at);

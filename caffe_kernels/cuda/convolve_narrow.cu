@@ -21,7 +21,7 @@ TENSOR_KERNEL convolve(const Convolve job) {
     UNROLLED(i, LINES_EACH) gather(stage, i, job.walk.sweep.x, points[i], tap);
     const unsigned cell = stage + spot(ROWS + threadIdx.x / 8, threadIdx.x % 8 * 16);
     const Value* source = filters + (size_t)step * step_size + 8 * threadIdx.x;
-    UNROLLED(i, 8 * COLUMNS / BLOCK) copy_or_zero<8>(cell + 16 * BLOCK * i, source + 8 * BLOCK * i, true);
+    UNROLLED(i, 8 * COLUMNS / BLOCK) copy_or_zero<16>(cell + 16 * BLOCK * i, source + 8 * BLOCK * i, true);
   };
 
   int2 taps[AHEAD + 1];
@@ -37,6 +37,7 @@ TENSOR_KERNEL convolve(const Convolve job) {
   // The epilogue's terms come first, since the block must wait for memory now anyway.
   Tile tile = {};
   if (blockIdx.z == 0) add_addend(job, corner, tile), add_shift(job, corner, tile);
-  add_products<false>(tile, steps, [&](int step, unsigned stage) { fetch(step, stage, taps[AHEAD]), taps[AHEAD] = tap_of(step + 1); });
-  if (gridDim.z == 1 || collect_parts(job, tile)) activate_and_store(job, corner, tile);
+  auto fetch_next = [&](int step, unsigned stage) { fetch(step, stage, taps[AHEAD]), taps[AHEAD] = tap_of(step + 1); };
+  each_step(tile, steps, fetch_next, [&](int, unsigned stage) { start_product<false>(tile, stage); });
+  if (gridDim.z == 1 || collect_parts(job, corner, tile)) activate_and_store(job, corner, tile);
 }

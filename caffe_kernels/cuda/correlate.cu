@@ -43,6 +43,7 @@ TENSOR_KERNEL correlate(const Correlate job) {
   await_previous();
   fetch(steps.first);
   Tile tile = {};
+  float column_sums[CELLS_EACH] = {};
   for (int step = steps.first; step < steps.end; ++step) {
     Left left;
     UNROLLED(quarter, 4) {
@@ -52,6 +53,7 @@ TENSOR_KERNEL correlate(const Correlate job) {
     UNROLLED(each, CELLS_EACH) {
       const int cell = each * BLOCK + threadIdx.x, column = cell % COLUMNS;
       if (cell < 4 * COLUMNS) stages[step % 2][column / 8].set(cell / COLUMNS, column % 8, gradients[each]);
+      UNROLLED(i, 8) column_sums[each] += gradients[each][i];
     }
     locate_ahead(step + 1);
     share_factors();
@@ -59,4 +61,8 @@ TENSOR_KERNEL correlate(const Correlate job) {
     add_product(tile, left, stages[step % 2]);
   }
   store_partials(job, tile, blockIdx.x / across * ROWS, first_column);
+  if (job.column_sums && blockIdx.x < across) UNROLLED(each, CELLS_EACH) {
+    const int cell = each * BLOCK + threadIdx.x, column = first_column + cell % COLUMNS;
+    if (cell < 4 * COLUMNS && column < job.outputs) column_sum(job, 4 * blockIdx.z + cell / COLUMNS, column) = column_sums[each];
+  }
 }

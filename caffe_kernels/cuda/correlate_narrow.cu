@@ -1,6 +1,7 @@
 // Convolution's gradient by the filters, from bfloat16 values. The sum runs over the points, and columns are outputs.
 #include "lines.cuh"
 
+constexpr int BANDS = (COLUMNS + 63) / 64;
 constexpr int DY_PIECES = 64 / WIDTH, DY_LINES = BLOCK / DY_PIECES;  // in a line, and that the block copies at once
 
 TENSOR_KERNEL correlate(const Correlate job) {
@@ -9,10 +10,11 @@ TENSOR_KERNEL correlate(const Correlate job) {
   const int count = sweep.images * sweep.down.points * sweep.across.points;
   const Steps steps((count + STEP - 1) / STEP, job.share);
   const int across = (job.outputs + COLUMNS - 1) / COLUMNS;
-  const int block_row = blockIdx.x / across * ROWS, first_column = blockIdx.x % across * COLUMNS;
+  const int down = gridDim.x / across, block_row = blockIdx.x / across * ROWS, first_column = blockIdx.x % across * COLUMNS;
   const int2 tap = reinterpret_cast<const int2*>(job.taps)[min(block_row + threadIdx.x / 128 * 64, job.terms) / READ + own_piece()];
   const int line = threadIdx.x / DY_PIECES, column = threadIdx.x % DY_PIECES * WIDTH;
   const int columns_left = min(COLUMNS, job.outputs - first_column) - column;
+  auto dy_spot = [&](int band, int i) { return spot(ROWS + line, 2 * column) + (64 * band + i * DY_LINES) * LINE; };
 
   // Every thread locates one point, which lasts for several steps.
   auto place = [&](int step) { return unsigned(step - steps.first) * STEP % (2 * BLOCK); };
@@ -25,10 +27,7 @@ TENSOR_KERNEL correlate(const Correlate job) {
     UNROLLED(i, STEP / DY_LINES) {
       const int point = step * STEP + line + i * DY_LINES;
       const Value* dy = job.dy + (point * job.dy_step + blockIdx.y * job.outputs + first_column + column);
-      UNROLLED(piece, (COLUMNS + 63) / 64) {
-        const unsigned target = stage + spot(ROWS + line, 2 * column) + (64 * piece + i * DY_LINES) * LINE;
-        copy_or_zero<WIDTH>(target, dy + 64 * piece, point < count && 64 * piece < columns_left);
-      }
+      UNROLLED(band, BANDS) copy_or_zero<2 * WIDTH>(stage + dy_spot(band, i), dy + 64 * band, point < count && 64 * band < columns_left);
     }
     if (place(step) % BLOCK == 0) locate_from(step + BLOCK / STEP);
   };
@@ -41,7 +40,21 @@ TENSOR_KERNEL correlate(const Correlate job) {
     if (steps.first + i < steps.end) fetch(steps.first + i, stage_address(i));
     end_fetch();
   }
+  // The blocks of a column take turns at summing dy.
   Tile tile = {};
-  add_products<true>(tile, steps, fetch);
+  Vector column_sums[BANDS] = {};
+  int turn = job.column_sums ? steps.first + blockIdx.x / across : -1;
+  each_step(tile, steps, fetch, [&](int step, unsigned stage) {
+    start_product<true>(tile, stage);
+    if (step != turn) return;
+    turn += down;
+    UNROLLED(i, STEP / DY_LINES) UNROLLED(band, BANDS) column_sums[band] = column_sums[band] + load(in_shared<Value>(stage + dy_spot(band, i)));
+  });
   store_partials(job, tile, block_row, first_column);
+  const int share = ((blockIdx.z * down + blockIdx.x / across) * BLOCK + threadIdx.x) / 32;
+  if (job.column_sums) UNROLLED(band, BANDS) EACH_LANE {
+    float sum = column_sums[band][lane];
+    for (int distance = DY_PIECES; distance < 32; distance *= 2) sum += __shfl_xor_sync(~0u, sum, distance);
+    if (threadIdx.x % 32 < DY_PIECES && 64 * band + lane < columns_left) column_sum(job, share, first_column + 64 * band + column + lane) = sum;
+  }
 }

@@ -13,13 +13,13 @@ from caffe_core.ops import Conv
 from caffe_kernels.backend import NO_PROLOGUE, Context, Launch, Memory, Packed
 from caffe_kernels.cuda import jobs
 from caffe_kernels.cuda.kernel import launch, parts, table
-from caffe_kernels.cuda.race import outline, quickest
+from caffe_kernels.cuda.race import outline, quickest, spared
 from caffe_kernels.jobs import Epilogue, Transpose
 from caffe_kernels.sizes import ceil_div, round_up
 
 _MOST_TAPS = 25  # Each tap's gradient takes four registers.
 _LONGEST_STRIDE = 4
-_PATCHES = ((1, 1), (2, 2), (2, 4), (4, 4), (4, 2))
+_PATCHES = ((1, 1), (2, 2), (4, 2))
 
 
 class Cut(NamedTuple):
@@ -57,7 +57,7 @@ class DepthwiseConvolver:
         def way(cut: Cut, memory: Memory) -> Packed:
             count = parts(cut.rows, cut.channels, at_once=1)
             partials = memory.scratch(count, gradient.size)
-            target = gradient if memory is self.memory else memory.scratch(*gradient.shape)
+            target = spared(gradient, memory)
             total = jobs.AddPartials(
                 gradient.size, len(self.filters), places, 1, count, gradient.size, partials, target
             )

@@ -66,19 +66,22 @@ __device__ void activate_and_store(const Convolve& job, const Corner& corner, Ti
   });
 }
 
-// Of the blocks that share a tile, the last to finish adds up all their sums, always in the same order.
-__device__ bool collect_parts(const Convolve& job, Tile& tile) {
+// Of the warps that share some rows, the last to finish adds up all their sums, always in the same order.
+__device__ bool collect_parts(const Convolve& job, const Corner& corner, Tile& tile) {
   const unsigned index = blockIdx.y * gridDim.x + blockIdx.x;
+  const bool exists = corner.targets[0] >= 0;
   constexpr int PART = COLUMNS / 8 * BLOCK;
   float4* parts = reinterpret_cast<float4*>(job.partials) + (size_t)index * gridDim.z * PART + threadIdx.x;
-  UNROLLED(panel, COLUMNS / 8) {
+  if (exists) UNROLLED(panel, COLUMNS / 8) {
     auto& sums = tile.sums[panel];
     __stcg(parts + blockIdx.z * PART + panel * BLOCK, float4{sums[0][0], sums[0][1], sums[1][0], sums[1][1]});
   }
-  __threadfence();
-  __syncthreads();
-  if (!__syncthreads_or(threadIdx.x == 0 && atomicInc(job.arrivals + index, gridDim.z - 1) == gridDim.z - 1)) return false;
-  __threadfence();
+  __syncwarp();
+  unsigned earlier = 0, *arrivals = job.arrivals + (index * BLOCK + threadIdx.x) / 32;
+  if (exists && threadIdx.x % 32 == 0)
+    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(earlier) : "l"(arrivals), "r"(gridDim.z - 1) : "memory");
+  __syncwarp();
+  if (__shfl_sync(~0u, earlier, 0) != gridDim.z - 1 || !exists) return false;
   tile = {};
 #pragma unroll(COLUMNS > 64 ? 1 : 128 / COLUMNS)
   for (int part = 0; part < gridDim.z; ++part) UNROLLED(panel, COLUMNS / 8) {

@@ -125,7 +125,7 @@ class Convolve(NamedTuple):
     epilogue: Epilogue
     y: Values
     partials: Floats = ABSENT
-    arrivals: Words = ABSENT  # a zero for each tile
+    arrivals: Words = ABSENT  # a zero for each warp of each tile
 
 
 class Correlate(NamedTuple):
@@ -143,6 +143,12 @@ class Correlate(NamedTuple):
     dy: Values
     dy_step: int
     partials: Floats
+    column_sums: Floats  # of dy, for the bias: (shares, groups · outputs)
+
+    @property
+    def shares(self) -> int:
+        tiling = self.constants
+        return self.parts * 4 * (tiling.teams * ceil_div(self.terms, tiling.rows) if tiling.numbers.narrow else 1)
 
 
 # With one filter for each channel

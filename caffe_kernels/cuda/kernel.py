@@ -25,7 +25,7 @@ from caffe_kernels.cuda.jobs import (
     Widen,
 )
 from caffe_kernels.cuda.nvrtc import machine_code
-from caffe_kernels.cuda.sources import constants_of, source_of, translation_unit
+from caffe_kernels.cuda.sources import constants_of, pooling_constants, source_of, translation_unit
 from caffe_kernels.sizes import ceil_div, pixel_step, round_up
 from caffe_kernels.sweep import point_count
 
@@ -59,6 +59,13 @@ def table(memory: Memory, numbers: Array) -> Array:
     words = memory.keep(numbers.size + 1).view(np.int32)
     caffe_copy(np.append(numbers, 0), words)  # An empty table needs an address too.
     return words
+
+
+def add_partials(memory: Memory, partials: Array, places: Array, gradient: Array) -> Launch:
+    """`partials` is (parts, filters, terms), and `places` says which term each weight of a filter is."""
+    count, filters, terms = partials.shape
+    steps = (terms, count, filters * terms)
+    return launch(AddPartials(gradient.size, len(places), table(memory, places), *steps, partials, gradient))
 
 
 def parts(rows: int, channels: int, at_once: int = _ROWS_AT_ONCE) -> int:
@@ -117,10 +124,14 @@ def _geometry(job: Any, width: int) -> tuple[Shape, Shape]:
     if isinstance(job, jobs.Softmax | jobs.SoftmaxGradient):
         sharing = min(1 << (ceil_div(job.channels, 2) - 1).bit_length(), _THREADS)  # threads for each row
         return (ceil_div(job.rows, _THREADS // sharing), 1), (sharing, _THREADS // sharing)
+    if isinstance(job, jobs.PoolingGradient):
+        down, across, side = job.pooling.down, job.pooling.across, pooling_constants(job)["PATCH"]
+        patches = math.prod(ceil_div(axis.size + axis.pad, side) for axis in (down, across))
+        return _over_rows(job.rows // (down.size * across.size) * patches, job.channels, width)
     at_once = _ROWS_AT_ONCE if isinstance(job, jobs.Finish | jobs.InputGradient | jobs.GateGradient) else 1
-    (across, down), block = _over_rows(ceil_div(job.rows, at_once), job.channels, width)
+    grid, block = _over_rows(ceil_div(job.rows, at_once), job.channels, width)
     summed_parts = getattr(getattr(job, "sums", job), "parts", 0)  # Each row of blocks leaves one.
-    return (across, summed_parts or down), block
+    return (grid[0], summed_parts or grid[1]), block
 
 
 def _over_rows(rows: int, channels: int, width: int) -> tuple[Shape, Shape]:

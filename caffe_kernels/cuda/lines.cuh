@@ -17,9 +17,12 @@ __device__ inline unsigned stage_address(int stage) {
 // The cells of 16 bytes change places from line to line, which spreads each column of them over all banks.
 __device__ inline unsigned spot(int line, int byte) { return line * LINE + (byte ^ line % 8 * 16); }
 
-template <int COUNT>
-__device__ void copy_or_zero(unsigned target, const Value* source, bool exists) {
-  if (COUNT == 8) asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "r"(exists ? 16 : 0));
+template <class T>
+__device__ const T* in_shared(unsigned address) { return static_cast<const T*>(__cvta_shared_to_generic(address)); }
+
+template <int BYTES>
+__device__ void copy_or_zero(unsigned target, const void* source, bool exists) {
+  if (BYTES == 16) asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "r"(exists ? 16 : 0));
   else asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(target), "l"(source), "r"(exists ? 8 : 0));
 }
 
@@ -29,7 +32,7 @@ __device__ inline int own_piece() { return threadIdx.x % PIECES; }
 __device__ inline int own_line(int index) { return threadIdx.x / 32 * 16 + index * (32 / PIECES) + threadIdx.x % 32 / PIECES; }
 
 __device__ inline void gather(unsigned stage, int index, const Value* x, Point point, int2 tap) {
-  copy_or_zero<READ>(stage + spot(own_line(index), 2 * READ * own_piece()), x + (point.offset + tap.x), !(point.outside & tap.y));
+  copy_or_zero<LINE / PIECES>(stage + spot(own_line(index), LINE / PIECES * own_piece()), x + (point.offset + tap.x), !(point.outside & tap.y));
 }
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -72,16 +75,16 @@ __device__ void start_product(Tile& tile, unsigned stage) {
 
 __device__ inline void end_fetch() { asm volatile("cp.async.commit_group;"); }
 
-// Adds all steps to the tile. The first AHEAD must have been fetched, and fetch(step, stage's address) gets the rest.
-template <bool ACROSS, class Fetch>
-__device__ void add_products(Tile& tile, Steps steps, Fetch fetch) {
+// Calls multiply(step, its stage) for each. The first AHEAD must be on their way, and fetch(step, stage) sends for the rest.
+template <class Fetch, class Multiply>
+__device__ void each_step(Tile& tile, Steps steps, Fetch fetch, Multiply multiply) {
   auto next = [](int stage) { return stage == STAGES - 1 ? 0 : stage + 1; };
   if (steps.first >= steps.end) return;  // Without this the assembler waits after every product.
 #pragma unroll 1
   for (int step = steps.first, stage = 0, free = AHEAD; step < steps.end; ++step, stage = next(stage), free = next(free)) {
     asm volatile("cp.async.wait_group %0;" ::"n"(AHEAD - 1) : "memory");
     share_factors();
-    start_product<ACROSS>(tile, stage_address(stage));
+    multiply(step, stage_address(stage));
     if (step + AHEAD < steps.end) fetch(step + AHEAD, stage_address(free));
     end_fetch();
     tile.await_all_but<RUNNING>();

@@ -20,7 +20,7 @@ __device__ Range covered(const PoolAxis& axis, int window) {
 
 // The windows that hold an input position.
 __device__ Range covering(const PoolAxis& axis, int position) {
-  const unsigned padded = position + axis.pad, stride = SIDE ? STRIDE : axis.stride;
+  const unsigned padded = position + axis.pad, stride = axis.stride;
   return {int(max(int(padded + stride) - axis.kernel, 0) / stride), min(int(padded / stride) + 1, axis.outputs)};
 }
 
@@ -66,15 +66,15 @@ KERNEL pool(const Pooling job) {
   await_previous();
   const int channel = first_channel();
   const PoolAxis &down = job.down, &across = job.across;
-  if (job.average && down.outputs == 1 && across.outputs == 1) return average_whole(job, channel);
+  if (AVERAGE && down.outputs == 1 && across.outputs == 1) return average_whole(job, channel);
   EACH_ROW(job) {
     const unsigned line = row / across.outputs, image = line / down.outputs;
     const int i = line % down.outputs, j = row % across.outputs;
     const Range heights = covered(down, i), widths = covered(across, j);
     const bool empty = heights.begin >= heights.end || widths.begin >= widths.end;
     auto pixel = [&](int h, int w) { return load(job.x + ((image * down.size + h) * across.size + w) * job.channels + channel); };
-    Vector result = job.average || empty ? 0.f : MINUS_INFINITY;
-    if (job.average) {
+    Vector result = AVERAGE || empty ? 0.f : MINUS_INFINITY;
+    if (AVERAGE) {
       each_place<SIDE>(heights, widths, [&](int h, int w, bool inside) { result = result + (inside ? pixel(h, w) : Loaded{}); });
       result = result * weight(job, i, j);
     } else if (job.winners) {
@@ -98,37 +98,63 @@ KERNEL pool(const Pooling job) {
   }
 }
 
+// What one window passes back.
+struct Window {
+  Vector dy;
+  Winners winners;
+
+  // Where x is not read anyway, a window's maximum stands for it, and there are fewer of those.
+  __device__ Window(const PoolingGradient& job, unsigned image, int i, int j, int channel) {
+    const Pooling& pooling = job.pooling;
+    const unsigned at = ((image * pooling.down.outputs + i) * pooling.across.outputs + j) * job.channels + channel;
+    dy = load(job.dy + at);
+    if (AVERAGE) dy = dy * weight(pooling, i, j);
+    else winners = winners_at(pooling, at);
+    if (BY_MAXIMA) dy = masked(dy, load(pooling.y + at));
+  }
+
+  __device__ void add_to(Vector& gradient, int place) {
+    EACH_LANE if (AVERAGE ? place >= 0 : winners.lanes[lane] == place) gradient[lane] += dy[lane];
+  }
+};
+
+// A thread has a square of PATCH by PATCH places in the padded image, so that it reads each of their windows once.
 KERNEL unpool(const PoolingGradient job) {
   await_previous();
-  constexpr int WINDOWS = (SIDE + STRIDE - 1) / STRIDE;
+  constexpr int BEFORE = SIDE ? (SIDE - 1) / STRIDE : 0, WINDOWS = BEFORE + PATCH / STRIDE;
   const int channel = first_channel();
   const Pooling& pooling = job.pooling;
   const PoolAxis &down = pooling.down, &across = pooling.across;
-  EACH_ROW(job) {
-    const unsigned line = row / across.size, image = line / down.size, own = row * job.channels + channel;
-    const int h = line % down.size, w = row % across.size;
-    const Range window_rows = covering(down, h), window_columns = covering(across, w);
-    auto window = [&](int i, int j) { return ((image * down.outputs + i) * across.outputs + j) * job.channels + channel; };
-    const Loaded addend = load_or_zero(job.addend, own), x = load_or_zero(pooling.x, own);
-    Vector gradient = 0;
-    if (pooling.average) {
-      each_place<WINDOWS>(window_rows, window_columns, [&](int i, int j, bool inside) {
-        if (inside) gradient = multiply_add(load(job.dy + window(i, j)), weight(pooling, i, j), gradient);
-      });
-    } else {
-      // Where x is not read anyway, a window's maximum stands for it, and there are fewer of those.
-      auto gather = [&](bool by_maxima) {
-        each_place<WINDOWS>(window_rows, window_columns, [&](int i, int j, bool inside) {
-          Vector dy = load(job.dy + window(i, j));
-          const Winners winners = winners_at(pooling, window(i, j));
-          if (by_maxima) dy = masked(dy, load(pooling.y + window(i, j)));
-          const int here = inside ? place(pooling, i, j, h, w) : -1;
-          EACH_LANE if (winners.lanes[lane] == here) gradient[lane] += dy[lane];
-        });
-      };
-      job.masks && !pooling.x ? gather(true) : gather(false);
+  const unsigned height = (down.size + down.pad + PATCH - 1) / PATCH, width = (across.size + across.pad + PATCH - 1) / PATCH;
+  const struct { int channels; unsigned rows; } patches = {job.channels, job.rows / (down.size * across.size) * height * width};
+  EACH_ROW(patches) {
+    const unsigned line = row / width, image = line / height, top = line % height * PATCH, left = row % width * PATCH;
+    Vector gradients[PATCH][PATCH] = {};
+    Loaded addends[PATCH][PATCH], masks[PATCH][PATCH];
+    auto pixel = [&](int a, int b) {
+      const unsigned h = top + a - down.pad, w = left + b - across.pad;
+      return h < down.size && w < across.size ? int(((image * down.size + h) * across.size + w) * job.channels + channel) : -1;
+    };
+    if (job.addend) UNROLLED(a, PATCH) UNROLLED(b, PATCH) {
+      addends[a][b] = load(job.addend + max(pixel(a, b), 0)), masks[a][b] = load_or_zero(pooling.x, max(pixel(a, b), 0));
     }
-    gradient = pooling.x ? masked(gradient + addend, x) : gradient + addend;
-    store(job.dx + own, gradient);
+    if (SIDE) UNROLLED(u, WINDOWS) UNROLLED(v, WINDOWS) {
+      const int i = top / STRIDE + u - BEFORE, j = left / STRIDE + v - BEFORE;
+      const int nearest_i = min(max(i, 0), down.outputs - 1), nearest_j = min(max(j, 0), across.outputs - 1);
+      Window window(job, image, nearest_i, nearest_j, channel);
+      UNROLLED(a, PATCH) UNROLLED(b, PATCH) {
+        const unsigned r = a + (BEFORE - u) * STRIDE, s = b + (BEFORE - v) * STRIDE;
+        if (r < SIDE && s < SIDE) window.add_to(gradients[a][b], i == nearest_i && j == nearest_j ? r * SIDE + s : -1);
+      }
+    } else if (pixel(0, 0) >= 0) {
+      const int h = top - down.pad, w = left - across.pad;
+      each_place<0>(covering(down, h), covering(across, w), [&](int i, int j, bool) {
+        Window(job, image, i, j, channel).add_to(gradients[0][0], place(pooling, i, j, h, w));
+      });
+    }
+    UNROLLED(a, PATCH) UNROLLED(b, PATCH) {
+      Vector gradient = job.addend ? gradients[a][b] + addends[a][b] : gradients[a][b];
+      if (pixel(a, b) >= 0) store(job.dx + pixel(a, b), pooling.x ? masked(gradient, masks[a][b]) : gradient);
+    }
   }
 }

@@ -42,6 +42,11 @@ def quickest(key: object, ways: Sequence[Callable[[Memory], Packed]], memory: Me
     return ways[cached("races", repr((current_card(), fingerprint(), key, repacks)), race)[0]](memory)
 
 
+def spared(gradient: Array, memory: Memory) -> Array:
+    """What a way may add to. A trial must leave the real gradient alone."""
+    return memory.scratch(*gradient.shape) if isinstance(memory, _TrialMemory) else gradient
+
+
 def outline(epilogue: Epilogue) -> tuple[float, ...]:
     """As much of an epilogue as a key needs."""
     return tuple(field if isinstance(field, float | int) else field is not None for field in epilogue)

@@ -59,7 +59,7 @@ SOURCES: dict[type, Source] = {
     own_jobs.FitFilters: Source("filters.cu", "fit_filters", "boosts restorers"),
     own_jobs.PackFilters: Source("filters.cu", "pack_filters", "packed"),
     own_jobs.Convolve: Source("convolve.cu", "convolve", "y partials arrivals"),
-    own_jobs.Correlate: Source("correlate.cu", "correlate", "partials"),
+    own_jobs.Correlate: Source("correlate.cu", "correlate", "partials column_sums"),
     own_jobs.AddPartials: Source("movement.cu", "add_partials", "gradient"),
 }
 
@@ -77,15 +77,26 @@ def constants_of(job: Any) -> dict[str, int]:
     if isinstance(job, jobs.Response | jobs.ResponseGradient):
         constants["REACH"] = (job if isinstance(job, jobs.Response) else job.response).reach
     if isinstance(job, jobs.Pooling | jobs.PoolingGradient):
-        pooling = job if isinstance(job, jobs.Pooling) else job.pooling
-        down, across = pooling.down, pooling.across
-        small = down.kernel == across.kernel <= 3 and down.stride == across.stride <= 3
-        constants |= {"SIDE": down.kernel * small, "STRIDE": down.stride if small else 1}
-        constants["FEW_PLACES"] = down.kernel * across.kernel <= jobs.PLACES_IN_A_BYTE
+        constants |= pooling_constants(job)
     if not isinstance(job, jobs.Transpose | jobs.Copy | jobs.Finish):  # One module then serves a whole file.
         constants["NARROW_FOREIGN"] = constants["NARROW"]
     constants |= {name.upper(): value for name, _, value in _fields(getattr(job, "constants", ()))}
     return {name: int(value) for name, value in constants.items()}
+
+
+def pooling_constants(job: jobs.Pooling | jobs.PoolingGradient) -> dict[str, int]:
+    pooling = job if isinstance(job, jobs.Pooling) else job.pooling
+    down, across = pooling.down, pooling.across
+    small = down.kernel == across.kernel <= 3 and down.stride == across.stride <= 3
+    side, stride, patch = (down.kernel, down.stride, max(down.stride, 2)) if small else (0, 1, 1)
+    return {
+        "SIDE": side,
+        "STRIDE": stride,
+        "PATCH": patch,
+        "AVERAGE": pooling.average,
+        "FEW_PLACES": down.kernel * across.kernel <= jobs.PLACES_IN_A_BYTE,
+        "BY_MAXIMA": isinstance(job, jobs.PoolingGradient) and job.masks and pooling.x is None,
+    }
 
 
 def _holds_narrow(job: Any, wanted: object) -> int:

@@ -15,8 +15,8 @@ from caffe_kernels.binders.base import as_rows
 from caffe_kernels.cuda import jobs, tilings
 from caffe_kernels.cuda.driver import current_card
 from caffe_kernels.cuda.jobs import Divisor, Numbers, Tiling, Walk
-from caffe_kernels.cuda.kernel import launch, table
-from caffe_kernels.cuda.race import quickest
+from caffe_kernels.cuda.kernel import add_partials, launch, table
+from caffe_kernels.cuda.race import quickest, spared
 from caffe_kernels.jobs import ABSENT, Epilogue
 from caffe_kernels.sizes import ceil_div, pixel_step, round_up
 from caffe_kernels.sweep import FilterView, Phase, Sweep, backward_phases, filter_view, forward_phase, point_count
@@ -97,6 +97,9 @@ class TensorCoreConvolver:
         return Packed(packing, launches)
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
+        return self.weight_and_bias_gradients(dy, gradient, ABSENT)
+
+    def weight_and_bias_gradients(self, dy: Array, gradient: Array, bias_gradient: Array) -> list[Launch]:
         numbers, groups = self.numbers.filter_gradient, self.op.groups
         padding, x = self._in_fours(self.x, self.memory.scratch) if self.padded_x is None else ([], self.padded_x)
         padding_dy, dy = self._in_fours(dy, self.memory.scratch) if numbers.narrow else ([], dy)
@@ -110,18 +113,20 @@ class TensorCoreConvolver:
         apart = 8 if numbers.narrow else 2
         terms, steps = round_up(len(order.taps), 2 * apart), ceil_div(point_count(sweep), numbers.step)
         in_order = np.lexsort((order.taps, order.channels))[: gradient[0].size]
-        places = table(self.memory, np.arange(terms).reshape(-1, apart, 2).swapaxes(1, 2).ravel()[in_order])
+        places = np.arange(terms).reshape(-1, apart, 2).swapaxes(1, 2).ravel()[in_order]
         reads = table(self.memory, order.reads)
 
         def way(tiling: Tiling, parts: int, memory: Memory) -> Packed:
             partials = memory.scratch(parts, len(gradient), terms)
             sizes = (parts, ceil_div(steps, parts), Walk.of(sweep), groups, depth, outputs, terms)
-            target = gradient if memory is self.memory else memory.scratch(*gradient.shape)
-            product = jobs.Correlate(tiling, *sizes, reads, dy, pixel_step(dy), partials)
-            total = jobs.AddPartials(
-                gradient.size, len(in_order), places, terms, parts, partials[0].size, partials, target
-            )
-            return Packed([], [launch(product), launch(total)])
+            product = jobs.Correlate(tiling, *sizes, reads, dy, pixel_step(dy), partials, ABSENT)
+            totals = [add_partials(memory, partials, places, spared(gradient, memory))]
+            if bias_gradient is not None:
+                product = product._replace(column_sums=memory.scratch(product.shares, len(gradient), 1))
+                totals.append(
+                    add_partials(memory, product.column_sums, np.zeros(1, int), spared(bias_gradient, memory))
+                )
+            return Packed([], [launch(product), *totals])
 
         product = tilings.Product(numbers, order.read, groups, terms, outputs, steps)
         return padding + padding_dy + self._quickest(way, sweep, product, tilings.for_a_long_sum(product))
@@ -151,7 +156,8 @@ class TensorCoreConvolver:
             job = jobs.Convolve(tiling, *sizes, reads, packed, restorers, epilogue, phase.target)
             if parts > 1:
                 job = job._replace(
-                    partials=memory.scratch(tiles, parts, tiling.rows, tiling.columns), arrivals=memory.keep(tiles)
+                    partials=memory.scratch(tiles, parts, tiling.rows, tiling.columns),
+                    arrivals=memory.keep(tiles, 4 * tiling.teams),
                 )
             return Packed([], [launch(job)])
 

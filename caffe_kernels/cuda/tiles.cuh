@@ -2,8 +2,9 @@
 // A block has TEAMS teams of four warps, and each team makes 64 rows by COLUMNS.
 
 constexpr int BLOCK = 128 * TEAMS, ROWS = 64 * TEAMS;
+constexpr int RESIDENT_TEAMS = COLUMNS > 128 ? 2 : COLUMNS > (NARROW && STAGES == 3 ? 64 : 32) ? 4 : 6;  // as registers allow
 
-#define TENSOR_KERNEL extern "C" __global__ void __launch_bounds__(BLOCK, (COLUMNS > 128 ? 2 : COLUMNS > 32 ? 4 : 6) / TEAMS)
+#define TENSOR_KERNEL extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT_TEAMS / TEAMS)
 
 // A thread is one of four that share two rows, 8 apart.
 __device__ inline int first_row() { return threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4; }
@@ -91,4 +92,8 @@ __device__ inline void store_partials(const Correlate& job, const Tile& tile, in
     if (row < job.terms && column < job.outputs)
       *reinterpret_cast<float2*>(partial + (size_t)column * job.terms) = {tile.sums[panel][0][i], tile.sums[panel][1][i]};
   }
+}
+
+__device__ inline float& column_sum(const Correlate& job, int share, int column) {
+  return job.column_sums[((size_t)share * gridDim.y + blockIdx.y) * job.outputs + column];
 }

@@ -31,7 +31,7 @@ class Product(NamedTuple):
 def for_a_short_sum(product: Product) -> list[tuple[Tiling, int]]:
     options = set()
     for tiling, waves in _tilings(product):
-        shares = [parts for parts in (2, 3, 4, 8, 16) if parts * waves < (3 if parts <= 3 else 1)]
+        shares = [parts for parts in (2, 3, 4, 8, 16, 32) if parts * waves < (3 if parts <= 3 else 1)]
         options |= {
             (tiling, max(parts, product.fewest_parts))
             for parts in (1, *shares)
@@ -52,7 +52,7 @@ def for_a_long_sum(product: Product) -> list[tuple[Tiling, int]]:
 
 def _tilings(product: Product) -> Iterator[tuple[Tiling, float]]:
     """Each with how many times its tiles fill the card."""
-    numbers, read, groups, rows, columns, _ = product
+    numbers, read, groups, rows, columns, steps = product
     widths = _COLUMNS[:-1] if numbers.narrow else _COLUMNS
 
     def cost(width: int) -> int:
@@ -65,7 +65,7 @@ def _tilings(product: Product) -> Iterator[tuple[Tiling, float]]:
     for width, teams in shapes:
         tiling, resident = Tiling(numbers, read, width, teams, _FEWEST_STAGES), 1 if width > _COLUMNS[0] else 2
         room = current_card().shared_bytes - STATIC_BYTES
-        if numbers.narrow:
+        if numbers.narrow and steps >= _FEWEST_STAGES:
             stages = (room // resident - STATIC_BYTES) // tiling.stage_bytes
             tiling = tiling._replace(stages=min(max(stages, _FEWEST_STAGES), _MOST_STAGES))
         teams_at_once = teams * resident if numbers.narrow else _TEAMS_FOR_EACH_PROCESSOR

@@ -27,6 +27,7 @@ def named(kinds, names, *rows):
 TILING = "COLUMNS TEAMS TERMS HALF STAGES READ"
 WIDE_TILINGS = named(WIDE, TILING, (128, 2, 2, 1, 3, 4), (16, 1, 1, 0, 3, 4))
 NARROW_TILINGS = named(NARROW, TILING, (256, 2, 1, 0, 4, 8), (32, 1, 1, 0, 6, 4))
+POOLING = "SIDE STRIDE PATCH AVERAGE FEW_PLACES BY_MAXIMA"
 STENCIL = " ".join(Stencil._fields).upper()
 STENCILS = named(
     WIDE + NARROW[1:], STENCIL, (3, 3, 1, 2, 1, 1, 1, 1, 2, 4, 0, 1, 0), (5, 5, 2, 2, 0, 3, 1, 2, 2, 2, 1, 0, 1)
@@ -41,7 +42,7 @@ CONSTANTS = {
     "depthwise.cu": STENCILS,
     "depthwise_filters.cu": STENCILS,
     "response.cu": named(WIDE + NARROW, "REACH", [0], [MAX_RESPONSE_REACH], [2]),
-    "pooling.cu": named(WIDE + NARROW, "SIDE STRIDE FEW_PLACES", (0, 1, 0), (3, 2, 1), (2, 2, 1)),
+    "pooling.cu": named(WIDE + NARROW, POOLING, (0, 1, 1, 0, 0, 1), (3, 2, 2, 1, 1, 0), (3, 1, 2, 0, 1, 1)),
 }
 VARIANTS = [
     (file, {name: int(value) for name, value in constants.items()})

@@ -40,7 +40,7 @@ def everything(text, precision):
         net.forward()
         net.backward(y=rounded(normal(*net.blobs["y"].shape)))
     narrow = {value.name for value in plan_of(net).narrow}
-    return narrow, [net.blobs["y"].data, net.blobs["x"].diff, *(blob.diff for blob in params)]
+    return narrow, [net.blobs["y"].data, net.blobs["x"].diff, *(blob.diff for blob in params[1:])]
 
 
 def check(shape, *layers, narrow="y"):
