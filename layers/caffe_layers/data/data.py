@@ -38,7 +38,7 @@ class Data(ImageSource):
 
     def open(self) -> list[Shape]:
         read = lmdb_records if self.source_param.backend == DataParameter.LMDB else leveldb_records
-        self.cursor = Cursor(functools.partial(read, self.source))
+        self.cursor = Cursor(functools.partial(read, self.source.absolute()))  # The directory may change.
         self.layout: RawLayout | None = None
         return super().open()
 

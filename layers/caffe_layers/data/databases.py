@@ -1,12 +1,16 @@
 """Reading a database's records in key order, over and over, without altering it."""
 
+import atexit
 import itertools
 import math
+import os
 import re
+import shutil
 import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +19,7 @@ from caffe_prototxt.errors import CaffeError, located, require
 Buffer = bytes | memoryview
 
 _LONGEST_WALK = 1 << 16  # records
+_MOST_OPEN_TABLES = 64  # RocksDB would open them all, and LevelDB makes one for every 2 MB.
 
 # lmdb refuses to open a database twice in one process, as a TRAIN and a TEST net would.
 _open_databases: weakref.WeakValueDictionary[tuple[int, int], Any] = weakref.WeakValueDictionary()
@@ -61,6 +66,8 @@ def lmdb_records(folder: Path) -> Iterator[tuple[Buffer, Buffer]]:
                 while True:
                     yield from transaction.cursor()
         except lmdb.Error as error:
+            in_use = "already open in this process" in str(error)
+            require(not in_use, "this program has it open, and lmdb allows that only once; close it first")
             raise CaffeError(f"this is not a readable LMDB database: {error}") from error
 
 
@@ -84,7 +91,7 @@ def _open_lmdb(folder: Path) -> Any:
 def leveldb_records(folder: Path) -> Iterator[tuple[Buffer, Buffer]]:
     import rocksdict
 
-    with located(folder), tempfile.TemporaryDirectory(prefix="caffe-py-") as links:
+    with located(folder), _temporary_folder() as links:
         require(not (folder / "data.mdb").exists(), "this is an LMDB database; add 'backend: LMDB' to data_param")
         # RocksDB reads LevelDB's files, but leaves one of its own beside them even when read-only.
         for file in folder.iterdir():
@@ -93,6 +100,7 @@ def leveldb_records(folder: Path) -> Iterator[tuple[Buffer, Buffer]]:
         require(Path(links, "CURRENT").exists(), "this is not a LevelDB folder: it has no file named CURRENT")
         try:
             options = rocksdict.Options(raw_mode=True)
+            options.set_max_open_files(_MOST_OPEN_TABLES)
             cursor = rocksdict.Rdict(links, options, access_type=rocksdict.AccessType.read_only()).iter()
             while True:
                 cursor.seek_to_first()
@@ -106,3 +114,20 @@ def leveldb_records(folder: Path) -> Iterator[tuple[Buffer, Buffer]]:
         except Exception as error:  # rocksdict raises nothing more specific.
             raise CaffeError(f"this is not a readable LevelDB database: {error}".replace(links, str(folder))) from error
         raise CaffeError("the database is empty")
+
+
+@contextmanager
+def _temporary_folder() -> Iterator[str]:
+    """Unlike TemporaryDirectory's, it is not removed by a forked child while the parent still needs it."""
+    folder, owner = tempfile.mkdtemp(prefix="caffe-py-"), os.getpid()
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    try:
+        yield folder
+    finally:
+        atexit.unregister(remove)
+        remove()
