@@ -31,10 +31,10 @@ def read(path: StrPath) -> StoredWeights:
             blobs[int(index)] = StoredBlob(_numbers(item, place), None, legacy=item.ndim == 4)
 
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        with h5py.File(path, "r") as file:
             require(isinstance(file.get("data"), h5py.Group), "this HDF5 file holds no weights: it has no group 'data'")
             file["data"].visititems(visit)
-    except CaffeError:
+    except (CaffeError, BlockingIOError):  # The second is a writer's lock.
         raise
     except (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError) as error:  # as h5py raises them
         raise CaffeError(f"this HDF5 file is cut short or damaged: {error}") from error

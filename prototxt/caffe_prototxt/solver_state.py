@@ -77,7 +77,7 @@ def _as_varint(number: int) -> bytes:
 def _read_hdf5(path: StrPath) -> State:
     import h5py
 
-    with h5py.File(path, "r", locking=False) as file:
+    with h5py.File(path, "r") as file:
         arrays = (np.asarray(file["history"][str(index)][()]) for index in range(len(file["history"])))
         return State(
             int(file["iter"][0]),

@@ -252,3 +252,23 @@ def test_an_lmdb_that_the_user_holds_is_read_or_the_error_says_to_close_it(in_tm
             np.testing.assert_array_equal(make_net(database()).forward()["data"], IMAGES[:5])  # with an older lmdb
         except CaffeError as error:
             assert str(error).endswith("lmdb allows that only once; close it first")
+
+
+@pytest.mark.parametrize("loaded_bytes", [0, 1 << 20], ids=["streamed", "loaded"])
+def test_the_user_may_have_an_hdf5_file_open_before_and_after_the_net(loaded_bytes, in_tmp, monkeypatch):
+    monkeypatch.setattr("caffe_layers.data.hdf5_data.MAX_LOADED_BYTES", loaded_bytes)
+    write_tables(in_tmp, range(4))
+    with h5py.File("0.h5"):
+        net = make_net(hdf5(2))
+        assert net.forward()["label"].tolist() == [0, 1]
+    with h5py.File("0.h5") as file:
+        assert net.forward()["label"].tolist() == file["label"][2:].tolist()
+
+
+def test_hdf5_output_takes_the_empty_batches_of_a_filter(in_tmp):
+    output = layer("HDF5Output", "a b", "", "hdf5_output_param { file_name: 'out.h5' }")
+    net = make_net(inputs(x=(1,), y=(1,), keep=(1,)), layer("Filter", "x y keep", "a b"), output)
+    for step, keep in enumerate([0, 1, 1, 0, 1]):
+        net.forward(x=np.array([step]), y=np.zeros(1), keep=np.array([keep]))
+    with h5py.File("out.h5") as file:
+        assert file["data"][()].ravel().tolist() == [1, 2, 4]

@@ -165,3 +165,9 @@ def test_a_damaged_caffemodel_gives_its_values_or_a_clear_error(tmp_path_factory
         assert sum(blob.data.nbytes for blobs in read_weights(path).values() for blob in blobs) < len(content)
     with contextlib.suppress(CaffeError):
         assert read_net(path).layer
+
+
+def test_hdf5_weights_are_read_while_the_user_has_them_open(tmp_path):
+    write_hdf5(tmp_path / "w", LAYERS)
+    with h5py.File(tmp_path / "w") as file:
+        assert np.array_equal(read_weights(tmp_path / "w")["a"][0].data, file["data/a/0"])

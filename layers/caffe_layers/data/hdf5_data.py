@@ -24,7 +24,7 @@ class Table:
 
         self.path = path
         with located(path):
-            file = h5py.File(folder / path, "r", locking=False)
+            file = h5py.File(folder / path, "r")
             for name in names:
                 require(isinstance(file.get(name), h5py.Dataset), f"it has no dataset '{name}'{suggestion(name, file)}")
                 require(file[name].shape and file[name].dtype.kind in "biuf", f"'{name}' is not an array of numbers")

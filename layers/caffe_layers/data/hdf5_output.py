@@ -49,8 +49,9 @@ class HDF5Output(Layer):
             require(rows == self.row_shapes, f"it has rows of {shapes_text(self.row_shapes)}, not {shapes_text(rows)}")
             with h5py.File(self.path, "r+") as file:
                 for name, batch in zip(_DATASETS, batches, strict=True):
-                    file[name].resize(len(file[name]) + len(batch), axis=0)
-                    file[name][-len(batch) :] = batch
+                    end = len(file[name])
+                    file[name].resize(end + len(batch), axis=0)
+                    file[name][end:] = batch
 
     @classmethod
     def redirect_output(cls, spec: LayerParameter, path: Path) -> None:
