@@ -6,6 +6,7 @@ from typing import BinaryIO
 import numpy as np
 
 from caffe_core import Array
+from caffe_layers.data.images import DEEP_GREY
 from caffe_prototxt.errors import StrPath, shape_text
 
 _LUMINANCE = np.array([0.2125, 0.7154, 0.0721])  # scikit-image's weights of red, green and blue
@@ -17,7 +18,7 @@ def load_image(filename: StrPath | BinaryIO, color: bool = True) -> Array:
 
     with Image.open(filename) as image:
         ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I;16"):
+        if image.mode in DEEP_GREY:
             pixels = np.asarray(image)[..., None].repeat(3, axis=2) / np.float32(65535)
         else:
             pixels = np.asarray(image.convert("RGB")) / np.float32(255)

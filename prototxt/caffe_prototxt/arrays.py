@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from caffe_prototxt.errors import require, shape_text
+from caffe_prototxt.errors import bytes_text, require, shape_text
 from caffe_prototxt.schema import BlobProto, BlobShape, RawBlob, Type
-from caffe_prototxt.wire import fields, varint
+from caffe_prototxt.wire import MAX_MESSAGE_BYTES, fields, varint
 
 _LEGACY_AXES = ("num", "channels", "height", "width")
 _MOST_AXES = 32
+_ROOM_FOR_THE_SHAPE = 1024  # bytes
 _RAW_TYPES = {
     bytes([Type.Value(name)]): code for name, code in {"DOUBLE": "<f8", "FLOAT": "<f4", "FLOAT16": "<f2"}.items()
 }
@@ -53,7 +54,7 @@ def decode_blob(blob: BlobProto | memoryview) -> StoredBlob:
             chosen, dtype = pieces[f"raw_{part}"][-1:], _raw_type(pieces[f"raw_{part}_type"])
         packed = chosen[0] if len(chosen) == 1 else b"".join(chosen)
         count = len(packed) / np.dtype(dtype).itemsize
-        fits = len(shape) <= _MOST_AXES and max(shape, default=0) < 2**31 and count == math.prod(shape)
+        fits = len(shape) <= _MOST_AXES and math.prod(filter(None, shape)) < 2**31 and count == math.prod(shape)
         require(fits, f"a stored blob of shape {shape_text(shape)[:100]} holds {count:.0f} values")
         return np.frombuffer(packed, dtype).reshape(shape)
 
@@ -70,6 +71,8 @@ def _raw_type(stored: list[memoryview]) -> str:
 
 def encode_blob(data: NDArray[Any], diff: NDArray[Any] | None = None) -> BlobProto:
     prefix, dtype = ("double_", "<f8") if data.dtype == np.float64 else ("", "<f4")
+    size = data.size * np.dtype(dtype).itemsize * (1 if diff is None else 2)
+    require(size + _ROOM_FOR_THE_SHAPE < MAX_MESSAGE_BYTES, f"a BlobProto holds 2 GiB at most, not {bytes_text(size)}")
     raw = RawBlob(shape=BlobShape(dim=data.shape))
     for part, array in {"data": data, "diff": diff}.items():
         if array is not None:

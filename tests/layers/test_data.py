@@ -160,6 +160,7 @@ def test_images_decode_like_opencv(tmp_path):
     assert decoded(Image.new("RGBA", (1, 1), (1, 2, 3, 4)), None) == [[[3]], [[2]], [[1]], [[4]]]
     assert decoded(Image.new("RGBA", (1, 1), (1, 2, 3, 4)), True) == [[[3]], [[2]], [[1]]]
     assert decoded(Image.fromarray(np.array([[0x1234]], np.uint16)), False) == [[[0x12]]]
+    assert decode_image(b"P5 1 1 65535\n\x12\x34", False).tolist() == [[[0x12]]]
     upside_down = Image.Exif()
     upside_down[0x0112] = 3
     assert decoded(Image.fromarray(np.array([[1, 2]], np.uint8)), False, exif=upside_down) == [[[2, 1]]]
@@ -272,3 +273,22 @@ def test_hdf5_output_takes_the_empty_batches_of_a_filter(in_tmp):
         net.forward(x=np.array([step]), y=np.zeros(1), keep=np.array([keep]))
     with h5py.File("out.h5") as file:
         assert file["data"][()].ravel().tolist() == [1, 2, 4]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        image_list("new_height: 50000 new_width: 50000"),
+        layer(
+            "WindowData",
+            "",
+            "data label",
+            "window_data_param { source: 'windows.txt' batch_size: 1 } transform_param { crop_size: 2147483647 }",
+        ),
+    ],
+    ids=["ImageData", "WindowData"],
+)
+def test_an_image_size_past_the_limit_is_refused_before_any_is_resized(source, in_tmp):
+    samples.write_windows(in_tmp)
+    with pytest.raises(CaffeError, match=r"layer 'data'.*is over the limit of 2,147,483,647 elements"):
+        make_net(source)

@@ -64,3 +64,14 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
         path.write_text("half")
         raise KeyboardInterrupt
     assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("file", "old")]
+
+
+def test_an_array_too_large_for_protobuf_is_refused_before_it_is_copied():
+    half = np.broadcast_to(np.float32(0), 2**28)
+    with pytest.raises(CaffeError, match=r"a BlobProto holds 2 GiB at most, not 2\.0 GiB"):
+        encode_blob(half, diff=half)
+
+
+def test_an_empty_blob_of_an_impossible_shape_is_refused():
+    with pytest.raises(CaffeError, match="a stored blob of shape 2147483647x"):
+        decode_blob(BlobProto(shape={"dim": [2**31 - 1] * 3 + [0]}))

@@ -109,3 +109,8 @@ def test_the_classifier_averages_each_images_ten_crops(tmp_path):
     each = caffe.Classifier(*files).predict(caffe.io.oversample(images, (8, 8)), oversample=False)
     found = caffe.Classifier(*files, image_dims=(11, 10)).predict(images)
     np.testing.assert_allclose(found, [each[:10].mean(axis=0), each[10:].mean(axis=0)], atol=1e-5)
+
+
+def test_a_pgm_of_16_bits_keeps_its_range(tmp_path):
+    (tmp_path / "deep.pgm").write_bytes(b"P5 1 1 65535\n\x33\x33")
+    assert caffe.io.load_image(tmp_path / "deep.pgm").ravel().tolist() == pytest.approx([0.2] * 3)

@@ -5,9 +5,11 @@ import io
 import numpy as np
 
 from caffe_core import Array
+from caffe_core.blob import checked_shape
 from caffe_prototxt.errors import CaffeError
 
 _ONE = 1 << 11  # OpenCV's fixed-point scale for interpolation weights
+DEEP_GREY = ("I;16", "I;16B", "I;16L", "I")  # Pillow's modes for 16 bits; the last is a PGM's
 
 
 def decode_image(content: bytes, color: bool | None) -> Array:
@@ -22,7 +24,7 @@ def decode_image(content: bytes, color: bool | None) -> Array:
             mode = "RGB" if color else "L"
             image.draft(mode, None)  # A JPEG's own luminance, which is what OpenCV takes for grey.
             ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I;16"):  # Pillow would clip, where OpenCV keeps the high byte.
+        if image.mode in DEEP_GREY:  # Pillow would clip, where OpenCV keeps the high byte.
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         bands = (image if image.mode == mode else image.convert(mode)).split()
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
@@ -35,6 +37,7 @@ def resize_image(image: Array, height: int, width: int) -> Array:
     """Bilinear without antialiasing, in OpenCV's integer arithmetic, so that every byte is the same."""
     if image.shape[1:] == (height, width):
         return image
+    checked_shape((len(image), height, width))
     left, right, right_weight = _neighbours(image.shape[2], width)
     upper, lower, lower_weight = _neighbours(image.shape[1], height)
 

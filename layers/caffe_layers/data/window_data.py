@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from caffe_core import Array, Shape, caffe_set, get_threads
+from caffe_core.blob import checked_shape
 from caffe_layers.data import samples
 from caffe_layers.data.images import decode_image, resize_image
 from caffe_layers.data.lists import listed_path
@@ -47,6 +48,7 @@ class WindowData(Source):
     def open(self) -> list[Shape]:
         param, self.size = self.source_param, self.spec.transform_param.crop_size
         require(self.size > 2 * param.context_pad, "transform_param needs a crop_size above twice the context_pad")
+        shape = checked_shape((self.batch_size, 3, self.size, self.size))
         boxes = list(read_boxes(self.source))
         self.foreground = [box for box in boxes if np.float32(box.overlap) >= param.fg_threshold]
         lowest = min(param.fg_threshold, param.bg_threshold)
@@ -62,7 +64,7 @@ class WindowData(Source):
         )
         self.decoders = ThreadPoolExecutor(get_threads(), "caffe-decode")
         self.content = functools.cache(Path.read_bytes) if param.cache_images else Path.read_bytes
-        return [(self.batch_size, 3, self.size, self.size), (self.batch_size,)]
+        return [shape, (self.batch_size,)]
 
     def read(self, batch: Batch, start: int) -> None:
         rng = np.random.default_rng([self.seed, start])
