@@ -14,7 +14,7 @@ from caffe.passes import Passes
 from caffe.plan import PRECISIONS, Settings
 from caffe.sharing import share_weights
 from caffe.staleness import Ledger
-from caffe.weights import initialize, load_weights, stored_layers
+from caffe.weights import initialize, load_weights, stored_diffs, stored_layers
 from caffe_core import Array, Blob, Shape, caffe_set, cuda, current_device, get_threads
 from caffe_core.blob import DLPACK_CUDA, PARTS, Part
 from caffe_layers.data.memory_data import MemoryData
@@ -176,16 +176,16 @@ class Net:
         """Use the very weights of the other net's layers of the same names."""
         share_weights(self, other)
 
-    def save(self, path: StrPath) -> None:
+    def save(self, path: StrPath, *, write_diff: bool = False) -> None:
         """Write a .caffemodel. An earlier file is replaced only by a whole new one."""
         with located(self.source):
             layers = stored_layers(self._layers)
-        write_caffemodel(path, self.name, layers)
+        write_caffemodel(path, self.name, layers, stored_diffs(self._layers) if write_diff else None)
 
-    def save_hdf5(self, path: StrPath) -> None:
+    def save_hdf5(self, path: StrPath, *, write_diff: bool = False) -> None:
         with located(self.source):
             layers = stored_layers(self._layers)
-        write_hdf5(path, layers)
+        write_hdf5(path, layers, stored_diffs(self._layers) if write_diff else None)
 
     load_hdf5 = copy_from
 

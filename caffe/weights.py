@@ -9,7 +9,7 @@ from caffe_core import Blob, fill
 from caffe_layers import Layer
 from caffe_prototxt.arrays import StoredBlob, decode_blob
 from caffe_prototxt.errors import StrPath, located, require
-from caffe_prototxt.weights import Layers, read_weights
+from caffe_prototxt.weights import Diffs, Layers, read_weights
 
 
 def initialize(layers: Sequence[Layer], path: StrPath | None) -> None:
@@ -41,7 +41,7 @@ def load_weights(layers: Sequence[Layer], path: StrPath) -> set[Blob]:
     if missing := [layer.name for layer in owners if not all(blob in loads for blob in layer.blobs)]:
         logging.getLogger("caffe").warning("%s has no weights for %s", path, _some(missing, most=len(missing)))
     for blob, values in loads.items():
-        blob.load(values._replace(diff=None))
+        blob.load(values)
     return set(loads)
 
 
@@ -55,6 +55,10 @@ def left_to_fillers(layers: Sequence[Layer], loaded: Iterable[Blob]) -> list[str
 def stored_layers(layers: Sequence[Layer]) -> Layers:
     parameter_owners(layers)
     return ((layer.spec, layer.to_stored()) for layer in layers)
+
+
+def stored_diffs(layers: Sequence[Layer]) -> Diffs:
+    return {layer.name: [blob.cpu_diff() for blob in layer.blobs] for layer in parameter_owners(layers)}
 
 
 def parameter_owners(layers: Sequence[Layer]) -> list[Layer]:

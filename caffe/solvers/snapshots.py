@@ -18,9 +18,9 @@ _LARGEST_BINARY = MAX_MESSAGE_BYTES - (64 << 20)  # bytes of arrays, which leave
 
 
 class Snapshots:
-    def __init__(self, net: Net, history: Sequence[Blob], prefix: str, hdf5: bool) -> None:
-        self.net, self.history, self.prefix = net, history, prefix
-        weights = [blob for node in net.graph.nodes for blob in node.layer.blobs]
+    def __init__(self, net: Net, history: Sequence[Blob], prefix: str, hdf5: bool, write_diff: bool) -> None:
+        self.net, self.history, self.prefix, self.write_diff = net, history, prefix, write_diff
+        weights = [blob for node in net.graph.nodes for blob in node.layer.blobs] * (1 + write_diff)
         too_large = max(sum(blob.nbytes for blob in blobs) for blobs in (weights, history)) > _LARGEST_BINARY
         if too_large and not hdf5:
             LOG.warning("Snapshots will be HDF5, since a binary one holds 2 GiB at most")
@@ -50,7 +50,7 @@ class Snapshots:
             f"{self.prefix}_iter_{state.iteration}.{each}{suffix}" for each in ("caffemodel", "solverstate")
         )
         LOG.info("Snapshotting to %s file %s", kind, weights)
-        (self.net.save_hdf5 if self.hdf5 else self.net.save)(weights)
+        (self.net.save_hdf5 if self.hdf5 else self.net.save)(weights, write_diff=self.write_diff)
         LOG.info("Snapshotting solver state to %s file %s", kind, path)
         write_state(path, state._replace(learned_net=weights))
 

@@ -65,9 +65,9 @@ class Solver:
             self._runner = Runner(self.net)
             self._updater = Updater(self.net, self.rule, self.param.clip_gradients >= 0, ranks)
             hdf5 = self.param.snapshot_format == SolverParameter.HDF5
-            self._snapshots = Snapshots(self.net, self._updater.history, given.snapshot_prefix, hdf5)
-            if self.param.snapshot_diff and self._is_root:
-                LOG.warning("snapshot_diff has no effect: snapshots hold no diffs")
+            self._snapshots = Snapshots(
+                self.net, self._updater.history, given.snapshot_prefix, hdf5, self.param.snapshot_diff
+            )
             if self.param.snapshot and self._is_root:
                 self._snapshots.prepare()
 
@@ -180,10 +180,12 @@ class Solver:
             on_gradients_ready()
         self.stopped_early = Request.STOP in request
         is_last = is_last or self.stopped_early
-        self._update(observed=is_last or bool(self._callbacks), after_whole_pass=True)
-        if self._is_due(param.snapshot) or Request.SNAPSHOT in request:
+        saves = self._is_due(param.snapshot, ahead=1) or Request.SNAPSHOT in request
+        observed = is_last or bool(self._callbacks) or (saves and param.snapshot_diff)
+        self._update(observed, after_whole_pass=True)
+        if saves:
             self.snapshot()
-        if self._callbacks and not is_last:
+        if observed and not is_last:
             self._updater.clear_diffs()
         self.after_iteration()
 
@@ -247,8 +249,8 @@ class Solver:
                     LOG.info("Test loss: %g", score.loss)
                 log_outputs("Test", score.outputs, net.blob_loss_weights)
 
-    def _is_due(self, interval: int) -> bool:
-        return interval > 0 and self.iter % interval == 0
+    def _is_due(self, interval: int, ahead: int = 0) -> bool:
+        return interval > 0 and (self.iter + ahead) % interval == 0
 
     def _log(self, message: str, *arguments: object) -> None:
         if self._is_root:

@@ -50,16 +50,21 @@ def _numbers(dataset: Any, place: str) -> NDArray[Any]:
     return np.asarray(dataset[()])
 
 
-def write(target: BinaryIO, layers: Mapping[str, Sequence[NDArray[Any]]]) -> None:
+def write(target: BinaryIO, parts: Mapping[str, Mapping[str, Sequence[NDArray[Any]]]]) -> None:
+    """`parts` holds "data" and perhaps "diff", each by layer name."""
     import h5py
 
     with h5py.File(target, "w") as file:
-        root = file.create_group("data")
-        for number, (name, arrays) in enumerate(layers.items()):
-            plain = "/" not in name and name not in ("", ".")
-            group = root.create_group(name if plain else f"{name.replace('/', '|')} #{number}")
-            if not plain:
-                # Of fixed length, since damage to a string of variable length crashes or hangs the HDF5 library.
-                group.attrs[_TRUE_NAME] = np.array(name.encode())
-            for index, array in enumerate(arrays):
-                group[str(index)] = array
+        for part, layers in parts.items():
+            _write_layers(file.create_group(part), layers)
+
+
+def _write_layers(root: Any, layers: Mapping[str, Sequence[NDArray[Any]]]) -> None:
+    for number, (name, arrays) in enumerate(layers.items()):
+        plain = "/" not in name and name not in ("", ".")
+        group = root.create_group(name if plain else f"{name.replace('/', '|')} #{number}")
+        if not plain:
+            # Of fixed length, since damage to a string of variable length crashes or hangs the HDF5 library.
+            group.attrs[_TRUE_NAME] = np.array(name.encode())
+        for index, array in enumerate(arrays):
+            group[str(index)] = array

@@ -1,6 +1,7 @@
 """Caffe's files of arrays: weights, as a .caffemodel or in HDF5, and .binaryproto means."""
 
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from caffe_prototxt.wire import MAX_MESSAGE_BYTES, fields, mapped
 
 Layers = Iterable[tuple[LayerParameter, Sequence[NDArray[Any]]]]
 
+Diffs = Mapping[str, Sequence[NDArray[Any]]]  # by layer name
 _LAYER_FIELDS = {NetParameter.LAYER_FIELD_NUMBER: LayerParameter, NetParameter.LAYERS_FIELD_NUMBER: V1LayerParameter}
 
 
@@ -58,18 +60,20 @@ def read_blob(path: StrPath) -> StoredBlob:
         return decode_blob(memoryview(content))
 
 
-def write_caffemodel(path: StrPath, name: str, layers: Layers) -> None:
+def write_caffemodel(path: StrPath, name: str, layers: Layers, diffs: Diffs | None = None) -> None:
     with located(path), replacing(path) as temporary, temporary.open("wb") as file:
         file.write(NetParameter(name=name).SerializeToString())
         for spec, arrays in layers:  # Messages written one after another read as one.
-            fits = file.tell() + sum(array.nbytes for array in arrays) + (1 << 20) < MAX_MESSAGE_BYTES
+            own_diffs = diffs[spec.name] if diffs and arrays else ()
+            fits = file.tell() + sum(array.nbytes for array in (*arrays, *own_diffs)) + (1 << 20) < MAX_MESSAGE_BYTES
             require(fits, "a caffemodel holds 2 GiB at most; save these weights as HDF5")
             piece = NetParameter(layer=[spec])
             del piece.layer[0].blobs[:]
-            piece.layer[0].blobs.extend(map(encode_blob, arrays))
+            piece.layer[0].blobs.extend(itertools.starmap(encode_blob, itertools.zip_longest(arrays, own_diffs)))
             file.write(piece.SerializeToString())
 
 
-def write_hdf5(path: StrPath, layers: Layers) -> None:
+def write_hdf5(path: StrPath, layers: Layers, diffs: Diffs | None = None) -> None:
     with located(path), replacing_from_memory(path) as image:
-        hdf5_weights.write(image, {spec.name: arrays for spec, arrays in layers if arrays})
+        data = {spec.name: arrays for spec, arrays in layers if arrays}
+        hdf5_weights.write(image, {"data": data, "diff": diffs} if diffs else {"data": data})

@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+from pathlib import Path
 
 import h5py
 import lmdb
@@ -202,6 +203,10 @@ def test_hdf5_output_appends_and_replaces_an_old_file_only_with_a_batch(device, 
         assert file["label"][()].ravel().tolist() == [0, -1, -2]
 
 
+def count_files(folder):
+    return len(list(Path(folder).iterdir()))
+
+
 def leveldb_of_many_tables():
     """A net on 600 records, labelled in order, in about half as many files."""
     options = rocksdict.Options(raw_mode=True)
@@ -213,16 +218,16 @@ def leveldb_of_many_tables():
                 store[b"%03d" % label] = datum.SerializeToString()
             store.flush()
         store.compact_range(None, None)
-    assert len(os.listdir("leveldb")) > 250
+    assert count_files("leveldb") > 250
     return make_net(database(source="leveldb").replace("backend: LMDB", ""))
 
 
-@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="it counts open files in /dev/fd")
+@pytest.mark.skipif(not Path("/dev/fd").is_dir(), reason="it counts open files in /dev/fd")
 def test_a_leveldb_keeps_few_of_its_files_open(in_tmp):
     gc.collect()
-    before, net = len(os.listdir("/dev/fd")), leveldb_of_many_tables()
+    before, net = count_files("/dev/fd"), leveldb_of_many_tables()
     assert take(net, 120, "label").tolist() == list(range(600))
-    assert len(os.listdir("/dev/fd")) - before < 100
+    assert count_files("/dev/fd") - before < 100
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")

@@ -86,6 +86,23 @@ def test_an_hdf5_state_is_laid_out_as_caffes(make):
         assert ours["learned_net"][()] == theirs["learned_net"][()]
 
 
+def test_snapshot_diff_saves_the_update_in_the_middle_of_a_run(make, device):
+    solver = make("adam", f"snapshot_diff: true snapshot: {STEPS}")
+    solver.step(STEPS + 1)
+    loaded = make("adam").net
+    loaded.copy_from(f"caffe_iter_{STEPS}.caffemodel")
+    assert_close(weights_of(loaded, "diff"), RECORDED["adam diffs"], 1e-3 if device.is_gpu else 1e-4)
+
+
+def test_snapshot_diff_gives_hdf5_a_second_group_and_leaves_training_as_it_was(make, device):
+    solver = make("adam", "snapshot_diff: true snapshot: 2 snapshot_format: HDF5")
+    solver.step(STEPS)
+    assert_close(weights_of(solver.net), RECORDED["adam"][-1])
+    with h5py.File(f"caffe_iter_{STEPS}.caffemodel.h5") as file:
+        diffs = [np.ravel(blob) for name in solver.net.params for blob in file["diff"][name].values()]
+    assert_close(np.concatenate(diffs), RECORDED["adam diffs"], 1e-3 if device.is_gpu else 1e-4)
+
+
 @pytest.mark.skipif("BVLC_PYTHON" not in os.environ, reason="set BVLC_PYTHON to a Python that has BVLC Caffe")
 @pytest.mark.parametrize("kind", FORMATS)
 def test_caffe_resumes_our_snapshot(kind, make):

@@ -86,7 +86,8 @@ class Standardizing(Layer):
         fitted = list(stored)
         for index, (blob, values) in enumerate(zip(self.blobs, stored, strict=False)):
             if values and values.data.size == blob.count == max(values.data.shape, default=1):
-                fitted[index] = StoredBlob(values.data.reshape(blob.shape), None, legacy=False)
+                diff = None if values.diff is None else values.diff.reshape(blob.shape)
+                fitted[index] = StoredBlob(values.data.reshape(blob.shape), diff, legacy=False)
         return fitted
 
     def with_affine(self, normalize: Normalize | None) -> Op | None:
