@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from caffe.batches import Arrays, batches, common_length, joined
+from caffe.garbage import collection_paused
 from caffe.graph import Gradients, build_graph
 from caffe.passes import Passes
 from caffe.plan import PRECISIONS, Settings
@@ -39,6 +40,7 @@ class Net:
     - `debug=True` waits for the GPU after every launch, so that a fault names its layer.
     """
 
+    @collection_paused()
     def __init__(
         self,
         network_file: StrPath | NetParameter,
