@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable, Sequence
 from caffe_core import Blob, fill
 from caffe_layers import Layer
 from caffe_prototxt.arrays import StoredBlob, decode_blob
-from caffe_prototxt.errors import StrPath, located, require
+from caffe_prototxt.errors import StrPath, located, require, some_names
 from caffe_prototxt.weights import Diffs, Layers, read_weights
 
 
@@ -34,12 +34,13 @@ def load_weights(layers: Sequence[Layer], path: StrPath) -> set[Blob]:
     with located(path):
         owners = parameter_owners(layers)
         matched = [layer for layer in owners if layer.name in stored]
-        require(matched or not owners, f"it has weights for no layer of this net; it names {_some(stored) or 'none'}")
+        names = some_names(list(stored), most=5) or "none"
+        require(matched or not owners, f"it has weights for no layer of this net; it names {names}")
         for layer in matched:
             with located(str(layer)):
                 loads |= _fitted(layer, stored[layer.name], shared=loads.keys())
     if missing := [layer.name for layer in owners if not all(blob in loads for blob in layer.blobs)]:
-        logging.getLogger("caffe").warning("%s has no weights for %s", path, _some(missing, most=len(missing)))
+        logging.getLogger("caffe").warning("%s has no weights for %s", path, some_names(missing, most=len(missing)))
     for blob, values in loads.items():
         blob.load(values)
     return set(loads)
@@ -65,7 +66,9 @@ def parameter_owners(layers: Sequence[Layer]) -> list[Layer]:
     """The layers with parameters. Files know them by name alone, so no two may have the same."""
     owners = [layer for layer in layers if layer.blobs]
     repeated = [name for name, count in Counter(layer.name for layer in owners).items() if count > 1]
-    require(not repeated, f"weights go by layer name, and the net has several layers named {_some(repeated)}")
+    require(
+        not repeated, f"weights go by layer name, and the net has several layers named {some_names(repeated, most=5)}"
+    )
     return owners
 
 
@@ -78,8 +81,3 @@ def _fitted(layer: Layer, stored: Sequence[StoredBlob | None], shared: Container
         if values:
             blob.require_fit(values)
     return {blob: values for blob, values in zip(layer.blobs, stored, strict=False) if values}
-
-
-def _some(names: Iterable[str], most: int = 5) -> str:
-    quoted = [f"'{name}'" for name in names]
-    return ", ".join(quoted[:most]) + (", ..." if len(quoted) > most else "")

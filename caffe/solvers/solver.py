@@ -64,10 +64,8 @@ class Solver:
             self.net, self.test_nets = make_nets(self.param, self.ranks, options)
             self._runner = Runner(self.net)
             self._updater = Updater(self.net, self.rule, self.param.clip_gradients >= 0, ranks)
-            hdf5 = self.param.snapshot_format == SolverParameter.HDF5
-            self._snapshots = Snapshots(
-                self.net, self._updater.history, given.snapshot_prefix, hdf5, self.param.snapshot_diff
-            )
+            hdf5, write_diff = self.param.snapshot_format == SolverParameter.HDF5, self.param.snapshot_diff
+            self._snapshots = Snapshots(self.net, self._updater.history, given.snapshot_prefix, hdf5, write_diff)
             if self.param.snapshot and self._is_root:
                 self._snapshots.prepare()
 

@@ -19,7 +19,7 @@ from caffe_prototxt.arrays import StoredBlob
 from caffe_prototxt.errors import require, shape_text
 from caffe_prototxt.schema import TRAIN, FillerParameter, LayerParameter
 
-_PIECE = 1 << 15  # elements
+PIECE = 1 << 15  # elements, few enough that temporaries stay in the cache
 MANY = 1 << 30  # as the upper bound on a number of bottoms or tops
 
 
@@ -200,7 +200,7 @@ class Layer:
     def in_pieces(self, *arrays: Array) -> Iterator[list[Array]]:
         """Matching flat pieces of arrays of one size. On the CPU they keep NumPy's temporaries in the cache."""
         flat = [array.reshape(-1) for array in arrays]
-        size = flat[0].size if self.device.is_gpu else _PIECE
+        size = flat[0].size if self.device.is_gpu else PIECE
         return ([array[start : start + size] for array in flat] for start in range(0, flat[0].size, size))
 
     def with_channels_last(self) -> Self:
@@ -246,3 +246,12 @@ def shapes_text(shapes: Sequence[Shape]) -> str:
 
 def require_same_shapes(shapes: Sequence[Shape]) -> None:
     require(len(set(shapes)) == 1, f"the bottoms must have one shape, but have {shapes_text(shapes)}")
+
+
+def require_like_batches(shapes: Sequence[Shape]) -> None:
+    fits = shapes[0] and len({(shape[:1], math.prod(shape)) for shape in shapes}) == 1
+    require(fits, f"the bottoms must have one batch size and as many elements, but are {shapes_text(shapes)}")
+
+
+def require_four_axes(shape: Shape) -> None:
+    require(len(shape) == 4, f"the bottom must have four axes, and is {shape_text(shape)}")

@@ -5,16 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Shape
+from caffe_layers.activation.sigmoid import sigmoid
 from caffe_layers.detection.boxes import around, survivors
 from caffe_layers.detection.detecting import Detecting
 from caffe_layers.layer import MANY, Case, shapes_text
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require
 from caffe_prototxt.schema import YoloDetectionOutputParameter, Yolov3DetectionOutputParameter
-
-
-def _sigmoid(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))
 
 
 class Yolo(Detecting):
@@ -54,14 +51,12 @@ class Yolo(Detecting):
     def decode(self, cells: Array, anchors: Array) -> tuple[Array, Array, Array]:
         values = cells.reshape(self.yolo.num_box, -1, *cells.shape[1:]).swapaxes(0, 1)
         box, present, classes = values[: self.box_values], values[self.box_values], values[self.box_values + 1 :]
-        scores = _sigmoid(present) * self.best_chance(classes)
+        scores = sigmoid(present) * self.best_chance(classes)
         if self.box_values == 8:  # Each number is followed by its uncertainty.
-            box, scores = box[::2], scores * (1 - _sigmoid(box[1::2]).mean(axis=0))
+            box, scores = box[::2], scores * (1 - sigmoid(box[1::2]).mean(axis=0))
         anchor, row, column = likely = np.nonzero(scores > self.yolo.confidence_threshold)
         box, grid = box[:, *likely], np.array(cells.shape[:0:-1])[:, None]
-        boxes = around(
-            (_sigmoid(box[:2]) + np.stack([column, row])) / grid, np.exp(box[2:]) * anchors[:, anchor] / grid
-        )
+        boxes = around((sigmoid(box[:2]) + np.stack([column, row])) / grid, np.exp(box[2:]) * anchors[:, anchor] / grid)
         return classes[:, *likely].argmax(axis=0) + 1, scores[likely], boxes.astype(np.float32)
 
 
@@ -104,4 +99,4 @@ class Yolov3DetectionOutput(Yolo):
         self.anchors = [self.read_anchors(mask) / stride for mask, stride in zip(masks, strides, strict=True)]
 
     def best_chance(self, classes: Array) -> Array:
-        return _sigmoid(classes.max(axis=0))
+        return sigmoid(classes.max(axis=0))

@@ -1,12 +1,10 @@
 import itertools
-import math
 from collections.abc import Sequence
 
 from caffe_core import Blob, Shape, caffe_scale
 from caffe_core.math import row_dots
-from caffe_layers.layer import Case, Layer, shapes_text
+from caffe_layers.layer import Case, Layer, require_like_batches
 from caffe_layers.registry import register
-from caffe_prototxt.errors import require
 
 
 @register
@@ -18,8 +16,7 @@ class EuclideanLoss(Layer):
     cases = (Case("", [(4, 3, 2), (4, 6)]),)
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
-        fits = bottom[0] and len({(shape[:1], math.prod(shape)) for shape in bottom}) == 1
-        require(fits, f"the bottoms must have one batch size and as many elements, but are {shapes_text(bottom)}")
+        require_like_batches(bottom)
         return [()]
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:

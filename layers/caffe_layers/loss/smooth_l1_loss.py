@@ -1,11 +1,10 @@
 import itertools
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from caffe_core import Array, Blob, Shape
-from caffe_layers.layer import Case, Layer, shapes_text
+from caffe_layers.layer import Case, Layer, require_like_batches
 from caffe_layers.loss.classification import loss_divisor
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require
@@ -35,8 +34,7 @@ class SmoothL1Loss(Layer):
         require(self.sharpness > 0, "sigma must not be 0")
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
-        fits = bottom[0] and len({(shape[:1], math.prod(shape)) for shape in bottom}) == 1
-        require(fits, f"the bottoms must have one batch size and as many elements, but are {shapes_text(bottom)}")
+        require_like_batches(bottom)
         return [(), (bottom[0][0], 1, *(*bottom[0][2:], 1, 1)[: max(len(bottom[0]) - 2, 2)])]
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:

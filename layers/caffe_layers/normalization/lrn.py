@@ -2,9 +2,9 @@ from collections.abc import Sequence
 
 from caffe_core import Array, Blob, Shape
 from caffe_core.ops import Op, ResponseNorm
-from caffe_layers.layer import Case, Layer
+from caffe_layers.layer import Case, Layer, require_four_axes
 from caffe_layers.registry import register
-from caffe_prototxt.errors import require, shape_text
+from caffe_prototxt.errors import require
 
 
 @register
@@ -25,7 +25,7 @@ class LRN(Layer):
         self.k = param.k if self.across else 1  # Caffe ignores k within a channel.
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
-        require(len(bottom[0]) == 4, f"the bottom must have four axes, and is {shape_text(bottom[0])}")
+        require_four_axes(bottom[0])
         return [bottom[0]]
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:

@@ -5,11 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Blob, Shape
-from caffe_layers.layer import Case, Layer, shapes_text
+from caffe_layers.layer import PIECE, Case, Layer, shapes_text
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require, shape_text
-
-_PIECE = 1 << 15  # elements
 
 
 @register
@@ -59,7 +57,7 @@ class Interp(Layer):
         if self.device.is_gpu:
             y[...] = self.blend(wide, 1, *neighbours)
             return
-        planes, rows = _PIECE // y[0].size + 1, _PIECE // y.shape[2] + 1
+        planes, rows = PIECE // y[0].size + 1, PIECE // y.shape[2] + 1
         for plane, row in itertools.product(range(0, len(y), planes), range(0, y.shape[1], rows)):
             some = (each[row : row + rows] for each in neighbours)
             y[plane : plane + planes, row : row + rows] = self.blend(wide[plane : plane + planes], 1, *some)

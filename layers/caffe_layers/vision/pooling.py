@@ -6,7 +6,7 @@ import numpy as np
 from caffe_core import Array, Blob, Shape
 from caffe_core.ops import Op, Pool, Window
 from caffe_layers.drawing import Drawing
-from caffe_layers.layer import Case
+from caffe_layers.layer import Case, require_four_axes
 from caffe_layers.registry import register
 from caffe_layers.vision.geometry import read_sizes, require_output
 from caffe_layers.vision.patches import Patches
@@ -64,7 +64,7 @@ class Pooling(Drawing):
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         shape = bottom[0]
-        require(len(shape) == 4, f"the bottom must have four axes, and is {shape_text(shape)}")
+        require_four_axes(shape)
         window = self.window(shape)
         rounded = math.ceil if self.rounds_up else math.floor
 

@@ -5,7 +5,7 @@ import numpy as np
 
 from caffe_core import Array, Blob, Shape, caffe_copy, caffe_set
 from caffe_layers.drawing import Drawing
-from caffe_layers.layer import Case
+from caffe_layers.layer import Case, require_four_axes
 from caffe_layers.registry import register
 from caffe_layers.vision.pooling import Pooling
 from caffe_prototxt.errors import located, require, shape_text
@@ -29,7 +29,7 @@ class SPP(Drawing):
             self.add_counter()
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
-        require(len(bottom[0]) == 4, f"the bottom must have four axes, and is {shape_text(bottom[0])}")
+        require_four_axes(bottom[0])
         shapes = [shape for _, shape in self.levels(bottom[0])]
         return shapes if len(shapes) == 1 else [(bottom[0][0], sum(math.prod(shape[1:]) for shape in shapes))]
 

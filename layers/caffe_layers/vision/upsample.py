@@ -5,9 +5,9 @@ import numpy as np
 
 from caffe_core import Array, Blob, Shape, caffe_set
 from caffe_layers.labels import Indexing
-from caffe_layers.layer import Case, Layer, require_same_shapes
+from caffe_layers.layer import Case, Layer, require_four_axes, require_same_shapes
 from caffe_layers.registry import register
-from caffe_prototxt.errors import require, shape_text
+from caffe_prototxt.errors import require
 
 
 @register
@@ -45,7 +45,7 @@ class Upsample(Indexing):
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         require_same_shapes(bottom)
         param, shape = self.spec.upsample_param, bottom[0]
-        require(len(shape) == 4, f"the bottom must have four axes, and is {shape_text(shape)}")
+        require_four_axes(shape)
         scaled = shape[2] * self.scales[0] - param.pad_out_h, shape[3] * self.scales[1] - param.pad_out_w
         return [shape[:2] + (self.size or scaled)]
 
