@@ -21,9 +21,8 @@ def mark_gradients(graph: Graph, gradients: Gradients, forced: bool) -> None:
     for node in reversed(graph.nodes):
         layer = node.layer
         graded = node.tops[: layer.graded_tops]
-        if not forced and not any(
-            top.loss_weight or top.needs_diff or (from_outputs and not top.consumer) for top in graded
-        ):
+        feeds_loss = any(top.loss_weight or top.needs_diff or (from_outputs and not top.consumer) for top in graded)
+        if not (forced or feeds_loss):
             continue
         allowed = layer.spec.propagate_down or [True] * len(node.bottoms)
         for index, value in enumerate(node.bottoms):

@@ -35,10 +35,8 @@ def _find_readers(layers: Sequence[LayerParameter]) -> dict[Place, list[Place]]:
         who = f"layer '{layer.name}' ({layer.type})"
         for bottom, name in enumerate(layer.bottom):
             if name not in writers:
-                later = next(
-                    (other for other in layers[index + 1 :] if name in other.top and name not in other.bottom), None
-                )
-                hint = f"; layer '{later.name}' makes it, but comes later" if later else suggestion(name, writers)
+                later = [other for other in layers[index + 1 :] if name in other.top and name not in other.bottom]
+                hint = f"; layer '{later[0].name}' makes it, but comes later" if later else suggestion(name, writers)
                 raise CaffeError(f"{who}: unknown bottom '{name}'{hint}")
             readers[writers[name]].append((index, bottom))
         for top, name in enumerate(layer.top):

@@ -215,9 +215,8 @@ def _transform(e: Emitter) -> None:
             for factor, value in zip(factors, values, strict=True)
             if factor
         ]
-        (constant, _, value), *others = sorted(
-            terms, key=lambda term: term[1] != 1
-        )  # A first factor of 1 costs nothing.
+        # A first factor of 1 costs nothing.
+        (constant, _, value), *others = sorted(terms, key=lambda term: term[1] != 1)
         result = e.b.fmul(constant, value)
         for constant, _, value in others:
             result = e.intrinsic(f"fmuladd.{_SUFFIX}", REGISTER, constant, value, result)

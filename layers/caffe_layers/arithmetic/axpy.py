@@ -9,7 +9,10 @@ from caffe_prototxt.errors import require
 
 @register
 class Axpy(Layer):
-    """a·x + y, where a has one value for each channel of each image."""
+    """a·x + y, where a has one value for each channel of each image.
+
+    That is SENet's order of the bottoms. OpenCV's importer scales the third and adds the second.
+    """
 
     bottoms = (3, 3)
     cases = (Case("", [(2, 5, 1, 1), (2, 5, 4, 3), (2, 5, 4, 3)]), Case("", [(2, 5), (2, 5, 4), (2, 5, 4)]))

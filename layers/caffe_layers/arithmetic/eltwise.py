@@ -58,9 +58,8 @@ class Eltwise(Layer):
         # A tie between the first two bottoms goes to the second; a later one must be larger to win.
         order = [1, 0, *range(2, len(xs))]
         place = order.index(index)
-        wins = [xs[index] > xs[other] for other in order[:place]] + [
-            xs[index] >= xs[other] for other in order[place + 1 :]
-        ]
+        wins = [xs[index] > xs[other] for other in order[:place]]
+        wins += [xs[index] >= xs[other] for other in order[place + 1 :]]
         return functools.reduce(np.logical_and, wins)
 
     def in_channels_last(self, bottom: Sequence[Shape]) -> Layer | None:

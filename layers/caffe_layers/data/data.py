@@ -67,10 +67,9 @@ class Data(ImageSource):
 
     def decode(self, key: Buffer, content: bytes) -> Array:
         transform = self.spec.transform_param
+        color = transform.force_color if transform.force_color or transform.force_gray else None
         with located(self.place(key)):
-            return decode_image(
-                content, transform.force_color if transform.force_color or transform.force_gray else None
-            )
+            return decode_image(content, color)
 
     def place(self, key: Buffer) -> str:
         return f"{self.source}: record '{bytes(key).decode(errors='replace')}'"

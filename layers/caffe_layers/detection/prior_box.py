@@ -72,13 +72,18 @@ class PriorBox(Layer):
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         shapes = [blob.shape for blob in bottom]
         if top[0] not in self.known or self.known[top[0]][0] != shapes:
-            self.known[top[0]] = shapes, Blob(top[0].shape, self.dtype)
-            self.known[top[0]][1].mutable_cpu_data()[0] = self.priors(shapes)
+            boxes = Blob(top[0].shape, self.dtype)
+            if self.channel_axis == 1:
+                boxes.mutable_cpu_data()[0] = self.priors([shape[2:] for shape in shapes])
+            else:
+                boxes.mutable_cpu_data()[0] = self.priors([shape[1:3] for shape in shapes]).T
+            self.known[top[0]] = shapes, boxes
         self.set_data(top[0], self.data(self.known[top[0]][1]))
 
-    def priors(self, bottom: Sequence[Shape]) -> Array:
-        param, (rows, columns) = self.spec.prior_box_param, bottom[0][2:]
-        image = np.array(self.image or bottom[1][:1:-1])
+    def priors(self, planes: Sequence[Shape]) -> Array:
+        """From each bottom's height and width."""
+        param, (rows, columns) = self.spec.prior_box_param, planes[0]
+        image = np.array(self.image or planes[1][::-1])
         places = np.stack(np.meshgrid(range(columns), range(rows)), axis=2)[:, :, None]
         centres, halves = (places + param.offset) * (self.steps or image / (columns, rows)), np.divide(self.sizes, 2)
         boxes = np.concatenate([(centres - halves) / image, (centres + halves) / image], axis=3)
@@ -86,14 +91,5 @@ class PriorBox(Layer):
         return np.reshape(both, (2, -1))
 
     def in_channels_last(self, bottom: Sequence[Shape]) -> Layer | None:
-        return _ChannelsLast(self)
-
-
-class _ChannelsLast(PriorBox):
-    """This spares the plan from converting bottoms whose values are never read."""
-
-    def __init__(self, layer: PriorBox) -> None:
-        vars(self).update(vars(layer))
-
-    def priors(self, bottom: Sequence[Shape]) -> Array:
-        return super().priors([(shape[0], shape[3], *shape[1:3]) for shape in bottom]).T
+        """This spares the plan from converting bottoms whose values are never read."""
+        return self.with_channels_last()

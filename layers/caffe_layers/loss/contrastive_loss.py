@@ -47,10 +47,8 @@ class ContrastiveLoss(Layer):
 
     def terms(self, bottom: Sequence[Blob]) -> tuple[Array, Array, Array, Array]:
         """Each pair's difference, squared distance, similarity, and shortfall from the margin."""
-        param, (a, b) = (
-            self.spec.contrastive_loss_param,
-            (self.data(blob).reshape(blob.shape[0], -1) for blob in bottom[:2]),
-        )
+        param = self.spec.contrastive_loss_param
+        a, b = (self.data(blob).reshape(blob.shape[0], -1) for blob in bottom[:2])
         differences = a - b
         squares = row_dots(differences, differences)
         shortfalls = np.maximum(param.margin - (squares if param.legacy_version else np.sqrt(squares)), 0)

@@ -39,11 +39,8 @@ class SigmoidCrossEntropyLoss(Layer):
 
     def terms(self, bottom: Sequence[Blob]) -> tuple[Array, Array, Array, Array]:
         x, targets = (self.data(blob).reshape(bottom[0].shape[0], -1) for blob in bottom)
-        counted = (
-            self.xp.ones(x.shape, bool)
-            if (ignored := ignored_label(self.spec.loss_param)) is None
-            else np.trunc(targets) != ignored
-        )
+        ignored = ignored_label(self.spec.loss_param)
+        counted = self.xp.ones(x.shape, bool) if ignored is None else np.trunc(targets) != ignored
         return x, targets, counted, loss_divisor(self.spec.loss_param, counted, LossParameter.BATCH_SIZE)
 
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:

@@ -35,7 +35,8 @@ class SmoothL1Loss(Layer):
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         require_like_batches(bottom)
-        return [(), (bottom[0][0], 1, *(*bottom[0][2:], 1, 1)[: max(len(bottom[0]) - 2, 2)])]
+        positions = bottom[0][2:]
+        return [(), (bottom[0][0], 1, *positions, *[1] * (2 - len(positions)))]
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         errors, _, outside = self.terms(bottom)

@@ -47,9 +47,8 @@ class SoftmaxWithLoss(Classification):
         xp, probabilities = self.xp, softmax(self.scores(bottom), 1)
         labels, counted = self.labels(bottom)
         chosen = xp.maximum(xp.take_along_axis(probabilities, labels, 1), _SMALLEST_PROBABILITY)
-        self.set_data(
-            top[0], xp.where(counted, -xp.log(chosen) * self.class_weights(labels), 0).sum() / self.divisor(counted)
-        )
+        losses = xp.where(counted, -xp.log(chosen) * self.class_weights(labels), 0)
+        self.set_data(top[0], losses.sum() / self.divisor(counted))
         if len(top) > 1:
             self.set_data(top[1], probabilities)
 

@@ -58,10 +58,8 @@ class BatchNorm(Standardizing):
             return param.scale_filler
         if param.HasField("filler") and (param.filler.type, param.filler.value) != ("constant", 1):
             return param.filler
-        asked = param.scale_bias or param.HasField("bias_filler")
-        return (
-            FillerParameter(value=1) if asked or (param.HasField("use_weight_bias") and param.use_weight_bias) else None
-        )
+        by_intel = param.HasField("use_weight_bias") and param.use_weight_bias
+        return FillerParameter(value=1) if param.scale_bias or param.HasField("bias_filler") or by_intel else None
 
     def remember(self, mean: Array, variance: Array, samples: int) -> None:
         means, variances, weight = map(self.mutable_data, self.blobs[:3])

@@ -73,7 +73,8 @@ class Recurrent(Layer):
             all(wanted),
             f"the bottoms {shapes_text(bottom)} do not fit TxNx{self.blobs[0].shape[1]} inputs and TxN flags",
         )
-        if not self.exposed and self.slots.setdefault(x[1], len(self.state)) == len(self.state):
+        if not self.exposed and x[1] not in self.slots:
+            self.slots[x[1]] = len(self.state)
             self.state.append(Blob((2, self.state_count, *state[1:]), self.dtype))  # before the pass, and after it
         return [(*x[:2], self.outputs), *[state] * self.exposed]
 
@@ -99,9 +100,8 @@ class Recurrent(Layer):
         for t in reversed(range(len(gates))):
             gates[t], others = self.step_backward(run.cells[t], [gradients[0] + from_output[t], *gradients[1:]])
             gradients = [self.matmul(gates[t], self.data(self.blobs[self.inputs])) * cont[t], *others]
-        for blob, gradient in itertools.compress(
-            zip(bottom[self.inputs :], gradients, strict=False), propagate_down[self.inputs :]
-        ):
+        first_states = zip(bottom[self.inputs :], gradients, strict=False)
+        for blob, gradient in itertools.compress(first_states, propagate_down[self.inputs :]):
             self.set_diff(blob, gradient)
         self.product_backward(self.inputs, self.rows(run.fed_back), self.rows(gates), None)
         for index in range(0, self.inputs, 2):

@@ -97,8 +97,11 @@ class Convolution(Layer):
     def images(self, array: Array) -> Array:
         return array.reshape(-1, *array.shape[self.axis :])
 
+    def is_planar(self, bottom: Sequence[Shape]) -> bool:
+        return len(bottom) == 1 and len(bottom[0]) == 4 and self.axis == 1
+
     def op(self, bottom: Sequence[Shape]) -> Op | None:
-        if len(bottom) > 1 or len(bottom[0]) != 4 or self.axis != 1:
+        if not self.is_planar(bottom):
             return None
         overhangs = self.window.end_pad(bottom[0][2:], self.output_size(bottom[0][2:])) != self.window.pad
         return None if overhangs else Conv(self.window, self.groups, self.param(0), self.optional_param(1))

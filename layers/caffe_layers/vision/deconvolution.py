@@ -39,10 +39,9 @@ class Deconvolution(Convolution):
         super().add_weight_gradient(dy, x)
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
-        planar = len(bottom) == 1 and len(bottom[0]) == 4 and self.axis == 1
-        return (
-            Conv(self.window, self.groups, self.param(0), self.optional_param(1), transposed=True) if planar else None
-        )
+        if not self.is_planar(bottom):
+            return None
+        return Conv(self.window, self.groups, self.param(0), self.optional_param(1), transposed=True)
 
     def macs(self, bottom: Sequence[Shape]) -> int:
         return sum(map(math.prod, bottom)) // self.inputs * self.blobs[0].count

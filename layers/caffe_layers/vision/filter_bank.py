@@ -38,7 +38,7 @@ class FilterBank:
         for chunk in self._chunks(len(x)):
             target = self._select(windows, chunk)
             columns = self.xp.empty(self._channels_first(target).shape, x.dtype)
-            rows = self._grouped(columns, self.inputs * len(self.patches.taps))
+            rows = self._grouped(columns, self.inputs * self.patches.taps)
             caffe_gemm(True, False, 1, self.weights, self._rows(y, chunk), 0, rows)
             self.patches.scatter(self.xp.moveaxis(columns, 0, self.rank + 1), target)
         x[...] = self.patches.unpad(padded)
@@ -52,7 +52,7 @@ class FilterBank:
 
     def _chunks(self, images: int) -> Iterator[Chunk]:
         """Indices into y: runs of images, or runs of one image's rows if an image is too large."""
-        per_image = self.inputs * len(self.patches.taps) * math.prod(self.patches.outputs)
+        per_image = self.inputs * self.patches.taps * math.prod(self.patches.outputs)
         if per_image <= MAX_COLUMN_VALUES or not self.rank:
             step = max(MAX_COLUMN_VALUES // per_image, 1)
             yield from ((slice(start, start + step),) for start in range(0, images, step))
@@ -70,7 +70,7 @@ class FilterBank:
 
     def _columns(self, windows: Array, chunk: Chunk) -> Array:
         columns = self._channels_first(self._select(windows, chunk))
-        return self._grouped(columns, self.inputs * len(self.patches.taps))
+        return self._grouped(columns, self.inputs * self.patches.taps)
 
     def _rows(self, y: Array, chunk: Chunk) -> Array:
         return self._grouped(y[chunk].swapaxes(0, 1), self.outputs)

@@ -38,7 +38,7 @@ class Im2col(Layer):
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
         patches = self.patches(bottom[0], top[0])
         shares = self.as_windows(self.diff(top[0]), bottom[0])
-        padded = patches.zeros(shares[patches.taps[0]])
+        padded = patches.zeros(shares[(0,) * len(self.window.kernel)])
         patches.scatter(shares, patches.windows(padded))
         self.set_diff(bottom[0], patches.unpad(padded))
 

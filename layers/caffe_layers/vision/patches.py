@@ -12,7 +12,7 @@ class Patches:
     def __init__(self, xp: Any, window: Window, inputs: Shape, outputs: Shape) -> None:
         """`inputs` and `outputs` are the spatial sizes on the two sides of the window."""
         self.xp, self.window, self.inputs, self.outputs = xp, window, inputs, outputs
-        self.taps = list(itertools.product(*map(range, window.kernel)))
+        self.taps = math.prod(window.kernel)  # places in a window
         self.padded = tuple(map(sum, zip(window.pad, inputs, window.end_pad(inputs, outputs), strict=True)))
 
     def pad(self, x: Array, value: float = 0) -> Array:
@@ -40,7 +40,7 @@ class Patches:
 
     def gather(self, x: Array, padding: float = 0) -> Array:
         """Every window's values, as (taps, images, channels, *outputs)."""
-        return self.windows(self.pad(x, padding)).reshape(math.prod(self.window.kernel), *x.shape[:2], *self.outputs)
+        return self.windows(self.pad(x, padding)).reshape(self.taps, *x.shape[:2], *self.outputs)
 
     def scatter(self, values: Array, windows: Array) -> None:
         """Add `values` to the elements that `windows`, of the same shape, views."""
@@ -49,7 +49,7 @@ class Patches:
             windows += values
         else:
             # Windows overlap, and one addition must not name an element twice.
-            for tap in self.taps:
+            for tap in itertools.product(*map(range, self.window.kernel)):
                 windows[tap] += values[tap]
 
     def spread(self, values: Array) -> Array:

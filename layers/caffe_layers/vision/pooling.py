@@ -96,7 +96,7 @@ class Pooling(Drawing):
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
         x, dy, patches = self.data(bottom[0]), self.diff(top[0]), self.patches(bottom[0], top[0])
         if self.pooling.pool == self.pooling.AVE:
-            shares = self.xp.broadcast_to(dy / self.areas(patches), (len(patches.taps), *dy.shape))
+            shares = self.xp.broadcast_to(dy / self.areas(patches), (patches.taps, *dy.shape))
         elif self.pooling.pool == self.pooling.MAX:
             shares = self.first(patches.gather(x, -math.inf)) * dy
         elif self.training:
