@@ -66,9 +66,8 @@ def parameter_owners(layers: Sequence[Layer]) -> list[Layer]:
     """The layers with parameters. Files know them by name alone, so no two may have the same."""
     owners = [layer for layer in layers if layer.blobs]
     repeated = [name for name, count in Counter(layer.name for layer in owners).items() if count > 1]
-    require(
-        not repeated, f"weights go by layer name, and the net has several layers named {some_names(repeated, most=5)}"
-    )
+    names = some_names(repeated, most=5)
+    require(not repeated, f"weights go by layer name, and the net has several layers named {names}")
     return owners
 
 

@@ -59,9 +59,9 @@ def convolve_strip(job: Depthwise, image: int, i: int, j: int, channel: int, cou
             d = fma(pixel(sweep, line, w + 3 * stride, count), weight, d)
     # The lowest line is new to the cache, so that of the strip after next is sent for.
     ahead = (across.origin + (j + 2 * STRIP) * stride) * channels + channel
-    for r in range(down.stride):
+    for r in range(min(down.stride, down.taps)):
         h = down.origin + i * down.stride + max((down.taps - 1) * down.step, 0) - r
-        for w in range(STRIP * stride):
+        for w in range(STRIP * min(stride, taps)):
             prefetch_floats(
                 sweep.x + (((image * down.extent + h) * across.extent + w) * channels + ahead), lanes(WIDTH)
             )

@@ -7,6 +7,7 @@ import pytest
 
 import caffe
 from caffe import CaffeError
+from tests.layers.support import run_layer
 from tests.support import FORCE, assert_close, conv, dense, inputs, layer, make_net, normal
 
 both_paths = pytest.mark.parametrize("tuned", [True, False], ids=["tuned", "plain"])
@@ -243,3 +244,21 @@ def test_without_force_backward_the_inputs_diffs_stay_zero(device):
     net = make_net(inputs(x=(1, 2)), dense("x", "y", 1, "loss_weight: 1"))
     assert not run(net, x=[[3, 4]])[1].any()
     assert net.params["y"][0].diff.tolist() == [[3, 4]]
+
+
+def test_a_stride_far_beyond_the_input_gives_the_first_window_alone():
+    param = "convolution_param { kernel_size: 2 stride: 2147483647 weight_filler { value: 1 } }"
+    x = normal(1, 4, 3, 3)
+    assert_close(run_layer("ConvolutionDepthwise", param, x=x), x[..., :2, :2].sum((2, 3), keepdims=True))
+
+
+@pytest.mark.parametrize(
+    ("kind", "param"),
+    [
+        ("Convolution", "convolution_param { num_output: 1 kernel_size: 3 dilation: 30000 pad: 30000 }"),
+        ("Pooling", "pooling_param { kernel_size: 2 stride: 4294967295 }"),
+    ],
+)
+def test_windows_that_cover_more_than_a_blob_can_hold_are_refused(kind, param):
+    with pytest.raises(CaffeError, match=r"layer 'y'.*its windows cover \d+x\d+, over the limit"):
+        run_layer(kind, param, x=normal(1, 1, 3, 3))

@@ -1,8 +1,10 @@
 """Reading a window's sizes from the several ways that a prototxt can give them."""
 
+import math
 from collections.abc import Sequence
 
 from caffe_core import Shape
+from caffe_core.blob import MAX_COUNT
 from caffe_core.ops import Window
 from caffe_prototxt.errors import require, shape_text
 from caffe_prototxt.schema import ConvolutionParameter, PoolingParameter
@@ -42,7 +44,18 @@ def convolution_window(param: ConvolutionParameter, axes: int) -> Window:
 def convolved(inputs: Shape, window: Window) -> Shape:
     """Caffe divides towards zero, so a kernel too large by less than the stride still gives one output."""
     axes = zip(inputs, window.pad, window.span, window.stride, strict=True)
-    return require_output(tuple(int((n + 2 * pad - span) / step) + 1 for n, pad, span, step in axes), inputs, window)
+    outputs = require_output(tuple(int((n + 2 * pad - span) / step) + 1 for n, pad, span, step in axes), inputs, window)
+    require_paddable(inputs, outputs, window)
+    return outputs
+
+
+def padded_size(inputs: Shape, outputs: Shape, window: Window) -> Shape:
+    return tuple(map(sum, zip(window.pad, inputs, window.end_pad(inputs, outputs), strict=True)))
+
+
+def require_paddable(inputs: Shape, outputs: Shape, window: Window) -> None:
+    padded = padded_size(inputs, outputs, window)
+    require(math.prod(padded) <= MAX_COUNT, f"its windows cover {shape_text(padded)}, over the limit of {MAX_COUNT:,}")
 
 
 def require_output(outputs: Shape, inputs: Shape, window: Window) -> Shape:

@@ -6,6 +6,7 @@ from typing import Any
 
 from caffe_core import Array, Shape
 from caffe_core.ops import Window
+from caffe_layers.vision.geometry import padded_size
 
 
 class Patches:
@@ -13,7 +14,7 @@ class Patches:
         """`inputs` and `outputs` are the spatial sizes on the two sides of the window."""
         self.xp, self.window, self.inputs, self.outputs = xp, window, inputs, outputs
         self.taps = math.prod(window.kernel)  # places in a window
-        self.padded = tuple(map(sum, zip(window.pad, inputs, window.end_pad(inputs, outputs), strict=True)))
+        self.padded = padded_size(inputs, outputs, window)
 
     def pad(self, x: Array, value: float = 0) -> Array:
         if self.padded == self.inputs:

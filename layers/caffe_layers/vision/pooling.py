@@ -8,7 +8,7 @@ from caffe_core.ops import Op, Pool, Window
 from caffe_layers.drawing import Drawing
 from caffe_layers.layer import Case, require_four_axes
 from caffe_layers.registry import register
-from caffe_layers.vision.geometry import read_sizes, require_output
+from caffe_layers.vision.geometry import read_sizes, require_output, require_paddable
 from caffe_layers.vision.patches import Patches
 from caffe_prototxt.errors import require, shape_text
 
@@ -74,6 +74,7 @@ class Pooling(Drawing):
             return count - 1 if any(self.pad) and (count - 1) * stride >= size + pad else count
 
         outputs = tuple(map(pooled, shape[2:], window.kernel, window.stride, window.pad))
+        require_paddable(shape[2:], outputs, window)
         return [shape[:2] + require_output(outputs, shape[2:], window)] * 2
 
     def recompute(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
