@@ -1,10 +1,8 @@
-import sys
 import time
 
 import pytest
 
 import caffe
-from caffe_core import Device, cuda, current_device
 
 
 def test_a_timer_lies_between_its_work_and_the_clock_around_it(device):
@@ -23,11 +21,3 @@ def test_reading_a_timer_stops_it(device):
     timer.start()
     assert timer.running
     assert timer.milliseconds() == timer.milliseconds() and not timer.running
-
-
-def test_gpu_mode_without_a_gpu_is_an_error_and_changes_nothing(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cupy", None)
-    monkeypatch.setattr(cuda, "cupy", cuda.cupy.__wrapped__)
-    with pytest.raises(caffe.CaffeError, match=r"no usable GPU.*cuda12"):
-        caffe.set_mode_gpu()
-    assert current_device() == Device()

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import caffe
 from caffe_layers.detection.boxes import ranked
-from tests.layers.support import run_layer
+from tests.layers.support import X, layer_net, run_layer
 from tests.support import FORCE, assert_close, inputs, layer, make_net, normal
 
 SEEDS = st.integers(0, 999)
@@ -25,30 +25,8 @@ OPENCV_PRIORS = [
     [0.57322, 0.32322, 0.92678, 0.67678],
     [0.66161, 0.14645, 0.83839, 0.85355],
 ]
-
-
-def overlap(a, b):
-    sides = [max(min(a[axis + 2], b[axis + 2]) - max(a[axis], b[axis]), 0) for axis in (0, 1)]
-    common = sides[0] * sides[1]
-    return common and common / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - common)
-
-
-def greedy(candidates, threshold, eta=1):
-    """Each candidate ends with its box."""
-    kept = []
-    for candidate in candidates:
-        if all(overlap(candidate[-4:], other[-4:]) <= threshold for other in kept):
-            kept.append(candidate)
-            threshold *= eta if threshold > 0.5 else 1
-    return kept
-
-
-def sigmoid(x):
-    return 1 / (1 + np.exp(-x))
-
-
-def box(x, y, width, height):
-    return x - width / 2, y - height / 2, x + width / 2, y + height / 2
+# The anchors that py-faster-rcnn's models were trained with.
+ANCHOR_SIZES = [(scale * w, scale * h) for w, h in [(23, 12), (16, 16), (11, 22)] for scale in (8, 16, 32)]
 
 
 @given(SEEDS, st.sampled_from([0, 5, 300, 40_000]), st.sampled_from([2, 50, 10**6]), st.sampled_from([-np.inf, 0, 40]))
@@ -65,6 +43,10 @@ def test_prior_boxes_are_opencvs(device):
     assert_close(variances, [0.1, 0.1, 0.2, 0.2] * 8)
 
 
+def box(x, y, width, height):
+    return x - width / 2, y - height / 2, x + width / 2, y + height / 2
+
+
 def test_prior_boxes_drop_fractions_of_sizes_and_follow_a_reshape_after_a_convolution(device):
     net = make_net(
         inputs(x=(1, 3, 2, 3)),
@@ -76,6 +58,22 @@ def test_prior_boxes_drop_fractions_of_sizes_and_follow_a_reshape_after_a_convol
         expected = [np.divide(box(x, y, 2, 2), (width, height) * 2) for y in range(height) for x in range(width)]
         assert_close(net.forward()["y"][0, 0], np.clip(expected, 0, 1).ravel())
         net.blobs["y"].data[...] = 7
+
+
+def overlap(a, b):
+    sides = [max(min(a[axis + 2], b[axis + 2]) - max(a[axis], b[axis]), 0) for axis in (0, 1)]
+    common = sides[0] * sides[1]
+    return common and common / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - common)
+
+
+def greedy(candidates, threshold, eta=1):
+    """Each candidate ends with its box."""
+    kept = []
+    for candidate in candidates:
+        if all(overlap(candidate[-4:], other[-4:]) <= threshold for other in kept):
+            kept.append(candidate)
+            threshold *= eta if threshold > 0.5 else 1
+    return kept
 
 
 @given(
@@ -129,10 +127,6 @@ def test_more_detections_than_before_leave_the_plans_and_their_memory_alone(devi
     for count in (1, 100, 3):
         net.blobs["conf"].data[...] = np.arange(200) < 2 * count
         assert net.forward()["y"].shape == (1, 1, count, 7) and net.blobs["y"].memory["data"] is memory
-
-
-# The anchors that py-faster-rcnn's models were trained with.
-ANCHOR_SIZES = [(scale * w, scale * h) for w, h in [(23, 12), (16, 16), (11, 22)] for scale in (8, 16, 32)]
 
 
 @given(SEEDS, st.sampled_from([10, 150, 6000]), st.sampled_from([4, 300]), st.sampled_from([1, 6]))
@@ -238,6 +232,10 @@ def test_region_pooling_with_ties_and_regions_that_are_outside_or_inverted(avera
     assert net.forward()["y"].shape == (0, *dy.shape[1:]) and not net.backward()["x"].any()
 
 
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
 @pytest.mark.parametrize("version", ["2", "3", "3 with uncertainties"])
 def test_yolo(version, device):
     numbers, sizes = (8 if "with" in version else 4), [(1, 2), (3, 2), (20, 30), (40, 25)]
@@ -267,3 +265,8 @@ def test_yolo(version, device):
         kind, param = "Yolov3DetectionOutput", f"yolov3_detection_output_param {{ {common} {third} }}"
     assert len(expected) > 20
     assert_close(run_layer(kind, param, coarse=maps[0], fine=maps[1])[0, 0], expected)
+
+
+def test_prior_boxes_need_the_images_size():
+    with pytest.raises(caffe.CaffeError, match=r"layer 'y'.*needs the image"):
+        layer_net("PriorBox", "prior_box_param { min_size: 3 }", x=X)

@@ -109,3 +109,15 @@ def test_every_v1_type_names_a_layer():
     names = [name for name in V1LayerParameter.LayerType.DESCRIPTOR.values_by_name if name != "NONE"]
     upgraded = parse_net("".join(f"layers {{ type: {name} }}" for name in names))
     assert {layer.type for layer in upgraded.layer} - set(LAYER_TYPES) == set()
+
+
+def test_a_binary_net_with_a_forks_fields_is_refused(tmp_path):
+    (tmp_path / "net").write_bytes(b"\xa2\x06\x07" + b"\x0a\x01a" + b"\x80\xfa\x01\x01")  # field 4000 in a layer
+    with pytest.raises(CaffeError, match="give a fork's net as text"):
+        read_net(tmp_path / "net")
+
+
+def test_a_binary_net_with_a_name_that_is_not_utf8_is_refused(tmp_path):
+    (tmp_path / "net").write_bytes(NetParameter(layer=[{"top": ["x"]}]).SerializeToString().replace(b"x", b"\x80"))
+    with pytest.raises(CaffeError, match="nor a whole binary net"):
+        read_net(tmp_path / "net")

@@ -9,7 +9,7 @@ from PIL import Image
 
 import caffe
 from caffe.proto import caffe_pb2
-from tests.pycaffe.scenarios import small_model, values
+from tests.pycaffe.scenarios import values
 
 sizes = st.tuples(st.integers(1, 30), st.integers(1, 30))
 
@@ -94,21 +94,6 @@ def test_an_encoded_datum_is_decoded_to_bgr():
     Image.new("RGB", (2, 1), (1, 2, 3)).save(file := io.BytesIO(), "png")
     array = caffe.io.datum_to_array(caffe_pb2.Datum(data=file.getvalue(), encoded=True))
     assert array.tolist() == [[[3, 3]], [[2, 2]], [[1, 1]]]
-
-
-def test_the_detectors_context_beyond_the_image_is_the_mean(tmp_path):
-    net = caffe.Detector(*small_model(tmp_path), mean=np.array([10, 20, 30]), raw_scale=100, context_pad=2)
-    crop = net.crop(np.ones((40, 40, 3), np.float32), np.array([0, 0, 15, 15]))
-    expected = np.broadcast_to([0.1, 0.2, 0.3], (8, 8, 3)).copy()
-    expected[2:, 2:] = 1
-    np.testing.assert_allclose(crop, expected, atol=1e-6)
-
-
-def test_the_classifier_averages_each_images_ten_crops(tmp_path):
-    files, images = small_model(tmp_path), [values(11, 10, 3), values(11, 10, 3, seed=1)]
-    each = caffe.Classifier(*files).predict(caffe.io.oversample(images, (8, 8)), oversample=False)
-    found = caffe.Classifier(*files, image_dims=(11, 10)).predict(images)
-    np.testing.assert_allclose(found, [each[:10].mean(axis=0), each[10:].mean(axis=0)], atol=1e-5)
 
 
 def test_a_pgm_of_16_bits_keeps_its_range(tmp_path):

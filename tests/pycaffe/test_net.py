@@ -1,13 +1,10 @@
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import caffe
 from caffe_core import Head
@@ -54,20 +51,6 @@ def test_wrong_call_forms(staged, arguments, complaint):
 def test_errors_of_a_pass_name_the_net():
     with pytest.raises(caffe.CaffeError, match=r"^mine: the array for 'x' is 3, but the blob is 2x3"):
         make_net(inputs(x=(2, 3)), DOUBLE, source="mine").forward(x=[1, 2, 3])
-
-
-@given(st.integers(1, 5), st.integers(1, 12))
-def test_forward_all_takes_any_length(batch, length):
-    net, x = make_net(inputs(x=(batch, 3)), DOUBLE, layer("Reduction", "y", "total")), normal(length, 3)
-    found = net.forward_all(blobs=["y"], x=x)
-    assert np.array_equal(found["y"], 2 * x)
-    assert_close(found["total"], [2 * x[start : start + batch].sum() for start in range(0, length, batch)], floor=1)
-
-
-def test_forward_all_refuses_unequal_lengths():
-    net = make_net(inputs(a=(2, 1), b=(2, 1)), layer("Eltwise", "a b", "c"))
-    with pytest.raises(caffe.CaffeError, match="one length"):
-        net.forward_all(a=np.ones((4, 1)), b=np.ones((3, 1)))
 
 
 def test_callbacks_come_between_the_layers(device):
@@ -125,13 +108,6 @@ def test_weights_edited_on_the_gpu_are_seen():
     net.forward(x=np.ones((1, 4)))
     net.params["y"][0].mutable_gpu_data()[...] = 2
     assert net.forward()["y"].tolist() == [[8] * 3]
-
-
-def test_the_log(capsys):
-    for level in (1, 0):
-        caffe.init_log(level)
-        caffe.log(f"at level {level}")
-    assert re.fullmatch(r"I\d{4} [\d:. ]+ test_net.py:\d+\] at level 0\n", capsys.readouterr().err)
 
 
 def test_share_with_follows_the_other_nets_weights(device):

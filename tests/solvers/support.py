@@ -9,8 +9,9 @@ import numpy as np
 
 from caffe.solvers import get_solver
 from caffe_prototxt.weights import read_weights
-from tests.support import ROOT, conv, dense, layer
+from tests.support import ROOT, conv, dense, inputs, layer
 
+REGRESSION = [inputs(x=(3, 4), target=(3, 2)), dense("x", "y", 2), layer("EuclideanLoss", "y target", "loss")]
 SOURCES = {
     "Data": "data_param {{ source: 'lmdb' backend: LMDB batch_size: {} }} {}",
     "ImageData": "image_data_param {{ source: 'images.txt' shuffle: true rand_skip: 5 batch_size: {} }} {}",

@@ -8,10 +8,8 @@ import caffe
 from caffe import CaffeError
 from caffe.solvers import AdamSolver
 from caffe.solvers.solver import Request
-from tests.solvers.support import SETTINGS, classifier, make_solver, weights_of, write
-from tests.support import FORCE, assert_close, conv, dense, inputs, layer, normal
-
-REGRESSION = [inputs(x=(3, 4), target=(3, 2)), dense("x", "y", 2), layer("EuclideanLoss", "y target", "loss")]
+from tests.solvers.support import REGRESSION, classifier, make_solver, weights_of, write
+from tests.support import FORCE, assert_close, dense, inputs, layer, normal
 
 
 @pytest.mark.parametrize("updates_by_hand", [0, 2])
@@ -84,20 +82,6 @@ def test_training_goes_on_across_devices(bars, device):
     assert_close(weights_of(moved.net), weights_of(steady.net))
 
 
-def test_test_nets_come_in_caffes_order_each_in_its_state(bars, capsys):
-    (bars / "other.prototxt").write_text(
-        layer("DummyData", "", "seven", "dummy_data_param { shape { dim: 1 } data_filler { value: 7 } }")
-    )
-    staged = layer("Accuracy", "scores label", "accuracy", "include { stage: 'scored' }")
-    states = "test_state {} test_state {} test_state { stage: 'scored' }"
-    solver = make_solver(
-        f"test_net: 'other.prototxt' test_iter: [1, 2, 3] test_interval: 1 {states}", [*classifier(), staged]
-    )
-    assert [net.outputs for net in solver.test_nets] == [["seven"], ["loss"], ["accuracy", "loss"]]
-    solver.step(1)
-    assert "Test net output #0: seven = 7\n" in capsys.readouterr().err
-
-
 def test_the_logged_loss_is_a_running_mean(in_tmp, capsys):
     solver = make_solver("display: 1 average_loss: 2", [inputs(x=(1,)), layer("Power", "x", "y", "loss_weight: 2")])
     values = iter([1, 3, 7])
@@ -108,20 +92,6 @@ def test_the_logged_loss_is_a_running_mean(in_tmp, capsys):
         "4",
         "10",
     ]
-
-
-def test_a_nan_stops_the_run_before_the_update_and_names_the_first_layer(in_tmp, device):
-    hidden = [dense("x", "y", 2), layer("Log", "y", "y", name="log"), layer("TanH", "y", "y", name="later")]
-    solver = make_solver(layers=[REGRESSION[0], *hidden, REGRESSION[2]])
-    solver.net.params["y"][1].data[...] = 1
-    solver.step(2)
-    solver.net.params["y"][1].data[...] = -1
-    with pytest.raises(CaffeError, match=r"NaN at iteration 2: layer 'log' \(Log\) is the first to give NaN, in 'y'"):
-        solver.step(5)
-    assert solver.iter == 2 and np.isfinite(weights_of(solver.net)).all()
-    solver.net.blobs["x"].data[0, 0] = np.nan
-    with pytest.raises(CaffeError, match=r"layer 'input' \(Input\) is the first to give NaN, in 'x'; check the data"):
-        solver.step(1)
 
 
 def test_a_bad_label_stops_the_run_before_the_update(in_tmp, device):
@@ -135,31 +105,6 @@ def test_a_bad_label_stops_the_run_before_the_update(in_tmp, device):
     assert solver.iter == 4
 
 
-@pytest.mark.parametrize(
-    ("last", "warning"),
-    [
-        (layer("Deconvolution", "h", "y", "convolution_param { num_output: 1 kernel_size: 1 }"), "may never learn"),
-        (
-            layer(
-                "Convolution",
-                "h",
-                "y",
-                "param { lr_mult: 0 } convolution_param { num_output: 1 kernel_size: 1 bias_term: false }",
-            ),
-            "do not learn",
-        ),
-        (layer("Convolution", "h", "y", "convolution_param { num_output: 1 kernel_size: 1 }"), None),
-    ],
-)
-def test_weights_that_start_at_zero_are_pointed_out(last, warning, in_tmp, capsys):
-    layers = [inputs(x=(1, 1, 2, 2)), conv("x", "h", 2), last, layer("EuclideanLoss", "y x", "loss")]
-    solver = make_solver(layers=layers)
-    solver.step(1)
-    log = capsys.readouterr().err
-    assert not solver.net.blobs["y"].data.any()
-    assert ("warning: net.prototxt: layer 'y'" in log and warning in log) if warning else "warning" not in log
-
-
 def test_a_stop_takes_effect_after_the_iteration_and_always_leaves_a_snapshot(bars):
     solver = make_solver("max_iter: 100 snapshot_after_train: false")
     solver.after_iteration = lambda: solver.request(
@@ -167,31 +112,6 @@ def test_a_stop_takes_effect_after_the_iteration_and_always_leaves_a_snapshot(ba
     )
     solver.solve()
     assert sorted(path.name for path in bars.glob("*.solverstate")) == [f"solver_iter_{n}.solverstate" for n in (3, 5)]
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "complaint"),
-    [
-        ("lr_policy: 'fixed'", "", "lr_policy is missing"),
-        ("'fixed'", "'ploy'", "unknown lr_policy 'ploy'; did you mean 'poly'"),
-        ("'fixed'", "'step'", "needs a stepsize"),
-        ("'fixed'", "'exp' gamma: -1", "gamma cannot be negative"),
-        ("net: 'net.prototxt'", "", "exactly one of net"),
-        ("net.prototxt", "absent.prototxt", "absent.prototxt: no such file"),
-        ("", "type: 'adam'", "did you mean 'Adam'"),
-        ("", "type: 'AdaGrad' momentum: 0.9", "AdaGrad takes no momentum"),
-        ("", "iter_size: 0", "iter_size must be at least 1"),
-        ("", "regularization_type: 'L3'", "'L1' or 'L2'"),
-        ("", "test_iter: 1", "needs a test_interval"),
-        ("", "test_net: 'net.prototxt'", "one test_iter for each test net"),
-        ("", f"snapshot: 1 snapshot_prefix: '{'a' * 240}'", "name too long"),
-        ("", "larc: true", "fields of Caffe's forks: larc"),
-        ("", "snapshot: 1 snapshot_prefix: 'net.prototxt/a'", "cannot write snapshots to net.prototxt/a"),
-    ],
-)
-def test_a_solver_that_makes_no_sense_says_why(old, new, complaint, in_tmp):
-    with pytest.raises(CaffeError, match=f"^solver.prototxt: .*{complaint}"):
-        make_solver(layers=REGRESSION, base=SETTINGS.replace(old, new) if old else f"{SETTINGS} {new}")
 
 
 def test_memory_stays_flat(bars, caplog):

@@ -1,0 +1,91 @@
+import gc
+import os
+from pathlib import Path
+
+import lmdb
+import numpy as np
+import pytest
+import rocksdict
+
+from caffe import CaffeError
+from caffe_layers.data import samples
+from caffe_layers.data.databases import leveldb_records
+from caffe_prototxt.schema import Datum
+from tests.layers.data.support import IMAGES, database, take
+from tests.support import make_net
+
+
+def test_a_database_that_cannot_be_read_says_why(in_tmp):
+    samples.write_lmdb(in_tmp)
+    with pytest.raises(CaffeError, match="add 'backend: LMDB'"):
+        make_net(database().replace("backend: LMDB", ""))
+    with pytest.raises(CaffeError, match="absent: no such file"):
+        make_net(database(source="absent"))
+    with (in_tmp / "lmdb" / "data.mdb").open("r+b") as file:
+        file.truncate(file.seek(0, 2) - 1)
+    with pytest.raises(CaffeError, match="cut short"):
+        make_net(database())
+
+
+def count_files(folder):
+    return len(list(Path(folder).iterdir()))
+
+
+def leveldb_of_many_tables():
+    """A net on 600 records, labelled in order, in about half as many files."""
+    options = rocksdict.Options(raw_mode=True)
+    options.set_target_file_size_base(1)
+    with rocksdict.Rdict("leveldb", options) as store:
+        for _ in range(2):  # Only tables that overlap are cut anew.
+            for label in range(600):
+                datum = Datum(channels=1, height=1, width=5000, data=bytes(5000), label=label)
+                store[b"%03d" % label] = datum.SerializeToString()
+            store.flush()
+        store.compact_range(None, None)
+    assert count_files("leveldb") > 250
+    return make_net(database(source="leveldb").replace("backend: LMDB", ""))
+
+
+@pytest.mark.skipif(not Path("/dev/fd").is_dir(), reason="it counts open files in /dev/fd")
+def test_a_leveldb_keeps_few_of_its_files_open(in_tmp):
+    gc.collect()
+    before, net = count_files("/dev/fd"), leveldb_of_many_tables()
+    assert take(net, 120, "label").tolist() == list(range(600))
+    assert count_files("/dev/fd") - before < 100
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")
+def test_a_forked_child_leaves_the_parent_its_leveldb(in_tmp):
+    leveldb_of_many_tables()
+    records = leveldb_records(in_tmp / "leveldb")
+    next(records)
+    if not (child := os.fork()):
+        try:
+            records.close()
+        finally:
+            os._exit(0)
+    os.waitpid(child, 0)
+    assert [int(next(records)[0]) for _ in range(600)] == [*range(1, 600), 0]
+
+
+def test_a_database_is_still_found_after_a_change_of_directory(in_tmp, monkeypatch):
+    samples.write_lmdb(in_tmp)
+    net = make_net(database())
+    monkeypatch.chdir(in_tmp.parent)
+    np.testing.assert_array_equal(net.forward()["data"], IMAGES[:5])
+
+
+def test_an_lmdb_that_the_user_holds_is_read_or_the_error_says_to_close_it(in_tmp):
+    samples.write_lmdb(in_tmp)
+    with lmdb.open("lmdb"):
+        try:
+            np.testing.assert_array_equal(make_net(database()).forward()["data"], IMAGES[:5])  # with an older lmdb
+        except CaffeError as error:
+            assert str(error).endswith("lmdb allows that only once; close it first")
+
+
+def test_a_far_position_takes_no_long_walk(in_tmp):
+    samples.write_lmdb(in_tmp)
+    net = make_net(database(2))
+    net.layers[0].seek(0, 12 * 10**12 + 5)
+    np.testing.assert_array_equal(net.forward()["data"], IMAGES[5:7])
