@@ -6,9 +6,9 @@ import numpy as np
 from caffe_core import Array, Blob, Shape
 from caffe_core.ops import Op, Pool, Window
 from caffe_layers.drawing import Drawing
-from caffe_layers.layer import Case
+from caffe_layers.layer import Case, require_four_axes
 from caffe_layers.registry import register
-from caffe_layers.vision.geometry import read_sizes, require_output
+from caffe_layers.vision.geometry import read_sizes, require_output, require_paddable
 from caffe_layers.vision.patches import Patches
 from caffe_prototxt.errors import require, shape_text
 
@@ -64,7 +64,7 @@ class Pooling(Drawing):
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         shape = bottom[0]
-        require(len(shape) == 4, f"the bottom must have four axes, and is {shape_text(shape)}")
+        require_four_axes(shape)
         window = self.window(shape)
         rounded = math.ceil if self.rounds_up else math.floor
 
@@ -74,6 +74,7 @@ class Pooling(Drawing):
             return count - 1 if any(self.pad) and (count - 1) * stride >= size + pad else count
 
         outputs = tuple(map(pooled, shape[2:], window.kernel, window.stride, window.pad))
+        require_paddable(shape[2:], outputs, window)
         return [shape[:2] + require_output(outputs, shape[2:], window)] * 2
 
     def recompute(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
@@ -96,7 +97,7 @@ class Pooling(Drawing):
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
         x, dy, patches = self.data(bottom[0]), self.diff(top[0]), self.patches(bottom[0], top[0])
         if self.pooling.pool == self.pooling.AVE:
-            shares = self.xp.broadcast_to(dy / self.areas(patches), (len(patches.taps), *dy.shape))
+            shares = self.xp.broadcast_to(dy / self.areas(patches), (patches.taps, *dy.shape))
         elif self.pooling.pool == self.pooling.MAX:
             shares = self.first(patches.gather(x, -math.inf)) * dy
         elif self.training:
