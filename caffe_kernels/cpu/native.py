@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import inspect
+import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -19,6 +20,8 @@ from caffe_kernels.cpu.language import Width
 
 _lock = threading.Lock()
 _loaded: dict[str, tuple[int, llvm.ExecutionEngine]] = {}  # The engine owns the code's memory.
+if hasattr(os, "register_at_fork"):  # A child could never finish what another thread was compiling.
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def native_address(function: Callable[..., Any], job: jobs.Job) -> int:
