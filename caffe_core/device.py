@@ -1,10 +1,11 @@
-"""Where work runs: the Device, and Caffe's process-wide choice of one."""
+"""Where work runs: the Device, and each thread's choice of one."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -55,38 +56,50 @@ def device_of(array: Array) -> Device:
     return CPU if isinstance(array, np.ndarray | np.generic) else Device(array.device.id)
 
 
-@dataclass
-class _Settings:
-    gpu_mode: bool = False
-    gpu: Device = Device(0)
-    threads: int | None = None
+class _Mode(NamedTuple):
+    on_gpu: bool
+    gpu: Device
 
 
-# Caffe keeps these per thread, so that a worker thread silently runs on the CPU.
+class _Settings(threading.local):
+    """A thread keeps the mode that it chose. Until then it sees the class's, which is the latest that any chose.
+
+    In Caffe it would silently run on the CPU.
+    """
+
+    mode = _Mode(False, Device(0))
+    threads: ClassVar[int | None] = None
+
+
 _settings = _Settings()
 
 
+def _choose(mode: _Mode) -> None:
+    _Settings.mode = _settings.mode = mode
+
+
 def set_mode_cpu() -> None:
-    _settings.gpu_mode = False
+    _choose(_Mode(False, current_gpu()))
 
 
 def set_mode_gpu() -> None:
     """Run on the GPU that `set_device` chose, or GPU 0. Without a usable one, raise CaffeError."""
     cuda.gpu_count()
-    _settings.gpu_mode = True
+    _choose(_Mode(True, current_gpu()))
 
 
 def set_device(gpu: int) -> None:
     cuda.require_gpu(gpu)
-    _settings.gpu = Device(gpu)
+    _choose(_Mode(_settings.mode.on_gpu, Device(gpu)))
 
 
 def current_gpu() -> Device:
-    return _settings.gpu
+    return _settings.mode.gpu
 
 
 def current_device() -> Device:
-    return _settings.gpu if _settings.gpu_mode else CPU
+    on_gpu, gpu = _settings.mode
+    return gpu if on_gpu else CPU
 
 
 def usable_cores() -> int:
@@ -99,8 +112,8 @@ def set_threads(count: int) -> None:
 
     require(1 <= count <= MAX_THREADS, f"the number of threads must be from 1 to {MAX_THREADS}, not {count}")
     threadpool_limits(count, user_api="blas")
-    _settings.threads = count
+    _Settings.threads = count
 
 
 def get_threads() -> int:
-    return _settings.threads or usable_cores()
+    return _Settings.threads or usable_cores()
