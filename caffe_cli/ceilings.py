@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import hashlib
 import json
 import statistics
 import time
@@ -21,9 +20,8 @@ from caffe_cli.timing import measure
 from caffe_core import Device, Timer, get_threads
 from caffe_core.device import usable_cores
 from caffe_core.progress import report_progress
-from caffe_kernels.cache import cache_folder
-from caffe_prototxt.errors import CaffeError, located
-from caffe_prototxt.files import replacing
+from caffe_kernels.cache import entry_path, read_entry, write_entry
+from caffe_prototxt.errors import CaffeError
 from caffe_prototxt.schema import NetParameter
 
 Ceilings = dict[str, Any]
@@ -48,17 +46,12 @@ def measure_ceilings(device: Device) -> list[Ceilings]:
             caffe.set_threads(threads)
             measured.append({"threads": threads} | _measure(device))
         caffe.set_threads(before)
-    with located(path := _path(device)):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as temporary:
-            temporary.write_text(json.dumps(measured))
+    write_entry(_path(device), json.dumps(measured).encode())
     return measured
 
 
 def saved_ceilings(device: Device) -> list[Ceilings]:
-    with contextlib.suppress(OSError, ValueError):
-        return json.loads(_path(device).read_bytes())
-    return []
+    return json.loads(read_entry(_path(device)) or "[]")
 
 
 def ceilings_for(settings: Settings) -> Ceilings | None:
@@ -129,4 +122,4 @@ def _launch_costs() -> dict[str, float]:
 
 def _path(device: Device) -> Path:
     facts = hardware.cpu_facts() if device.gpu is None else hardware.gpu_facts(device.gpu)
-    return cache_folder() / "ceilings" / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:32]}.json"
+    return entry_path("ceilings", repr(facts))

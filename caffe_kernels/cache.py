@@ -1,12 +1,14 @@
-"""Compiled code and tuning results, kept between runs. A missing or damaged entry is simply made again."""
+"""Compiled code, tuning results and ceilings, kept between runs. A missing or damaged entry is simply made again."""
 
 import contextlib
+import functools
 import hashlib
+import logging
 import os
 from collections.abc import Callable
 from pathlib import Path
 
-from caffe_prototxt.errors import CaffeError
+from caffe_prototxt.errors import CaffeError, located
 from caffe_prototxt.files import replacing
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
@@ -18,16 +20,38 @@ def cache_folder() -> Path:
     return Path(os.environ.get("CAFFE_PY_CACHE") or platformdirs.user_cache_dir("caffe-py"))
 
 
-def cached(kind: str, key: str, make: Callable[[], bytes]) -> bytes:
-    """`key` must hold everything that the result depends on."""
-    path = cache_folder() / kind / hashlib.sha256(key.encode()).hexdigest()[:32]
+def entry_path(kind: str, key: str) -> Path:
+    """`key` must hold everything that the content depends on."""
+    return cache_folder() / kind / hashlib.sha256(key.encode()).hexdigest()[:32]
+
+
+def read_entry(path: Path) -> bytes | None:
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
         if hashlib.sha256(stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
             return stored[_DIGEST_BYTES:]
-    content = make()
-    with contextlib.suppress(OSError, CaffeError):  # Without a writable cache, the next run only takes longer.
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as temporary:
-            temporary.write_bytes(hashlib.sha256(content).digest() + content)
+    return None
+
+
+def write_entry(path: Path, content: bytes) -> None:
+    """Without a writable cache the work is not lost to this run, so that is only a warning."""
+    try:
+        with located(path.parent):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as temporary:
+                temporary.write_bytes(hashlib.sha256(content).digest() + content)
+    except CaffeError as error:
+        _warn_once(str(error))
+
+
+def cached(kind: str, key: str, make: Callable[[], bytes]) -> bytes:
+    path = entry_path(kind, key)
+    if (content := read_entry(path)) is None:
+        write_entry(path, content := make())
     return content
+
+
+@functools.cache
+def _warn_once(cause: str) -> None:
+    advice = "set CAFFE_PY_CACHE to a folder that you can write"
+    logging.getLogger("caffe").warning("%s, so nothing is kept for the next run; %s", cause, advice)

@@ -23,7 +23,7 @@ ROUND = {
 
 
 def test_measured_ceilings_are_kept_and_time_uses_them(cli, report, on, tmp_path, monkeypatch):
-    monkeypatch.setattr(ceilings, "cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(ceilings, "entry_path", lambda kind, key: tmp_path / kind)
     monkeypatch.setattr(ceilings, "SECONDS", 0)
     monkeypatch.setattr(ceilings, "_LONG_ENOUGH_MS", 0)
     assert "device-query --measure" in cli("time", *LENET, *on).stdout
