@@ -12,7 +12,8 @@ from caffe_cli import gradient_check
 from caffe_cli.lone_layer import lone_net
 from caffe_cli.options import Request
 from caffe_cli.random_values import randomize_inputs, randomize_output_diffs, randomize_params
-from caffe_cli.timing import Row, measure
+from caffe_cli.rows import Row
+from caffe_cli.timing import measure
 from caffe_core import Array, Shape
 from caffe_prototxt.errors import located
 from caffe_prototxt.schema import LayerParameter

@@ -42,7 +42,6 @@ class Model:
 @contextmanager
 def configured(request: Request) -> Iterator[Path]:
     """Choose the device, the threads and the seed. Gives a temporary folder."""
-    require(request.precision in PRECISIONS, f"{request.precision} is not supported; use {', '.join(PRECISIONS)}")
     if request.gpu is None:
         caffe.set_mode_cpu()
     else:

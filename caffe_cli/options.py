@@ -11,11 +11,13 @@ from typing import Any
 import click
 
 Handler = Callable[..., None]
+Option = Callable[[Handler], Handler]
 NamedShape = tuple[str | None, tuple[int, ...]]
 
 SWEPT = ("batch_size", "precision", "threads")
 
 _COUNT = click.IntRange(1, 2**31 - 1)
+_PRECISION = click.Choice(["fp32", "tf32", "bf16", "fp16", "fp64"], case_sensitive=False)
 _FORMS = {
     "json": "a JSON report",
     "csv": "the rows as CSV",
@@ -52,6 +54,17 @@ def parse_shape(text: str) -> NamedShape:
     return name or None, tuple(map(int, re.findall(r"\d+", dims)))
 
 
+def parse_gpus(text: str) -> list[int]:
+    """An empty list stands for all."""
+    if not re.fullmatch(r"all|\s*\d{1,9}(\s*,\s*\d{1,9})*\s*", text):
+        raise click.BadParameter(f"expected a GPU's number, several such as 0,1, or all, not {text!r}")
+    return [] if text == "all" else [int(gpu) for gpu in text.split(",")]
+
+
+def _stage_names(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(stage for text in texts for stage in text.split(",") if stage)
+
+
 class _List(click.ParamType):  # type: ignore[type-arg]  # It is generic only in the newest click.
     """Values with commas between them."""
 
@@ -64,20 +77,61 @@ class _List(click.ParamType):  # type: ignore[type-arg]  # It is generic only in
         return tuple(dict.fromkeys(self.item.convert(word.strip(), param, ctx) for word in value.split(",")))
 
 
-def _decorated(handler: Handler, options: Sequence[Callable[[Handler], Handler]]) -> Handler:
+def decorated(handler: Handler, options: Sequence[Option]) -> Handler:
     return functools.reduce(lambda command, option: option(command), reversed(options), handler)
 
 
-def _report_option(form: str) -> Callable[[Handler], Handler]:
+def _report_option(form: str) -> Option:
     return click.option(
         f"--{form}", f"{form}_path", metavar="FILE", help=f"Write {_FORMS[form]}; - is standard output."
     )
 
 
 json_option = _report_option("json")
+gpu_option = click.option("--gpu", type=click.IntRange(min=0), metavar="ID", help="Run on this GPU instead of the CPU.")
+stage_option = click.option(
+    "--stage",
+    "stages",
+    multiple=True,
+    callback=_stage_names,
+    metavar="NAME",
+    help="The net's stages; repeat, or use commas.",
+)
+seed_option = click.option(
+    "--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Seed of all random values."
+)
+debug_option = click.option("--debug", is_flag=True, help="Wait for the GPU after every launch, and show tracebacks.")
 
 
-def report_options(*forms: str) -> Callable[[Handler], Handler]:
+def level_option(default: int | None = 0) -> Option:
+    levels = click.IntRange(-(2**31), 2**31 - 1)
+    return click.option("--level", type=levels, default=default, metavar="N", help="The net's level.")
+
+
+def shape_option(meaning: str) -> Option:
+    return click.option(
+        "--shape", "shapes", type=parse_shape, multiple=True, metavar="[NAME=]1x3x224x224", help=meaning
+    )
+
+
+def precision_option(lists: bool = False) -> Option:
+    names = "|".join(_PRECISION.choices)
+    return _swept_option("--precision", _PRECISION, "NAME", lists, default="fp32", show_default=True, help=names)
+
+
+def threads_option(lists: bool = False) -> Option:
+    return _swept_option("--threads", _COUNT, "N", lists, help="CPU threads.  [default: the usable cores]")
+
+
+def batch_size_option(lists: bool = False) -> Option:
+    return _swept_option("--batch-size", _COUNT, "N", lists, help="Override the first axis of the inputs.")
+
+
+def _swept_option(flag: str, item: "click.ParamType[Any]", metavar: str, lists: bool, **more: Any) -> Option:
+    return click.option(flag, type=_List(item) if lists else item, metavar=metavar + ",..." * lists, **more)
+
+
+def report_options(*forms: str) -> Option:
     """Add an option for each form of report. The command gets `paths`: by form, those that were given."""
 
     def decorate(handler: Handler) -> Handler:
@@ -86,12 +140,12 @@ def report_options(*forms: str) -> Callable[[Handler], Handler]:
             paths = {form: path for form in forms if (path := options.pop(f"{form}_path"))}
             handler(*arguments, paths=paths, **options)
 
-        return _decorated(with_paths, list(map(_report_option, forms)))
+        return decorated(with_paths, list(map(_report_option, forms)))
 
     return decorate
 
 
-def selection_options(*orders: str) -> Callable[[Handler], Handler]:
+def selection_options(*orders: str) -> Option:
     """Add --sort and --top."""
     options = [
         click.option("--sort", type=click.Choice(orders), help="Order the rows, largest first."),
@@ -99,7 +153,7 @@ def selection_options(*orders: str) -> Callable[[Handler], Handler]:
             "--top", type=_COUNT, metavar="N", help=f"Show only N rows, by {orders[0]} unless --sort is given."
         ),
     ]
-    return lambda handler: _decorated(handler, options)
+    return lambda handler: decorated(handler, options)
 
 
 def request_options(handler: Handler) -> Handler:
@@ -110,7 +164,7 @@ def request_options(handler: Handler) -> Handler:
         request = _take_request(options)
         handler(request, **options)
 
-    return _decorated(with_request, _request_options(lists=False))
+    return decorated(with_request, _request_options(lists=False))
 
 
 def sweep_options(handler: Handler) -> Handler:
@@ -123,7 +177,7 @@ def sweep_options(handler: Handler) -> Handler:
         choices = (dict[str, Any](zip(SWEPT, values, strict=True)) for values in itertools.product(*lists))
         handler([dataclasses.replace(request, **choice) for choice in choices], **options)
 
-    return _decorated(with_requests, _request_options(lists=True))
+    return decorated(with_requests, _request_options(lists=True))
 
 
 def _take_request(options: dict[str, Any]) -> Request:
@@ -131,7 +185,6 @@ def _take_request(options: dict[str, Any]) -> Request:
     if model_flag and options["model"]:
         raise click.UsageError("Give the model once.")
     options["model"] = options["model"] or model_flag
-    options["stages"] = tuple(stage for text in options["stages"] for stage in text.split(",") if stage)
     request = Request(**{field.name: options.pop(field.name) for field in dataclasses.fields(Request)})
     if request.model and request.layer_type:
         raise click.UsageError("Give a MODEL or --type, not both.")
@@ -140,32 +193,18 @@ def _take_request(options: dict[str, Any]) -> Request:
     return request
 
 
-def _request_options(lists: bool) -> list[Callable[[Handler], Handler]]:
-    def swept(flag: str, item: "click.ParamType[Any]", metavar: str, **more: Any) -> Callable[[Handler], Handler]:
-        return click.option(flag, type=_List(item) if lists else item, metavar=metavar + ",..." * lists, **more)
-
-    precision = click.Choice(["fp32", "tf32", "bf16", "fp16", "fp64"], case_sensitive=False)
+def _request_options(lists: bool) -> list[Option]:
+    phases = click.Choice(["TRAIN", "TEST"], case_sensitive=False)
     return [
         click.argument("model", required=False),
         click.option("--model", "model_flag", hidden=True),
-        click.option("--gpu", type=click.IntRange(min=0), metavar="ID", help="Run on this GPU instead of the CPU."),
-        swept("--precision", precision, "NAME", default="fp32", show_default=True, help="|".join(precision.choices)),
-        click.option("--phase", type=click.Choice(["TRAIN", "TEST"], case_sensitive=False), metavar="TRAIN|TEST"),
-        click.option(
-            "--level", type=click.IntRange(-(2**31), 2**31 - 1), default=0, metavar="N", help="The net's level."
-        ),
-        click.option(
-            "--stage", "stages", multiple=True, metavar="NAME", help="The net's stages; repeat, or use commas."
-        ),
-        swept("--batch-size", _COUNT, "N", help="Override the first axis of the inputs."),
-        click.option(
-            "--shape",
-            "shapes",
-            type=parse_shape,
-            multiple=True,
-            metavar="[NAME=]1x3x224x224",
-            help="The shape of an input, or of a data layer's top in place of its data. Repeatable.",
-        ),
+        gpu_option,
+        precision_option(lists),
+        click.option("--phase", type=phases, metavar="TRAIN|TEST", help="The net's phase."),
+        level_option(),
+        stage_option,
+        batch_size_option(lists),
+        shape_option("The shape of an input, or of a data layer's top in place of its data. Repeatable."),
         click.option(
             "--layer", "layers", multiple=True, metavar="NAME", help="Only these layers. Repeatable; globs work."
         ),
@@ -173,7 +212,7 @@ def _request_options(lists: bool) -> list[Callable[[Handler], Handler]]:
             "--type", "layer_type", metavar="TYPE", help="One layer with no file; give --shape for each bottom."
         ),
         click.option("--param", default="", metavar="TEXT", help="That layer's parameters, as in a prototxt."),
-        click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Seed of all random values."),
-        swept("--threads", _COUNT, "N", help="CPU threads.  [default: the usable cores]"),
-        click.option("--debug", is_flag=True, help="Wait for the GPU after every launch, and show tracebacks."),
+        seed_option,
+        threads_option(lists),
+        debug_option,
     ]

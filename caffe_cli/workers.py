@@ -11,9 +11,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from typing import TypeVar
 
-import numpy as np
-
 from caffe_core import get_threads
+from caffe_core.heap import keep_freed_memory
 from caffe_core.progress import report_progress
 from caffe_prototxt.errors import CaffeError
 
@@ -21,11 +20,10 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _SECONDS_BETWEEN_COUNTS = 0.1
-_LARGEST_REUSED_BLOCK = 31 << 20  # bytes
 
 
 def threads() -> Executor:
-    _reuse_memory()
+    keep_freed_memory()
     return ThreadPoolExecutor(get_threads(), "caffe-worker")
 
 
@@ -71,11 +69,6 @@ def counted(items: Iterable[T], what: str, total: int | None = None) -> Iterator
             report_progress(f"{what} {number:,}{rest}")
 
 
-def _reuse_memory() -> None:
-    """Once glibc has freed a block this large, it stops mapping and faulting in each smaller temporary afresh."""
-    np.empty(_LARGEST_REUSED_BLOCK, np.uint8)
-
-
 def _start_process() -> None:
     """A worker leaves Ctrl-C to its parent, and does not outlive it."""
 
@@ -86,4 +79,4 @@ def _start_process() -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=follow_parent, daemon=True).start()
-    _reuse_memory()
+    keep_freed_memory()

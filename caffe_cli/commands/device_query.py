@@ -1,18 +1,19 @@
 import click
 
 from caffe_cli.command import Command
-from caffe_cli.options import json_option
+from caffe_cli.options import json_option, parse_gpus
 from caffe_cli.reports.output import SCHEMA, check_destination, publish
 from caffe_cli.terminal import progress_shown
 from caffe_prototxt.errors import CaffeError
 
+_EXAMPLES = """\b
+Examples:
+  caffe-py device-query
+  caffe-py device-query --gpu 0 --measure
+"""
 
-def parse_gpus(text: str) -> list[int]:
-    """An empty list stands for all."""
-    return [] if text == "all" else [int(gpu) for gpu in text.split(",")]
 
-
-@click.command("device-query", cls=Command, epilog="\b\nExample:\n  caffe-py device-query --gpu 0 --measure")
+@click.command("device-query", cls=Command, epilog=_EXAMPLES)
 @click.option("--gpu", "chosen", type=parse_gpus, metavar="ID", help="Only this GPU; also 0,1 or all.")
 @click.option("--measure", is_flag=True, help="Measure compute and bandwidth, and keep the result for `time`.")
 @json_option

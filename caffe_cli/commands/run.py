@@ -5,7 +5,18 @@ from typing import Any
 import click
 
 from caffe_cli.command import Command
-from caffe_cli.options import Request, json_option, parse_shape
+from caffe_cli.options import (
+    Request,
+    batch_size_option,
+    debug_option,
+    gpu_option,
+    json_option,
+    level_option,
+    precision_option,
+    shape_option,
+    stage_option,
+    threads_option,
+)
 from caffe_cli.reports.output import STANDARD_OUTPUT, check_destination, publish
 from caffe_cli.running.job import Job, parse_numbers, parse_resize
 from caffe_cli.terminal import progress_shown
@@ -47,19 +58,15 @@ Examples:
 @click.option("--threshold", type=float, default=0.5, show_default=True, help="The lowest score of a detection.")
 @click.option("--draw", metavar="FOLDER|FILE", help="Draw the detections on copies of the images.")
 @json_option
-@click.option("--batch-size", type=click.IntRange(1, 2**31 - 1), metavar="N", help="[default: the net's]")
-@click.option(
-    "--shape", "shapes", type=parse_shape, multiple=True, metavar="[NAME=]1x3x224x224", help="An input's shape."
-)
-@click.option("--gpu", type=click.IntRange(min=0), metavar="ID", help="Run on this GPU instead of the CPU.")
-@click.option("--precision", type=str.lower, default="fp32", metavar="NAME", show_default=True, help="As for time.")
-@click.option("--level", type=click.IntRange(-(2**31), 2**31 - 1), default=0, metavar="N", help="The net's level.")
-@click.option("--stage", "stages", multiple=True, metavar="NAME", help="The net's stages; repeat, or use commas.")
-@click.option("--threads", type=click.IntRange(min=1), metavar="N", help="CPU threads.  [default: the usable cores]")
-@click.option("--debug", is_flag=True, help="Wait for the GPU after every launch, and show tracebacks.")
-def run(
-    files: tuple[str, ...], model: str | None, inputs: tuple[str, ...], stages: tuple[str, ...], **options: Any
-) -> None:
+@batch_size_option()
+@shape_option("An input's shape.")
+@gpu_option
+@precision_option()
+@level_option()
+@stage_option
+@threads_option()
+@debug_option
+def run(files: tuple[str, ...], model: str | None, inputs: tuple[str, ...], **options: Any) -> None:
     """Run a trained net on images or arrays.
 
     By default an image becomes what Caffe's data layers give: BGR, from 0 to 255, stretched to the input's size.
@@ -69,7 +76,7 @@ def run(
         raise click.UsageError("Give a MODEL and an --input.")
     own = {field.name: options.pop(field.name) for field in dataclasses.fields(Job) if field.name != "inputs"}
     job = Job(inputs=(*inputs, *map(str, more_inputs)), **own)
-    request = Request(model, stages=tuple(filter(None, ",".join(stages).split(","))), **options)
+    request = Request(model, **options)
     _check_destinations(job)
     with progress_shown():
         from caffe_cli.model import configured

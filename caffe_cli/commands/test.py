@@ -3,9 +3,9 @@ from typing import Any
 import click
 
 from caffe_cli.command import Command
-from caffe_cli.options import json_option
+from caffe_cli.options import json_option, seed_option
 from caffe_cli.reports.output import check_destination, publish
-from caffe_cli.training.options import given_once, run_options
+from caffe_cli.training.options import given_once, solver_options
 
 
 @click.command(
@@ -15,8 +15,8 @@ from caffe_cli.training.options import given_once, run_options
 @click.option("--model", "model_flag", hidden=True)
 @click.option("--weights", required=True, metavar="FILE", help="A .caffemodel, or several with commas.")
 @click.option("--iterations", type=click.IntRange(min=1), default=50, show_default=True, metavar="N", help="Batches.")
-@click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Seed of all random values.")
-@run_options
+@seed_option
+@solver_options
 @json_option
 def test(model: str | None, model_flag: str | None, weights: str, json_path: str | None, **options: Any) -> None:
     """Score a trained net on its test data."""

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from caffe_cli.command import Command
-from caffe_cli.training.options import given_once, run_options
+from caffe_cli.training.options import given_once, solver_options
 
 _EXAMPLES = """\b
 Examples:
@@ -22,7 +22,7 @@ _SIGNALLED = 128  # plus the signal's number, as shells report it
 @click.option("--weights", metavar="FILE", help="Fine-tune from this .caffemodel, or from several with commas.")
 @click.option("--set", "settings", multiple=True, metavar="FIELD=VALUE", help="Override the solver. Repeatable.")
 @click.option("--cpu", is_flag=True, help="Train on the CPU, whatever solver_mode says.")
-@run_options
+@solver_options
 @click.option("--sigint-effect", type=_EFFECTS, default="stop", show_default=True, help="What Ctrl-C does.")
 @click.option("--sighup-effect", type=_EFFECTS, default="snapshot", show_default=True, help="What SIGHUP does.")
 def train(solver: str | None, solver_flag: str | None, sigint_effect: str, sighup_effect: str, **options: Any) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from rich.cells import cell_len
 
 from caffe_cli.reports.output import Document
+from caffe_cli.reports.wording import counted
 from caffe_cli.running.findings import CORNERS, Row
 from caffe_cli.terminal import printable
 from caffe_prototxt.errors import shape_text
@@ -13,12 +14,12 @@ _FIGURES = {"class": "d", "score": ".4f"} | dict.fromkeys(CORNERS, ".1f")
 
 
 def lines(report: Document) -> Iterator[str]:
-    rows, items = report.get("classes") or report.get("detections"), _counted(report["items"], "item")
+    rows, items = report.get("classes") or report.get("detections"), counted(report["items"], "item")
     if rows:
         yield from _table(rows)
         yield ""
     if "detections" in report:
-        yield f"{_counted(len(report['detections']), 'detection')} with a score of {report['threshold']:g} or more"
+        yield f"{counted(len(report['detections']), 'detection')} with a score of {report['threshold']:g} or more"
     blobs = (f"{name} ({'various' if shape is None else shape_text(shape)})" for name, shape in report["blobs"].items())
     yield printable(f"{items} gave {', '.join(blobs)}")
     if report["output"]:
@@ -38,7 +39,3 @@ def _column(key: str, rows: Sequence[Row]) -> list[str]:
     cells = [key.title(), *("-" if each is None else printable(format(each, _FIGURES.get(key, ""))) for each in values)]
     width = max(map(cell_len, cells))
     return [cell.rjust(width) if key in _FIGURES else cell + " " * (width - cell_len(cell)) for cell in cells]
-
-
-def _counted(count: int, what: str) -> str:
-    return f"{count:,} {what}{'s' * (count != 1)}"

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from caffe_core import CPU, Array, SyncedMemory, get_threads
+from caffe_core.heap import keep_freed_memory
 from caffe_core.synced_memory import address
 from caffe_kernels.backend import Launch, Program, Task
 from caffe_kernels.cpu.clock import Reading, Stopwatch
@@ -29,7 +30,6 @@ from caffe_prototxt.errors import located
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 4)
 _Seat = ctypes.c_int64 * 4
 _COUNTER_STEP = 8  # a cache line for each counter
-_LARGEST_REUSED_BLOCK = 31 << 20  # bytes
 _PATIENCE = 20_000  # pauses, some hundreds of microseconds, before a waiting thread offers its core
 
 _runs = itertools.count(1)
@@ -173,7 +173,5 @@ class _Program:
 
 
 def program(tasks: Sequence[Task], timed: bool, debug: bool) -> Program:
-    # Once glibc has freed a block this large, it keeps smaller ones for reuse. Until then each of a plain
-    # layer's temporaries is mapped and faulted in afresh, which can triple the layer's time.
-    np.empty(_LARGEST_REUSED_BLOCK, np.uint8)
+    keep_freed_memory()
     return _Program(tasks, timed)
