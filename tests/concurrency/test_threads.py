@@ -9,7 +9,7 @@ import pytest
 import caffe
 from caffe_core import CPU, Device, cuda, current_device
 from caffe_layers.data import samples
-from tests.solvers.support import classifier, make_solver, weights_of
+from tests.solvers.support import classifier, finish, make_solver, start, weights_of
 from tests.support import FORCE, assert_close, conv, inputs, layer, make_net, normal
 
 
@@ -77,3 +77,23 @@ def test_two_threads_train_from_one_database(in_tmp):
     alone.step(30)
     at_once(*(lambda solver=solver: solver.step(30) for solver in solvers))
     assert all(np.array_equal(weights_of(solver.net), weights_of(alone.net)) for solver in solvers)
+
+
+COMPILE_AT_ONCE = """
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.support import assert_close, inputs, layer, make_net, normal
+
+def check(kind):
+    lines = inputs(x=(4, 16, 8, 8)), layer(kind, "x", "y")
+    tuned, plain = (make_net(*lines, tuned=tuned).forward(x=normal(4, 16, 8, 8))["y"] for tuned in (True, False))
+    assert_close(tuned, plain)
+
+list(ThreadPoolExecutor(4).map(check, ["ReLU", "Sigmoid", "Softmax", "ReLU"]))
+"""
+
+
+def test_threads_import_and_compile_their_kernels_at_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("CAFFE_PY_CACHE", str(tmp_path))
+    finish(start(program=["-c", COMPILE_AT_ONCE]))
+    assert len(list(tmp_path.glob("cpu/*"))) >= 3
