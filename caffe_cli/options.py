@@ -77,6 +77,15 @@ class _List(click.ParamType):  # type: ignore[type-arg]  # It is generic only in
         return tuple(dict.fromkeys(self.item.convert(word.strip(), param, ctx) for word in value.split(",")))
 
 
+class _WideOption(click.Option):
+    """Its help leaves out bounds that nobody meets, such as 1<=x<=2147483647."""
+
+    def get_help_extra(self, ctx: click.Context) -> click.types.OptionHelpExtra:
+        extra = super().get_help_extra(ctx)
+        extra.pop("range", None)
+        return extra
+
+
 def decorated(handler: Handler, options: Sequence[Option]) -> Handler:
     return functools.reduce(lambda command, option: option(command), reversed(options), handler)
 
@@ -105,7 +114,7 @@ debug_option = click.option("--debug", is_flag=True, help="Wait for the GPU afte
 
 def level_option(default: int | None = 0) -> Option:
     levels = click.IntRange(-(2**31), 2**31 - 1)
-    return click.option("--level", type=levels, default=default, metavar="N", help="The net's level.")
+    return click.option("--level", cls=_WideOption, type=levels, default=default, metavar="N", help="The net's level.")
 
 
 def shape_option(meaning: str) -> Option:
@@ -128,7 +137,9 @@ def batch_size_option(lists: bool = False) -> Option:
 
 
 def _swept_option(flag: str, item: "click.ParamType[Any]", metavar: str, lists: bool, **more: Any) -> Option:
-    return click.option(flag, type=_List(item) if lists else item, metavar=metavar + ",..." * lists, **more)
+    return click.option(
+        flag, cls=_WideOption, type=_List(item) if lists else item, metavar=metavar + ",..." * lists, **more
+    )
 
 
 def report_options(*forms: str) -> Option:
@@ -150,7 +161,11 @@ def selection_options(*orders: str) -> Option:
     options = [
         click.option("--sort", type=click.Choice(orders), help="Order the rows, largest first."),
         click.option(
-            "--top", type=_COUNT, metavar="N", help=f"Show only N rows, by {orders[0]} unless --sort is given."
+            "--top",
+            cls=_WideOption,
+            type=_COUNT,
+            metavar="N",
+            help=f"Show only N rows, by {orders[0]} unless --sort is given.",
         ),
     ]
     return lambda handler: decorated(handler, options)
