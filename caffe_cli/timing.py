@@ -14,8 +14,6 @@ from caffe_core import CPU, Blob, Device, Head, Timer
 from caffe_core.blob import Part
 from caffe_core.progress import report_progress
 
-__all__ = ["Row", "Runner", "Timing", "measure"]
-
 SECONDS = 5.0  # of sampling at most, unless a number of iterations is given
 FEWEST_ITERATIONS, MOST_ITERATIONS = 3, 1000
 SETTLED = 0.01  # the median's margin

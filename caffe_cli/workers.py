@@ -53,7 +53,7 @@ def groups(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield group
 
 
-def counted(items: Iterable[T], what: str, total: int | None = None) -> Iterator[T]:
+def with_progress(items: Iterable[T], what: str, total: int | None = None) -> Iterator[T]:
     """The items, with word of the progress: "Image 7 of 90, about 0:12 left"."""
     start = shown = time.monotonic()
     for number, item in enumerate(items, 1):

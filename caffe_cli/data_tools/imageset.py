@@ -14,7 +14,7 @@ from PIL import Image
 
 from caffe_cli.data_tools.databases import LONGEST_KEY
 from caffe_cli.pictures import FORMATS, as_picture, save_picture
-from caffe_cli.workers import ahead, counted, groups, processes, threads
+from caffe_cli.workers import ahead, groups, processes, threads, with_progress
 from caffe_core import Array, Shape
 from caffe_layers.data.image_data import ImageData
 from caffe_layers.data.images import decode_image, resize_image
@@ -65,7 +65,7 @@ class Conversion:
 
     def records(self, entries: Sequence[Entry]) -> Iterator[tuple[bytes, bytes]]:
         first_shape = None
-        for index, result in enumerate(counted(self._results(entries), "Image", len(entries))):
+        for index, result in enumerate(with_progress(self._results(entries), "Image", len(entries))):
             if isinstance(result, CaffeError):
                 require(self.skip_unreadable, f"{result}; --skip-unreadable leaves such images out")
                 logging.getLogger("caffe").warning("%s; left out", result)

@@ -24,10 +24,8 @@ from caffe_prototxt.schema import Phase
 
 
 def time_document(model: Model, net: Net, timing: Timing, request: Request, load_ms: float) -> Document:
-    ceilings, steps, transfers = (
-        ceilings_for(net.settings),
-        *(list(map(_step, rows)) for rows in (timing.rows, timing.transfers)),
-    )
+    ceilings = ceilings_for(net.settings)
+    steps, transfers = list(map(_step, timing.rows)), list(map(_step, timing.transfers))
     rows_ms, total_ms = sum(map(step_ms, steps)), float(np.median(timing.total))
     for step in steps:
         step["share"] = step_ms(step) / (rows_ms or 1)

@@ -12,7 +12,7 @@ from caffe_cli.pictures import as_picture, format_of, save_picture
 from caffe_cli.running.findings import CORNERS, Row
 from caffe_cli.running.inputs import DRAWN
 from caffe_cli.terminal import printable
-from caffe_cli.workers import ahead, counted, threads
+from caffe_cli.workers import ahead, threads, with_progress
 from caffe_layers.data.images import decode_image
 from caffe_prototxt.errors import located, require
 from caffe_prototxt.files import replacing
@@ -51,7 +51,7 @@ def draw_all(images: Sequence[Path], paths: Sequence[Path], detections: Sequence
             with replacing(paths[item]) as temporary:
                 save_picture(picture, temporary, str(format_of(paths[item])))
 
-    for _ in counted(ahead(threads(), draw, range(len(images))), "Drawing image", len(images)):
+    for _ in with_progress(ahead(threads(), draw, range(len(images))), "Drawing image", len(images)):
         pass
 
 

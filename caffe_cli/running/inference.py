@@ -16,7 +16,7 @@ from caffe_cli.running.outputs import require_room_for, spools, write_arrays
 from caffe_cli.running.passes import Passes
 from caffe_cli.running.preparation import Preparation, Scaling
 from caffe_cli.running.trained_net import Excerpt, trained_net
-from caffe_cli.workers import counted
+from caffe_cli.workers import with_progress
 from caffe_core import Shape
 from caffe_prototxt.errors import located, require
 from caffe_prototxt.schema import TransformationParameter
@@ -52,7 +52,7 @@ def infer(request: Request, job: Job) -> Document:
         axes = {name: _DETECTIONS_AXIS if name in passes.detectors else 0 for name in excerpt.wanted}
         with located(job.output or ""):
             blobs = spools(axes, job.output, stack)
-        for done in counted(passes, "Batch", len(passes)):
+        for done in with_progress(passes, "Batch", len(passes)):
             with located(job.output or ""):
                 for name, array in done.blobs.items():
                     blobs[name].add(numbered(array, done) if name in passes.detectors else array)
