@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+from caffe.garbage import collection_paused
 from caffe.graph import Graph, Node, Shapes, infer_shapes
 from caffe.host import HostStage
 from caffe.plan import Plan, Settings
@@ -76,7 +77,8 @@ class Planner:
         self._current = {other: self._current[other] for other in apart}
         plan = self._plans.pop(key, None)
         self._drop_spares()
-        plan = plan or Plan(run, shapes, self.blobs, self.ledger.kept, settings, self._weights_change)
+        with collection_paused():
+            plan = plan or Plan(run, shapes, self.blobs, self.ledger.kept, settings, self._weights_change)
         self._plans[key], self._current[run] = plan, (plan, self.ledger.shapes_version)
         return plan
 

@@ -47,7 +47,7 @@ def members(path: Path) -> list[str | None]:
         import h5py
 
         names: list[str | None] = []
-        with h5py.File(path, "r", locking=False) as file:
+        with h5py.File(path, "r") as file:
             file.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
         return names
 
@@ -97,7 +97,7 @@ def _opened(path: Path, member: str | None) -> Iterator[Any]:
         else:
             import h5py
 
-            with h5py.File(path, "r", locking=False) as datasets:
+            with h5py.File(path, "r") as datasets:
                 yield datasets[member]
 
 

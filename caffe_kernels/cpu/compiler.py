@@ -5,11 +5,13 @@ That is `int64 name(job's address, task, tasks, scratch)`, and it needs neither 
 
 import itertools
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import llvmlite.binding as llvm
 import numba
 from numba import types
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.imputils import lower_constant
 from numba.extending import intrinsic, register_jitable
 
@@ -27,12 +29,24 @@ _LEAVES = {
     language.Longs: LONGS,
 }
 
-# A kernel's loops are short, and unrolling one of unknown length costs more to set up than it saves.
-llvm.set_option("caffe-py", "-unroll-runtime=false")
-
 lower_constant(WidthType)(lambda context, builder, kind, width: I64(int(width)))
 
 
+@contextmanager
+def _without_runtime_unrolling() -> Iterator[None]:
+    """A kernel's loops are short, and unrolling one of unknown length costs more to set up than it saves.
+
+    The option belongs to the process, so the user's own Numba code must not be compiled meanwhile.
+    """
+    with global_compiler_lock:
+        llvm.set_option("caffe-py", "-unroll-runtime=false")
+        try:
+            yield
+        finally:
+            llvm.set_option("caffe-py", "-unroll-runtime=true")
+
+
+@_without_runtime_unrolling()
 def compile_kernel(function: Callable[..., Any], job: Job, name: str) -> bytes:
     while language.HELPERS:
         register_jitable(forceinline=True, **_OPTIONS)(language.HELPERS.pop())

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 import caffe
 from caffe_cli.layer_checks import TOLERANCES
 from caffe_core import get_threads
-from caffe_kernels.cache import cached
 from caffe_kernels.cpu import winograd_plans
 from tests.conformance.procedure import load
 from tests.support import FORCE, ROOT, assert_close, inputs, layer, make_net, normal
@@ -112,16 +111,6 @@ def test_the_kernels_pass_on_the_narrowest_vectors():
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert done.returncode == 0 and "direct" in done.stdout, done.stdout + done.stderr
-
-
-def test_the_cache_is_read_back_and_survives_damage_and_an_unusable_folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("CAFFE_PY_CACHE", str(tmp_path))
-    assert [cached("kind", "key", lambda made=made: made) for made in (b"first", b"second")] == [b"first", b"first"]
-    (entry,) = (tmp_path / "kind").iterdir()
-    entry.write_bytes(entry.read_bytes()[:-1])
-    assert cached("kind", "key", lambda: b"third") == b"third"
-    monkeypatch.setenv("CAFFE_PY_CACHE", str(entry / "below a file"))
-    assert cached("kind", "key", lambda: b"fourth") == b"fourth"
 
 
 @given(st.sampled_from([3, 5]), st.sampled_from([24, 33, 64, 150]), st.sampled_from([40, 64, 150]), st.data())

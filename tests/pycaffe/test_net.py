@@ -67,6 +67,7 @@ def test_layers_and_blobs_by_number():
     assert (net._bottom_ids(1), net._top_ids(0), net._blobs[2]) == ([1], [0, 1], net.blobs["y"])
 
 
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.2.5", reason="its from_dlpack is read-only")
 def test_dlpack_shares_the_blobs_memory(device):
     net = make_net(inputs(x=(2, 3)), DOUBLE)
     shared = device.xp.from_dlpack(net.blobs["x"])
