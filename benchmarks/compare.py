@@ -1,28 +1,31 @@
-"""Time nets in caffe-py and in its peers, taking turns in one process, and print a Markdown table.
+"""Time nets in caffe-py and in its peers, taking turns in one process, and print Markdown tables.
 
-    python benchmarks/compare.py [--gpu 0] [--precision tf32] [--peers ...] [--work infer:1 ...] [NET ...]
+    python benchmarks/compare.py [--gpu 0] [--precision tf32 ...] [--peers ...] [--work infer:1 ...] [NET ...]
 
 It exits with 1 if a geometric mean of the speed-ups over the fastest peer is below --target.
 """
 
 import argparse
-import gc
+import itertools
+import multiprocessing
 import statistics
 import sys
 import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from peers import PEERS, peer_pass, pycaffe_pass
+from turns import Turn
 
 from caffe_cli import hardware
 from caffe_cli.model import configured, load_model
 from caffe_cli.options import Request
 from caffe_cli.timed_net import timed_net
 from caffe_cli.timing import Runner
-from caffe_core import Timer, current_device
+from caffe_core import cuda, current_device
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 NETS = ("alexnet", "googlenet", "vgg_a", "resnet50", "mobilenet_v2", "squeezenet")
@@ -62,60 +65,85 @@ def medians(passes: dict[str, Callable[[], object]], seconds: float) -> dict[str
     return {name: statistics.median(values) for name, values in samples.items()}
 
 
-def compare(path: Path, work: str, options: argparse.Namespace) -> dict[str, float]:
-    kind, batch = work.split(":")
-    train, gpu, precision = kind == "train", options.gpu, options.precision
-    request = Request(model=str(path), gpu=gpu, precision=precision, batch_size=int(batch))
+class Result(NamedTuple):
+    milliseconds: dict[str, float]
+    mebibytes: dict[str, int]  # the peak on a GPU, for caffe-py and eager PyTorch
+    device: str
+
+
+def gpu_peak(name: str, run: Callable[[], object], torch_bytes_before: int) -> int:
+    """What the contender's allocator must hold for one more iteration."""
+    pool = cuda.cupy().get_default_memory_pool()
+    pool.free_all_blocks()
+    torch.cuda.reset_peak_memory_stats()
+    run()
+    return (pool.total_bytes() if name == OURS else torch.cuda.max_memory_allocated() - torch_bytes_before) >> 20
+
+
+def compare(options: argparse.Namespace, case: tuple[str, str, Path]) -> Result:
+    precision, work, path = case
+    train, batch, gpu = work.startswith("train"), int(work.split(":")[1]), options.gpu
+    request = Request(model=str(path), gpu=gpu, precision=precision, batch_size=batch)
     peers = [peer for peer in options.peers if peer not in ("onnxruntime", "openvino") or (not train and gpu is None)]
-    with configured(request) as folder, current_device().active():
+    with configured(request) as folder, current_device().active(), Turn() as turn:
         makers = {OURS: partial(our_pass, request, train, folder)}
-        makers |= {peer: partial(peer_pass, peer, path, int(batch), train, gpu, precision) for peer in peers}
+        makers |= {peer: partial(peer_pass, peer, path, batch, train, gpu, precision, turn.take) for peer in peers}
         if options.caffe:
-            makers[CAFFE] = partial(pycaffe_pass, options.caffe, path, int(batch), train, folder)
-        passes, setups = {}, {}
-        for name, make in makers.items():
-            with Timer() as timer:
-                passes[name] = make()
-                passes[name]()
-            setups[name] = timer.seconds()
-        results = medians(passes, options.seconds)
-    summary = ", ".join(f"{name} {ms:.4g} ms after {setups[name]:.0f} s of set-up" for name, ms in results.items())
-    print(f"{path.stem} {work}: {summary}", file=sys.stderr, flush=True)
-    return results
+            makers[CAFFE] = partial(pycaffe_pass, options.caffe, path, batch, train, folder)
+        passes, peaks = {}, {}
+        for name in sorted(makers, key=lambda name: name != "compile"):
+            if name != "compile":
+                turn.take()
+            before = 0 if gpu is None else torch.cuda.memory_allocated()
+            passes[name] = makers[name]()
+            passes[name]()
+            if gpu is not None and name in (OURS, "eager"):
+                peaks[name] = gpu_peak(name, passes[name], before)
+        with turn.alone():
+            times = medians({name: passes[name] for name in makers}, options.seconds)
+        result = Result(times, peaks, hardware.device_facts(current_device())["name"])
+    print(precision, work, path.stem, times, peaks, file=sys.stderr, flush=True)
+    return result
+
+
+def print_rows(work: str, results: list[Result]) -> float:
+    """Returns the mean speed-up."""
+    times = [result.milliseconds for result in results]
+    rows = {name: [f"{each[name]:.4g}" for each in times] + [""] for name in times[0]}
+    ratios = [min(ms for name, ms in each.items() if name != OURS) / each[OURS] for each in times]
+    rows["**speed-up**"] = [f"**{ratio:.2f}**" for ratio in (*ratios, statistics.geometric_mean(ratios))]
+    for name in {CAFFE, "eager"} & set(times[0]):
+        over = [each[name] / each[OURS] for each in times]
+        rows[f"over {name}"] = [f"{ratio:.1f}" for ratio in (*over, statistics.geometric_mean(over))]
+    rows |= {f"MiB in {name}": [str(each.mebibytes[name]) for each in results] + [""] for name in results[0].mebibytes}
+    for index, (name, cells) in enumerate(rows.items()):
+        print("|", "" if index else work.replace(":", ", batch "), "|", name, "|", " | ".join(cells), "|")
+    return statistics.geometric_mean(ratios)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("nets", nargs="*", type=Path, default=[EXAMPLES / f"{name}.prototxt" for name in NETS])
     parser.add_argument("--gpu", type=int)
-    parser.add_argument("--precision", choices=["fp32", "tf32", "bf16"], default="fp32")
+    parser.add_argument("--precision", nargs="+", choices=["fp32", "tf32", "bf16"], default=["fp32"])
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=["eager", "channels_last"])
     parser.add_argument("--caffe", metavar="PYTHON", help="adds BVLC Caffe, under this Python")
     parser.add_argument("--work", nargs="+", help="infer:BATCH or train:BATCH; default infer:1 and a large train")
     parser.add_argument("--seconds", type=float, default=1.0, help="of sampling, for each contender")
+    parser.add_argument("--jobs", type=int, default=1, help="nets that may compile while another has its turn")
     parser.add_argument("--target", type=float, default=1.0)
     options = parser.parse_args()
 
-    print("| Work | Milliseconds |", " | ".join(path.stem for path in options.nets), "| Geometric mean |")
-    print("|---|---|" + "--:|" * (len(options.nets) + 1))
+    works = options.work or ["infer:1", "train:16" if options.gpu is None else "train:64"]
+    cases = list(itertools.product(options.precision, works, options.nets))
+    with multiprocessing.get_context("fork").Pool(options.jobs, maxtasksperchild=1) as pool:
+        results = dict(zip(cases, pool.map(partial(compare, options), cases, chunksize=1), strict=True))
     means = []
-    for work in options.work or ["infer:1", "train:16" if options.gpu is None else "train:64"]:
-        results = []
-        for path in options.nets:
-            results.append(compare(path, work, options))
-            gc.collect()
-        rows = {name: [f"{result[name]:.4g}" for result in results] + [""] for name in results[0]}
-        ratios = [min(ms for name, ms in result.items() if name != OURS) / result[OURS] for result in results]
-        means.append(statistics.geometric_mean(ratios))
-        rows["**speed-up**"] = [f"**{ratio:.2f}**" for ratio in (*ratios, means[-1])]
-        if options.caffe:
-            ratios = [result[CAFFE] / result[OURS] for result in results]
-            rows["over BVLC Caffe"] = [f"{ratio:.1f}" for ratio in (*ratios, statistics.geometric_mean(ratios))]
-        for index, (name, cells) in enumerate(rows.items()):
-            print(
-                "|", "" if index else work.replace(":", ", batch "), "|", name, "|", " | ".join(cells), "|", flush=True
-            )
-    print(f"\n{hardware.device_facts(current_device())['name']}, {options.precision}, PyTorch {torch.__version__}")
+    for precision in options.precision:
+        print(f"\n{results[cases[0]].device}, {precision}, PyTorch {torch.__version__}\n")
+        print("| Work | Milliseconds |", " | ".join(path.stem for path in options.nets), "| Geometric mean |")
+        print("|---|---|" + "--:|" * (len(options.nets) + 1))
+        means += [print_rows(work, [results[precision, work, path] for path in options.nets]) for work in works]
     return int(min(means) < options.target)
 
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch._inductor.compile_fx import compile_fx
 
 from caffe_layers.vision.geometry import convolution_window
 from caffe_prototxt.nets import read_net
@@ -80,7 +81,7 @@ def translate(layer: LayerParameter, x: torch.Tensor) -> nn.Module:
             return Call(lambda *inputs: torch.cat(inputs, 1))
         case "Eltwise" if len(layer.bottom) == 2 and not layer.eltwise_param.coeff:
             return Call(torch.add)
-    raise SystemExit(f"{layer.name}: this {layer.type} layer has no translation for the peers")
+    raise ValueError(f"{layer.name}: this {layer.type} layer has no translation for the peers")
 
 
 class Net(nn.Module):
@@ -102,6 +103,7 @@ class Net(nn.Module):
             self.wires.append((bottoms, top))
             with torch.no_grad():
                 blobs[top] = self.steps[-1](*(blobs[name] for name in bottoms))
+        self.output_shape = blobs[top].shape
         self.train(train)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
@@ -111,8 +113,10 @@ class Net(nn.Module):
         return x
 
 
-def peer_pass(peer: str, path: Path, batch: int, train: bool, gpu: int | None, precision: str) -> Callable[[], object]:
-    """A function that does one iteration."""
+def peer_pass(
+    peer: str, path: Path, batch: int, train: bool, gpu: int | None, precision: str, take_turn: Callable[[], None]
+) -> Callable[[], object]:
+    """A function that does one iteration. `take_turn` is called after compiling, and before anything is tuned."""
     net = Net(path, batch, train)
     x = torch.randn(net.shape)
     if peer in ("onnxruntime", "openvino"):
@@ -123,10 +127,17 @@ def peer_pass(peer: str, path: Path, batch: int, train: bool, gpu: int | None, p
     layout = torch.contiguous_format if peer == "eager" else torch.channels_last
     dtype = torch.bfloat16 if precision == "bf16" else torch.float32
     net, x = net.to(device, dtype, memory_format=layout), x.to(device, dtype, memory_format=layout)
-    with torch.no_grad():
-        dy = torch.randn_like(net(x))
-    torch.compiler.reset()  # After eight nets through one `forward`, it would silently stop compiling.
-    model, parameters = (torch.compile(net, dynamic=False) if peer == "compile" else net, list(net.parameters()))
+    dy = torch.randn(batch, *net.output_shape[1:]).to(device, dtype)
+    dy = dy.contiguous(memory_format=layout) if dy.dim() == 4 else dy
+
+    def inductor(graph: torch.fx.GraphModule, inputs: list[torch.Tensor]) -> Callable[..., Any]:
+        with torch._functorch.config.patch(force_non_lazy_backward_lowering=True):
+            compiled = compile_fx(graph, inputs)
+        take_turn()
+        return compiled
+
+    model = torch.compile(net, backend=inductor, dynamic=False) if peer == "compile" else net
+    parameters = list(net.parameters())
 
     def run() -> None:
         with torch.set_grad_enabled(train):

@@ -36,9 +36,10 @@ class Row:
 
 def step_row(bound: BoundStep, stage: Stage) -> Row:
     step, shapes, on_host = bound.step, stage.shapes, isinstance(stage, HostStage)
+    narrow = stage.narrow if isinstance(stage, Plan) else set()
 
     def size(values: Iterable[Value]) -> int:
-        return sum(math.prod(shapes[value]) for value in values) * stage.dtype.itemsize
+        return sum(math.prod(shapes[value]) * (2 if value in narrow else stage.dtype.itemsize) for value in values)
 
     row = Row(
         layers=[node.layer.name for node in step.nodes],

@@ -9,19 +9,31 @@ import numpy as np
 
 from caffe_core import cuda
 from caffe_core.device import Array, Device, device_of
-from caffe_core.synced_memory import SyncedMemory
 from caffe_prototxt.errors import DeviceError
 
 _R_32F, _R_64F = 0, 1  # cudaDataType
 _COMPUTE = {"fp32": 68, "fp64": 70, "bf16": 75, "tf32": 77}  # cublasComputeType_t
 _DEFAULT_ALGORITHM = -1
-_WORKSPACE_BYTES = 32 << 20  # what cuBLAS recommends for the largest cards
+_LEAST_WORKSPACE, _MOST_WORKSPACE = 1 << 20, 32 << 20  # bytes; cuBLAS recommends the most for the largest cards
 
 _lock = threading.Lock()  # A handle has one stream at a time.
 
 
-def gemm(trans_a: bool, trans_b: bool, alpha: float, a: Array, b: Array, beta: float, c: Array, precision: str) -> None:
-    """`caffe_gemm` on contiguous GPU arrays. A matrix beside a stack serves the whole stack."""
+def gemm(
+    trans_a: bool,
+    trans_b: bool,
+    alpha: float,
+    a: Array,
+    b: Array,
+    beta: float,
+    c: Array,
+    precision: str,
+    workspace: Array = None,
+) -> None:
+    """`caffe_gemm` on contiguous GPU arrays. A matrix beside a stack serves the whole stack.
+
+    Products that may run at once need a workspace each. CuPy's pool sees to that, stream by stream, if none is given.
+    """
     if c.dtype == np.float64:
         kind, compute, scalar = _R_64F, _COMPUTE["fp64"], c_double
     else:
@@ -36,26 +48,26 @@ def gemm(trans_a: bool, trans_b: bool, alpha: float, a: Array, b: Array, beta: f
     count = c.shape[0] if c.ndim == 3 else 1
     device = device_of(c)
     with _lock, device.active():
-        handle, scratch = _session(device)
+        handle = _handle(device)
+        scratch = device.xp.empty(workspace_bytes(c), np.uint8) if workspace is None else workspace
         _call("cublasSetStream_v2", handle, cuda.current_stream())
         # Setting the stream resets the workspace, and a captured call must not allocate one.
-        _call("cublasSetWorkspace_v2", handle, cuda.pointer(scratch), c_size_t(scratch.size))
+        _call("cublasSetWorkspace_v2", handle, cuda.pointer(scratch), c_size_t(scratch.nbytes))
         # cuBLAS is column-major, so ask it for the transpose: Cᵀ = Bᵀ·Aᵀ.
         sizes = (int(trans_b), int(trans_a), columns, rows, depth)
         operands = (byref(scalar(alpha)), *operand(b), *operand(a), byref(scalar(beta)), *operand(c))
         _call("cublasGemmStridedBatchedEx", handle, *sizes, *operands, count, compute, _DEFAULT_ALGORITHM)
 
 
-def workspace(device: Device) -> Array:
-    """The memory that every product on a GPU scribbles on, so that no two may run at once."""
-    return _session(device)[1]
+def workspace_bytes(c: Array) -> int:
+    """Room for the partial sums of a product that is split along its depth."""
+    return min(max(32 * c.nbytes, _LEAST_WORKSPACE), _MOST_WORKSPACE)
 
 
 @functools.cache
-def _session(device: Device) -> tuple[c_void_p, Array]:
-    handle = c_void_p()
-    _call("cublasCreate_v2", byref(handle))
-    return handle, SyncedMemory(_WORKSPACE_BYTES).mutable_on(device)
+def _handle(device: Device) -> c_void_p:
+    _call("cublasCreate_v2", byref(handle := c_void_p()))
+    return handle
 
 
 def _call(name: str, *arguments: object) -> None:

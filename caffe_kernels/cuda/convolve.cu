@@ -1,8 +1,11 @@
-// Convolution of float32 values, and its gradient by the data.
+// Convolution, and its gradient by the data. Rows are points, and columns are outputs.
+#include "tiles.cuh"
+#include "stages.cuh"
+#include "lines.cuh"
 #include "panels.cuh"
 #include "epilogue.cuh"
 
-constexpr int CELLS = COLUMNS / 8 * sizeof(Panel) / 16;  // of one step
+constexpr int COLUMN_CELLS = TERMS * STEP / 8, CELLS = COLUMNS * COLUMN_CELLS;  // of 16 bytes, in one step's filters
 
 // A row's boost falls, and its sums with it, when a value comes that would overflow. That is rare after the first step.
 __device__ void fit_rows(const float4 (&values)[2][2], float (&boosts)[2], Tile& tile) {
@@ -18,66 +21,65 @@ __device__ void fit_rows(const float4 (&values)[2][2], float (&boosts)[2], Tile&
   }
 }
 
+// A stage's product, if its values are float32.
+__device__ void round_and_start_product(Tile& tile, unsigned stage, float (&boosts)[2]) {
+  float4 values[2][2];
+  UNROLLED(half, 2) UNROLLED(row, 2) values[half][row] = *in_shared<float4>(stage + spot(first_row() + 8 * row, 64 * half + 16 * seat()));
+  if (HALF) fit_rows(values, boosts, tile);
+  Left left;
+  UNROLLED(half, 2) UNROLLED(row, 2) {
+    const float4 quad = values[half][row];
+    const float by = HALF ? boosts[row] : 1;
+    left[2 * half][row] = Pair(quad.x * by, quad.y * by), left[2 * half + 1][row] = Pair(quad.z * by, quad.w * by);
+  }
+  start_product(tile, left, in_shared<Panel>(stage + ROWS * LINE));
+}
+
 TENSOR_KERNEL convolve(const Convolve job) {
-  __shared__ Panel stages[STAGES][COLUMNS / 8];
   const Steps steps(job.steps, job.share);
   Corner corner(job);
-  Point points[2];
-  UNROLLED(row, 2) points[row] = locate(job.walk, corner.row + first_row() + 8 * row, job.depth, corner.targets[row]);
+
+  // Each thread locates one of its warp's points, and hears of those that it gathers and of those that it sums.
+  int target;
+  const Point located = locate(job.walk, corner.row + threadIdx.x / 32 * 16 + threadIdx.x % 16, job.depth, target);
+  Point points[LINES_EACH];
+  UNROLLED(i, LINES_EACH) points[i] = {__shfl_sync(~0u, located.offset, own_line(i) % 16), __shfl_sync(~0u, located.outside, own_line(i) % 16)};
+  UNROLLED(row, 2) corner.targets[row] = __shfl_sync(~0u, target, first_row() % 16 + 8 * row);
 
   // Columns past the filters' end get whatever follows, and their sums are dropped.
-  const int panels = (job.outputs + 15) / 16 * 2;
-  const Panel* filters = reinterpret_cast<const Panel*>(job.filters) + (size_t)blockIdx.y * job.steps * panels + corner.column / 8;
-  const uint4* next_cell = reinterpret_cast<const uint4*>(filters + (size_t)steps.first * panels) + threadIdx.x;
-  auto fetch_filters = [&](int step, int stage) {
-    const unsigned target = shared_address(stages) + 16 * (stage * CELLS + threadIdx.x);
-    if (step < steps.end) UNROLLED(i, (CELLS + BLOCK - 1) / BLOCK) {
-      if ((i + 1) * BLOCK <= CELLS || i * BLOCK + threadIdx.x < CELLS)
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target + 16 * i * BLOCK), "l"(next_cell + i * BLOCK));
+  const int step_cells = (job.outputs + SPAN - 1) / SPAN * SPAN * COLUMN_CELLS;
+  const uint4* filters = reinterpret_cast<const uint4*>(job.filters) + (size_t)blockIdx.y * job.steps * step_cells + corner.column * COLUMN_CELLS;
+  auto tap_of = [&](int step) { return __ldg(reinterpret_cast<const int2*>(job.taps) + (min(step, job.steps) * PIECES + own_piece())); };
+  auto fetch = [&](int step, unsigned stage, int2 tap) {
+    UNROLLED(i, LINES_EACH) gather(stage, i, job.walk.sweep.x, points[i], tap);
+    const unsigned cell = stage + ROWS * LINE + (NARROW ? spot(threadIdx.x / 8, threadIdx.x % 8 * 16) : 16 * threadIdx.x);
+    const uint4* source = filters + (size_t)step * step_cells + threadIdx.x;
+    UNROLLED(i, (CELLS + BLOCK - 1) / BLOCK) {
+      if ((i + 1) * BLOCK <= CELLS || i * BLOCK + threadIdx.x < CELLS) copy_or_zero<16>(cell + 16 * BLOCK * i, source + BLOCK * i, true);
     }
-    asm volatile("cp.async.commit_group;");
-    next_cell += panels * (sizeof(Panel) / 16);
   };
 
-  int2 taps[2];
-  float4 values[2][2];
-  auto fetch_taps = [&](int step) {
-    UNROLLED(half, 2) taps[half] = (reinterpret_cast<const int2*>(job.taps) + (step * (STEP / 4) + seat()))[4 * half];
-  };
-  auto fetch_values = [&] { UNROLLED(half, 2) UNROLLED(row, 2) values[half][row] = read(job.walk.sweep.x, points[row], taps[half]); };
-
-  fetch_taps(steps.first);
-  prefetch_filters<16 * CELLS>(job, steps, filters, panels * sizeof(Panel));
-  prefetch_tile(job, corner, job.epilogue.addend), prefetch_tile(job, corner, job.epilogue.mask);
+  int2 taps[AHEAD + 1];
+  UNROLLED(i, AHEAD + 1) taps[i] = tap_of(steps.first + i);
+  prefetch_filters<16 * CELLS>(job, steps, filters, 16 * step_cells);
+  prefetch_tile(job, corner, job.epilogue.mask);
+  if (HALF) prefetch_tile(job, corner, job.epilogue.addend);
   await_previous();
-  fetch_values();
-  UNROLLED(stage, STAGES - 1) fetch_filters(steps.first + stage, stage);
-  fetch_taps(steps.first + 1);
-
-  Tile tile = {};
-  float boosts[2] = {LARGEST_BOOST, LARGEST_BOOST};
-  for (int step = steps.first, stage = 0; step < steps.end; ++step, stage = stage == STAGES - 1 ? 0 : stage + 1) {
-    if (HALF) fit_rows(values, boosts, tile);
-    Left left;
-    UNROLLED(half, 2) UNROLLED(row, 2) {
-      const float4 quad = values[half][row];
-      const float by = HALF ? boosts[row] : 1;
-      left[2 * half][row] = Pair(quad.x * by, quad.y * by), left[2 * half + 1][row] = Pair(quad.z * by, quad.w * by);
-    }
-    if (step + 1 < steps.end) fetch_values(), fetch_taps(step + 2);
-    asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
-    share_factors();
-    fetch_filters(step + STAGES - 1, stage ? stage - 1 : STAGES - 1);
-    add_product(tile, left, stages[stage]);
+  UNROLLED(i, AHEAD) {
+    if (steps.first + i < steps.end) fetch(steps.first + i, stage_address(i), taps[i]);
+    end_fetch();
   }
+
+  // Sums without a boost start from the epilogue's terms, since the block must wait for memory now anyway.
+  Tile tile = {};
+  if (!HALF && blockIdx.z == 0) add_addend(job, corner, tile), restore_and_shift(job, corner, tile);
+  float boosts[2] = {LARGEST_BOOST, LARGEST_BOOST};
+  auto fetch_next = [&](int step, unsigned stage) { fetch(step, stage, taps[AHEAD]), taps[AHEAD] = tap_of(step + 1); };
+  each_step(tile, steps, fetch_next, [&](int, unsigned stage) {
+    NARROW ? start_product<false>(tile, stage) : round_and_start_product(tile, stage, boosts);
+  });
   if (HALF) UNROLLED(panel, COLUMNS / 8) UNROLLED(row, 2) UNROLLED(i, 2) tile.sums[panel][row][i] *= inverse(boosts[row]);
   if (gridDim.z > 1 && !collect_parts(job, corner, tile)) return;
-  if (HALF) each_vector(job, corner, tile, [&](int at, bool exists, Vector (&sums)[2]) {
-    const Vector restorer = load_if(exists, job.restorers + corner.channel(job) + at);
-    const Vector shift = load_if(exists && job.epilogue.shift, job.epilogue.shift + corner.channel(job) + at);
-    UNROLLED(row, 2) sums[row] = multiply_add(sums[row], restorer, shift);
-  });
-  else add_shift(job, corner, tile);
-  add_addend(job, corner, tile);
+  if (HALF) restore_and_shift(job, corner, tile), add_addend(job, corner, tile);
   activate_and_store(job, corner, tile);
 }

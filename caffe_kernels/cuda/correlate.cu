@@ -1,7 +1,15 @@
 // Convolution's gradient by the filters, from float32 values. The sum runs over the points, and columns are outputs.
+#include "tiles.cuh"
 #include "panels.cuh"
 
 constexpr int CELLS_EACH = (4 * COLUMNS + BLOCK - 1) / BLOCK;
+
+__device__ float4 read(const float* x, Point point, int2 tap) {
+  float4 quad = {};  // The compiler would branch around each load.
+  asm volatile("{.reg .pred p; setp.eq.u32 p, %5, 0; @p ld.global.v4.f32 {%0, %1, %2, %3}, [%4];}"
+               : "+f"(quad.x), "+f"(quad.y), "+f"(quad.z), "+f"(quad.w) : "l"(x + (point.offset + tap.x)), "r"(point.outside & tap.y));
+  return quad;
+}
 
 // Memory has a point's channels side by side, and tensor cores want a channel's points so.
 __device__ Pair transposed(Pair pair) {
@@ -58,7 +66,8 @@ TENSOR_KERNEL correlate(const Correlate job) {
     locate_ahead(step + 1);
     share_factors();
     if (step + 1 < steps.end) fetch(step + 1);
-    add_product(tile, left, stages[step % 2]);
+    start_product(tile, left, stages[step % 2]);
+    tile.await_all();
   }
   store_partials(job, tile, blockIdx.x / across * ROWS, first_column);
   if (job.column_sums && blockIdx.x < across) UNROLLED(each, CELLS_EACH) {

@@ -1,4 +1,6 @@
 // Convolution's gradient by the filters, from bfloat16 values. The sum runs over the points, and columns are outputs.
+#include "tiles.cuh"
+#include "stages.cuh"
 #include "lines.cuh"
 
 constexpr int BANDS = (COLUMNS + 63) / 64;

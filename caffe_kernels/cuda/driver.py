@@ -13,6 +13,7 @@ from caffe_prototxt.errors import DeviceError
 
 # A CUlaunchAttribute: CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION is 1.
 _MAY_START_EARLY = (c_int64 * 9)(6, 1)
+MOST_BLOCKS_DOWN = 65535  # on a grid's second axis, and on its third
 STATIC_BYTES = 4096  # the most shared memory that a kernel declares, if its launch asks for more
 _MOST_DYNAMIC_BYTES = 8  # CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 _REPLACE = 1  # CU_STREAM_SET_CAPTURE_DEPENDENCIES

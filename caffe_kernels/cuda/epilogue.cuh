@@ -1,4 +1,4 @@
-// What becomes of a convolution's tile. Rows are points, and columns are outputs.
+// What becomes of a convolution's tile.
 
 // This block's place, and where the results of this thread's two rows go: -1 past the end.
 struct Corner {
@@ -34,10 +34,12 @@ __device__ Vector load_if(bool exists, const T* source) {
   return exists ? load(source) : decltype(load(source)){};
 }
 
-__device__ void add_shift(const Convolve& job, const Corner& corner, Tile& tile) {
-  if (job.epilogue.shift) each_vector(job, corner, tile, [&](int at, bool exists, Vector (&sums)[2]) {
-    const Vector shift = load_if(exists, job.epilogue.shift + corner.channel(job) + at);
-    UNROLLED(row, 2) sums[row] = sums[row] + shift;
+// With HALF it first undoes each filter's boost.
+__device__ void restore_and_shift(const Convolve& job, const Corner& corner, Tile& tile) {
+  if (HALF || job.epilogue.shift) each_vector(job, corner, tile, [&](int at, bool exists, Vector (&sums)[2]) {
+    const Vector restorer = HALF ? load_if(exists, job.restorers + corner.channel(job) + at) : 1;
+    const Vector shift = load_if(exists && job.epilogue.shift, job.epilogue.shift + corner.channel(job) + at);
+    UNROLLED(row, 2) sums[row] = multiply_add(sums[row], restorer, shift);
   });
 }
 

@@ -1,4 +1,5 @@
 // Filters as the right factor of `convolve`.
+#include "tiles.cuh"
 #include "panels.cuh"
 
 // Eight terms of a column, times its scale. The i-th is the weight at sources[order(i)].
@@ -20,7 +21,7 @@ KERNEL pack_filters(const PackFilters job) {
   const size_t first = (((size_t)blockIdx.z * gridDim.x + blockIdx.x) * gridDim.y + blockIdx.y) * SPAN;
   float values[8];
   if (NARROW) {
-    gather(job, blockIdx.y * SPAN + threadIdx.x / 8, [](int i) { return blockIdx.x * 64 + threadIdx.x % 8 * 8 + i; }, values);
+    gather(job, blockIdx.y * SPAN + threadIdx.x / 8, [](int i) { return blockIdx.x * STEP + threadIdx.x % 8 * 8 + i; }, values);
     unsigned words[4];
     UNROLLED(word, 4) words[word] = narrowed(values[2 * word], values[2 * word + 1]);
     reinterpret_cast<uint4*>(job.packed)[first * 8 + threadIdx.x] = {words[0], words[1], words[2], words[3]};

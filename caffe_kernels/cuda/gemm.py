@@ -2,7 +2,7 @@
 
 import functools
 
-from caffe_core import Array, caffe_gemm, cublas
+from caffe_core import Array, cublas
 from caffe_kernels.backend import Context, Launch
 from caffe_kernels.cuda.dependencies import Declared
 
@@ -11,5 +11,6 @@ def gemm(
     context: Context, trans_a: bool, trans_b: bool, a: Array, b: Array, c: Array, accumulate: bool
 ) -> list[Launch]:
     precision = "tf32" if context.precision == "fp16" else context.precision  # As many digits, and none overflows.
-    run = functools.partial(caffe_gemm, trans_a, trans_b, 1, a, b, float(accumulate), c, precision=precision)
-    return [Declared(run, [a, b], [c, cublas.workspace(context.device)])]
+    workspace = context.memory.scratch(cublas.workspace_bytes(c) // 4)
+    run = functools.partial(cublas.gemm, trans_a, trans_b, 1, a, b, float(accumulate), c, precision, workspace)
+    return [Declared(run, [a, b], [c, workspace])]

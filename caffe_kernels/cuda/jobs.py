@@ -23,13 +23,13 @@ class Numbers(NamedTuple):
 
 
 class Tiling(NamedTuple):
-    """The constants of tiles.cuh, panels.cuh and lines.cuh."""
+    """The constants of tiles.cuh and stages.cuh."""
 
     numbers: Numbers
     read: int
     columns: int
     teams: int
-    stages: int
+    stages: int  # none for the one kernel that has no queue
 
     @property
     def rows(self) -> int:
@@ -37,8 +37,8 @@ class Tiling(NamedTuple):
 
     @property
     def stage_bytes(self) -> int:
-        """Of the shared memory that a launch must ask for."""
-        return (self.rows + round_up(self.columns, 64)) * 128 * self.numbers.narrow
+        columns = round_up(self.columns, 64) if self.numbers.narrow else self.columns
+        return 128 * self.rows + 2 * self.numbers.terms * self.numbers.step * columns
 
     def tiles(self, rows: int, columns: int) -> int:
         return ceil_div(rows, self.rows) * ceil_div(columns, self.columns)

@@ -13,7 +13,7 @@ from caffe_core.synced_memory import address
 from caffe_kernels import jobs
 from caffe_kernels.backend import NARROW, Launch, Memory
 from caffe_kernels.cuda.dependencies import Declared
-from caffe_kernels.cuda.driver import Module, current_card
+from caffe_kernels.cuda.driver import MOST_BLOCKS_DOWN, Module, current_card
 from caffe_kernels.cuda.jobs import (
     AddPartials,
     Convolve,
@@ -34,7 +34,6 @@ _BLOCKS_FOR_EACH_PROCESSOR = 8  # as many as can be resident
 _HEAVY_BLOCKS_FOR_EACH_PROCESSOR = 2
 _ROWS_AT_ONCE = 4  # AT_ONCE in channels.cu
 _TOTALS_BLOCK = (4, _THREADS // 4)  # channels, and the threads that share each one's partial sums
-_MOST_BLOCKS_DOWN = 65535
 _TRANSPOSED_TILE = 32 * 32
 
 
@@ -115,7 +114,7 @@ def _geometry(job: Any, width: int) -> tuple[Shape, Shape]:
     if isinstance(job, Widen):
         return (ceil_div(job.pixels * ceil_div(job.depth, 4), 4 * _THREADS),), (_THREADS,)
     if isinstance(job, jobs.Pooling) and job.average and job.down.outputs == job.across.outputs == 1:
-        return (ceil_div(job.channels, 8 * width), min(job.rows, _MOST_BLOCKS_DOWN)), (8, _THREADS // 8)
+        return (ceil_div(job.channels, 8 * width), min(job.rows, MOST_BLOCKS_DOWN)), (8, _THREADS // 8)
     if isinstance(job, AddPartials):
         sharing = min(1 << (ceil_div(job.parts, 8) - 1).bit_length(), 32)  # threads for each weight
         return (ceil_div(job.size, _THREADS // sharing),), (_THREADS // sharing, sharing)
@@ -140,7 +139,7 @@ def _over_rows(rows: int, channels: int, width: int) -> tuple[Shape, Shape]:
     across = ceil_div(lanes, min(256 // width, 64))
     block_width = lanes if across == 1 else ceil_div(lanes, 8 * across) * 8
     height = _THREADS // block_width
-    return (across, min(ceil_div(rows, height), _MOST_BLOCKS_DOWN)), (block_width, height)
+    return (across, min(ceil_div(rows, height), MOST_BLOCKS_DOWN)), (block_width, height)
 
 
 def _resident_blocks() -> int:

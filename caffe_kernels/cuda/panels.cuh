@@ -1,9 +1,5 @@
 // Products of float32 values. A factor is rounded to float16 if HALF and else to bfloat16; with two TERMS, what the
-// rounding lost is a second such number. The left factor goes from memory to registers, and the right one through
-// shared memory.
-#include "tiles.cuh"
-
-constexpr int STEP = 32;  // terms of the sum at a time
+// rounding lost is a second such number. The left factor is in registers, and the right one in shared memory.
 
 // Two neighbours along the sum.
 struct Pair {
@@ -49,7 +45,7 @@ struct Panel {
 using Left = Pair[4][2];
 
 // The product of the two small terms is below the rounding of each, and is left out.
-__device__ inline void add_product(Tile& tile, const Left& left, const Panel* right) {
+__device__ inline void start_product(Tile& tile, const Left& left, const Panel* right) {
   tile.open_batch();
   UNROLLED(half, 2) UNROLLED(i, TERMS) UNROLLED(j, TERMS - i) {
     const Pair(*pairs)[2] = left + 2 * half;
@@ -68,12 +64,4 @@ __device__ inline void add_product(Tile& tile, const Left& left, const Panel* ri
 #endif
   }
   tile.close_batch();
-  tile.await_all();
-}
-
-__device__ inline float4 read(const float* x, Point point, int2 tap) {
-  float4 quad = {};  // The compiler would branch around each load.
-  asm volatile("{.reg .pred p; setp.eq.u32 p, %5, 0; @p ld.global.v4.f32 {%0, %1, %2, %3}, [%4];}"
-               : "+f"(quad.x), "+f"(quad.y), "+f"(quad.z), "+f"(quad.w) : "l"(x + (point.offset + tap.x)), "r"(point.outside & tap.y));
-  return quad;
 }

@@ -66,8 +66,8 @@ SOURCES: dict[type, Source] = {
 
 def source_of(job: Any) -> Source:
     source = SOURCES[type(job)]
-    if isinstance(job, own_jobs.Convolve | own_jobs.Correlate) and job.constants.numbers.narrow:
-        return source._replace(file=f"{source.function}_narrow.cu")
+    if isinstance(job, own_jobs.Correlate) and job.constants.numbers.narrow:
+        return source._replace(file="correlate_narrow.cu")
     return source
 
 

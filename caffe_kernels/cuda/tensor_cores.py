@@ -69,7 +69,7 @@ class TensorCoreConvolver:
 
     def __init__(self, context: Context, op: Conv, x: Array, y: Array) -> None:
         self.memory, self.op, self.x, self.y = context.memory, op, x, y
-        self.weights = context.data(op.weights)
+        self.weights, self.backward = context.data(op.weights), context.backward
         narrow = x.dtype == NARROW
         self.numbers = Arithmetic(*(each._replace(narrow=narrow) for each in _NUMBERS[context.precision]))
         self.padded_x: Array = None
@@ -83,7 +83,7 @@ class TensorCoreConvolver:
         return current_card().capability >= 80 and in_fours and small and countable and phases <= _MOST_PHASES
 
     def forward(self, epilogue: Epilogue) -> Packed:
-        padding, self.padded_x = self._in_fours(self.x, self.memory.keep)
+        padding, self.padded_x = self._in_fours(self.x, self.memory.keep if self.backward else self.memory.scratch)
         phase = forward_phase(self.op.window, self.padded_x, self.y, ABSENT)
         packing, product = self._bind(phase, filter_view(self.op, self.weights, turned=False), epilogue, lasting=True)
         return Packed(packing, padding + product)

@@ -2,6 +2,7 @@
 // A block has TEAMS teams of four warps, and each team makes 64 rows by COLUMNS.
 
 constexpr int BLOCK = 128 * TEAMS, ROWS = 64 * TEAMS;
+constexpr int LINE = 128, STEP = LINE / sizeof(Value);  // bytes, and the terms of the sum that are taken at a time
 constexpr int RESIDENT_TEAMS = COLUMNS > 128 ? 2 : COLUMNS > (NARROW && STAGES == 3 ? 64 : 32) ? 4 : 6;  // as registers allow
 
 #define TENSOR_KERNEL extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT_TEAMS / TEAMS)
@@ -31,14 +32,12 @@ struct Tile {
   // A team's products run in the background, in batches.
   __device__ void open_batch() { asm volatile("wgmma.fence.sync.aligned;" : EACH_SUM::"memory"); }
   __device__ void close_batch() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-  template <int RUNNING>
-  __device__ void await_all_but() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(RUNNING) : "memory"); }
+  __device__ void await_all_but_one() { asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory"); }
   __device__ void await_all() { asm volatile("wgmma.wait_group.sync.aligned 0;" : EACH_SUM::"memory"); }
 #else
   __device__ void open_batch() {}
   __device__ void close_batch() {}
-  template <int RUNNING>
-  __device__ void await_all_but() {}
+  __device__ void await_all_but_one() {}
   __device__ void await_all() {}
 
   // One warp's 16 rows, by 16 terms, by one panel.

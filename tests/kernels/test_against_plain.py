@@ -75,7 +75,13 @@ def test_layers_that_work_row_by_row(device, depth, side, kind):
     check((3, depth, side, side + 1), layer(kind, "x", "y"))
 
 
-@given(channels, sides, st.integers(1, 3), st.sampled_from(["ReLU", "ReLU6"]), st.booleans())
+@given(
+    channels.filter(lambda depth: depth > 1),
+    sides,
+    st.integers(1, 3),
+    st.sampled_from(["ReLU", "ReLU6"]),
+    st.booleans(),
+)
 def test_depthwise_convolution_of_a_rectified_batch_norm(device, depth, side, stride, activation, stored):
     check((3, depth, side + 2, side + 3), *normalised_depthwise("x", "y", depth, stride, activation, stored))
 

@@ -15,7 +15,7 @@ from caffe_kernels.cuda.nvrtc import machine_code
 from caffe_kernels.cuda.sources import SOURCES, translation_unit
 
 FILES = {source.file: source.file for source in SOURCES.values()}
-FILES |= {f"{name}_narrow.cu": f"{name}.cu" for name in ("convolve", "correlate")}  # with the same functions
+FILES["correlate_narrow.cu"] = "correlate.cu"  # with the same function
 WIDE = [{"NARROW": 0, "NARROW_FOREIGN": 0, "WIDTH": width} for width in (4, 1)]
 NARROW = [{"NARROW": 1, "NARROW_FOREIGN": width > 1, "WIDTH": width} for width in (8, 1)]
 
@@ -35,9 +35,8 @@ STENCILS = named(
 CONSTANTS = {
     "softmax.cu": WIDE,
     "filters.cu": WIDE_TILINGS + NARROW_TILINGS,
-    "convolve.cu": WIDE_TILINGS,
+    "convolve.cu": WIDE_TILINGS + NARROW_TILINGS,
     "correlate.cu": WIDE_TILINGS,
-    "convolve_narrow.cu": NARROW_TILINGS,
     "correlate_narrow.cu": [NARROW_TILINGS[0], NARROW_TILINGS[1] | {"WIDTH": 4}],
     "depthwise.cu": STENCILS,
     "depthwise_filters.cu": STENCILS,
