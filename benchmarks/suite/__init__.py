@@ -1,0 +1,1 @@
+"""All that `compare.py` does not time: single layers, data, files, reshaping, public nets and scaling."""
