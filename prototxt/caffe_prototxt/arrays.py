@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caffe_prototxt.errors import bytes_text, require, shape_text
-from caffe_prototxt.schema import BlobProto, BlobShape, RawBlob, Type
-from caffe_prototxt.wire import MAX_MESSAGE_BYTES, fields, varint
+from caffe_prototxt.schema import BlobProto, BlobShape, Type
+from caffe_prototxt.wire import MAX_MESSAGE_BYTES, Pieces, fields, framed, varint
 
 _LEGACY_AXES = ("num", "channels", "height", "width")
 _MOST_AXES = 32
@@ -70,14 +70,20 @@ def _raw_type(stored: list[memoryview]) -> str:
 
 
 def encode_blob(data: NDArray[Any], diff: NDArray[Any] | None = None) -> BlobProto:
+    return BlobProto.FromString(b"".join(blob_pieces(data, diff)))
+
+
+def blob_pieces(data: NDArray[Any], diff: NDArray[Any] | None = None) -> Pieces:
+    """A BlobProto's bytes, among which the arrays are views."""
     prefix, dtype = ("double_", "<f8") if data.dtype == np.float64 else ("", "<f4")
     size = data.size * np.dtype(dtype).itemsize * (1 if diff is None else 2)
     require(size + _ROOM_FOR_THE_SHAPE < MAX_MESSAGE_BYTES, f"a BlobProto holds 2 GiB at most, not {bytes_text(size)}")
-    raw = RawBlob(shape=BlobShape(dim=data.shape))
+    pieces: Pieces = [BlobProto(shape=BlobShape(dim=data.shape)).SerializeToString()]
     for part, array in {"data": data, "diff": diff}.items():
         if array is not None:
-            setattr(raw, prefix + part, np.asarray(array, dtype).tobytes())
-    return BlobProto.FromString(raw.SerializeToString())
+            packed = np.asarray(array, dtype).ravel().view(np.uint8).data
+            pieces += framed(BlobProto.DESCRIPTOR.fields_by_name[prefix + part].number, [packed])
+    return pieces
 
 
 def _varints(packed: memoryview) -> Iterator[int]:

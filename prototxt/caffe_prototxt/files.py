@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from caffe_prototxt.errors import StrPath, require
 
@@ -30,8 +31,25 @@ def replacing(destination: StrPath) -> Iterator[Path]:
 
 
 @contextmanager
-def replacing_from_memory(destination: StrPath) -> Iterator[io.BytesIO]:
-    """As `replacing`, for HDF5, whose library may pass over a failed write and leave a hole in the file."""
-    with replacing(destination) as temporary:
-        yield (image := io.BytesIO())
-        temporary.write_bytes(image.getvalue())
+def replacing_hdf5(destination: StrPath) -> Iterator[io.FileIO]:
+    """As `replacing`, with a file for HDF5's library, which may pass over a failed write and leave a hole."""
+    with replacing(destination) as temporary, _RemembersFailure(temporary, "w+") as file:
+        yield file
+        if file.failure:
+            raise file.failure
+
+
+class _RemembersFailure(io.FileIO):
+    failure: OSError | None = None
+
+    def write(self, content: Any, /) -> int:
+        rest = whole = memoryview(content).cast("B")
+        try:
+            while rest:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None, /) -> int:
+        return 0 if self.failure else super().truncate(size)

@@ -16,8 +16,8 @@ _MOST_BLOBS = 1000
 _MOST_COMPRESSION = 1100  # Deflate reaches 1032.
 
 
-def read(path: StrPath) -> StoredWeights:
-    """A blob is None where Caffe left it out because an earlier layer shares it."""
+def read(path: StrPath, content: memoryview) -> StoredWeights:
+    """`content` is the mapped file. A blob is None where Caffe left it out because an earlier layer shares it."""
     import h5py
 
     weights: StoredWeights = {}
@@ -28,7 +28,10 @@ def read(path: StrPath) -> StoredWeights:
             name = item.parent.attrs.get(_TRUE_NAME, group)
             blobs = weights.setdefault(name.decode() if isinstance(name, bytes) else str(name), [])
             blobs += [None] * (int(index) + 1 - len(blobs))
-            blobs[int(index)] = StoredBlob(_numbers(item, place), None, legacy=item.ndim == 4)
+            _require_numbers(item, place)
+            # A file that this program is writing may not be whole on the disk yet.
+            values = _view(item, content) if file.mode == "r" else None
+            blobs[int(index)] = StoredBlob(np.asarray(item[()]) if values is None else values, None, item.ndim == 4)
 
     try:
         with h5py.File(path, "r") as file:
@@ -41,13 +44,20 @@ def read(path: StrPath) -> StoredWeights:
     return weights
 
 
-def _numbers(dataset: Any, place: str) -> NDArray[Any]:
+def _require_numbers(dataset: Any, place: str) -> None:
     """A few bytes can declare a dataset of any size, or one that stands for other files."""
     require(dataset.dtype.kind in "fiu" and dataset.shape is not None, f"the dataset '{place}' does not hold numbers")
     require(not dataset.external and not dataset.is_virtual, f"the dataset '{place}' is stored in other files")
     stored = dataset.nbytes <= dataset.id.get_storage_size() * _MOST_COMPRESSION
     require(stored, f"the dataset '{place}' is {shape_text(dataset.shape)}, but its values are not in the file")
-    return np.asarray(dataset[()])
+
+
+def _view(dataset: Any, content: memoryview) -> NDArray[Any] | None:
+    """The values where they lie, if they are plain floats in one piece, as Caffe's are."""
+    import h5py
+
+    offset, plain = dataset.id.get_offset(), dataset.id.get_type() == h5py.h5t.IEEE_F32LE
+    return np.ndarray(dataset.shape, "<f4", content, offset) if plain and offset else None
 
 
 def write(target: BinaryIO, parts: Mapping[str, Mapping[str, Sequence[NDArray[Any]]]]) -> None:

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from caffe_prototxt import hdf5_weights
-from caffe_prototxt.arrays import StoredBlob, decode_blob, encode_blob
+from caffe_prototxt.arrays import StoredBlob, blob_pieces, decode_blob
 from caffe_prototxt.errors import CaffeError, StrPath, located, require
-from caffe_prototxt.files import replacing, replacing_from_memory
+from caffe_prototxt.files import replacing, replacing_hdf5
 from caffe_prototxt.schema import SolverState
-from caffe_prototxt.wire import MAX_MESSAGE_BYTES, fields, mapped, varint
+from caffe_prototxt.wire import MAX_MESSAGE_BYTES, fields, framed, mapped, varint
 
 _PROGRESS_FIELD, _PROGRESS_DATASET = 18_000, "caffe_py_progress"  # Each holds JSON.
 _NOT_A_STATE = "this is not a solver state; resume from a .solverstate, or fine-tune from weights with --weights"
@@ -66,12 +66,8 @@ def _write_binary(path: StrPath, state: State) -> None:
     with replacing(path) as temporary, temporary.open("wb") as file:
         file.write(head.SerializeToString())
         for blob in state.history:  # Messages written one after another read as one.
-            file.write(SolverState(history=[encode_blob(blob.data)]).SerializeToString())
-        file.write(_as_varint(_PROGRESS_FIELD << 3 | 2) + _as_varint(len(progress)) + progress)
-
-
-def _as_varint(number: int) -> bytes:
-    return SolverState(iter=number).SerializeToString()[1:]
+            file.writelines(framed(SolverState.HISTORY_FIELD_NUMBER, blob_pieces(blob.data)))
+        file.writelines(framed(_PROGRESS_FIELD, [progress]))
 
 
 def _read_hdf5(path: StrPath) -> State:
@@ -91,7 +87,7 @@ def _read_hdf5(path: StrPath) -> State:
 def _write_hdf5(path: StrPath, state: State) -> None:
     import h5py
 
-    with replacing_from_memory(path) as image, h5py.File(image, "w") as file:
+    with replacing_hdf5(path) as target, h5py.File(target, "w") as file:
         file["iter"], file["current_step"] = (np.array([each], np.int32) for each in state[:2])
         name = os.fsencode(state.learned_net)
         file["learned_net"] = np.array(name, f"S{len(name) + 1}")  # Caffe expects the closing zero.

@@ -8,12 +8,12 @@ from typing import Any
 from numpy.typing import NDArray
 
 from caffe_prototxt import hdf5_weights
-from caffe_prototxt.arrays import StoredBlob, StoredWeights, decode_blob, encode_blob
+from caffe_prototxt.arrays import StoredBlob, StoredWeights, blob_pieces, decode_blob
 from caffe_prototxt.errors import StrPath, located, require
-from caffe_prototxt.files import replacing, replacing_from_memory
+from caffe_prototxt.files import replacing, replacing_hdf5
 from caffe_prototxt.impostors import HEAD_BYTES, is_text, refuse_impostor
 from caffe_prototxt.schema import LayerParameter, NetParameter, V0LayerParameter, V1LayerParameter
-from caffe_prototxt.wire import MAX_MESSAGE_BYTES, fields, mapped
+from caffe_prototxt.wire import MAX_MESSAGE_BYTES, Pieces, fields, framed, mapped
 
 Layers = Iterable[tuple[LayerParameter, Sequence[NDArray[Any]]]]
 
@@ -26,7 +26,7 @@ def read_weights(path: StrPath) -> StoredWeights:
     with located(path):
         content = mapped(path)
         if content[: len(hdf5_weights.SIGNATURE)] == hdf5_weights.SIGNATURE:
-            return hdf5_weights.read(path)
+            return hdf5_weights.read(path, content)
         refuse_impostor(head := bytes(content[:HEAD_BYTES]))
         require(not is_text(head), "this is text, such as a net or a solver; weights are a .caffemodel or HDF5")
         require(Path(path).suffix != ".solverstate", "this is a solver's snapshot; give the .caffemodel beside it")
@@ -67,13 +67,15 @@ def write_caffemodel(path: StrPath, name: str, layers: Layers, diffs: Diffs | No
             own_diffs = diffs[spec.name] if diffs and arrays else ()
             fits = file.tell() + sum(array.nbytes for array in (*arrays, *own_diffs)) + (1 << 20) < MAX_MESSAGE_BYTES
             require(fits, "a caffemodel holds 2 GiB at most; save these weights as HDF5")
-            piece = NetParameter(layer=[spec])
-            del piece.layer[0].blobs[:]
-            piece.layer[0].blobs.extend(itertools.starmap(encode_blob, itertools.zip_longest(arrays, own_diffs)))
-            file.write(piece.SerializeToString())
+            (bare := LayerParameter()).CopyFrom(spec)
+            del bare.blobs[:]
+            pieces: Pieces = [bare.SerializeToString()]
+            for data, diff in itertools.zip_longest(arrays, own_diffs):
+                pieces += framed(LayerParameter.BLOBS_FIELD_NUMBER, blob_pieces(data, diff))
+            file.writelines(framed(NetParameter.LAYER_FIELD_NUMBER, pieces))
 
 
 def write_hdf5(path: StrPath, layers: Layers, diffs: Diffs | None = None) -> None:
-    with located(path), replacing_from_memory(path) as image:
+    with located(path), replacing_hdf5(path) as target:
         data = {spec.name: arrays for spec, arrays in layers if arrays}
-        hdf5_weights.write(image, {"data": data, "diff": diffs} if diffs else {"data": data})
+        hdf5_weights.write(target, {"data": data, "diff": diffs} if diffs else {"data": data})

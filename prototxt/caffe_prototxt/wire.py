@@ -1,10 +1,12 @@
-"""Just enough of protobuf's binary format to find large arrays in a file without copying them."""
+"""Just enough of protobuf's binary format to find and write large arrays in a file without copying them."""
 
 import mmap
 from collections.abc import Iterator
 from pathlib import Path
 
 from caffe_prototxt.errors import CaffeError, StrPath
+
+Pieces = list[bytes | memoryview]  # of bytes, which make a message when written one after another
 
 MAX_MESSAGE_BYTES = 2**31 - 1
 
@@ -48,3 +50,12 @@ def varint(content: memoryview, position: int = 0) -> tuple[int, int]:
         if byte < 0x80:
             return value, position + index + 1
     raise CaffeError(_BROKEN)
+
+
+def framed(number: int, content: Pieces) -> Pieces:
+    """The field of this number that holds a message, a string or packed numbers."""
+    return [_as_varint(number << 3 | _LENGTH_DELIMITED) + _as_varint(sum(map(len, content))), *content]
+
+
+def _as_varint(value: int) -> bytes:
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _as_varint(value >> 7)
