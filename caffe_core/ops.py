@@ -150,6 +150,30 @@ class Join:
 
 
 @dataclass(frozen=True)
+class Excite:
+    """One of the first two bottoms holds a factor for each channel of each image of the other. A third is added."""
+
+    images: int
+    factors: int  # which bottom that is
+
+
+@dataclass(frozen=True)
+class Region:
+    """As much of each image as fills the top, from this row and column on. It has no backward pass."""
+
+    images: int
+    top: int
+    left: int
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """A top that follows from the bottoms' shapes alone."""
+
+    values: Array  # on the host
+
+
+@dataclass(frozen=True)
 class Drop:
     """Keeps element i, times `scale`, where random_bits(*counter, i) ≥ `threshold`.
 
@@ -169,4 +193,6 @@ class Alias:
 
 
 Link: TypeAlias = Conv | Gemm | Normalize | Affine | Add | Activation
-Op: TypeAlias = Link | Chain | Prologue | Pool | ResponseNorm | Logistic | Formula | Distribute | Join | Drop | Alias
+Movement: TypeAlias = Join | Region | Constant | Alias
+Pointwise: TypeAlias = Logistic | Formula | Excite | Drop
+Op: TypeAlias = Link | Chain | Prologue | Pool | ResponseNorm | Distribute | Pointwise | Movement

@@ -1,10 +1,26 @@
 """Tuned code. A binder turns an op into jobs, and a back end (`cpu` or `cuda`) turns jobs into launches."""
 
 from caffe_core import Device
-from caffe_core.ops import Chain, Distribute, Drop, Formula, Join, Logistic, Op, Pool, Prologue, ResponseNorm
+from caffe_core.ops import (
+    Chain,
+    Constant,
+    Distribute,
+    Drop,
+    Excite,
+    Formula,
+    Join,
+    Logistic,
+    Op,
+    Pool,
+    Prologue,
+    Region,
+    ResponseNorm,
+)
 from caffe_kernels.backend import Backend
 from caffe_kernels.binders.base import Binder
+from caffe_kernels.binders.by_image import ExciteBinder, RegionBinder
 from caffe_kernels.binders.chain import ChainBinder
+from caffe_kernels.binders.constant import ConstantBinder
 from caffe_kernels.binders.formula import FormulaBinder
 from caffe_kernels.binders.prologue import PrologueBinder
 from caffe_kernels.binders.simple import (
@@ -18,13 +34,16 @@ from caffe_kernels.binders.simple import (
 
 _BINDERS: dict[type, type[Binder]] = {
     Chain: ChainBinder,
+    Constant: ConstantBinder,
     Distribute: DistributeBinder,
     Drop: DropBinder,
+    Excite: ExciteBinder,
     Formula: FormulaBinder,
     Join: JoinBinder,
     Logistic: LogisticBinder,
     Pool: PoolBinder,
     Prologue: PrologueBinder,
+    Region: RegionBinder,
     ResponseNorm: ResponseNormBinder,
 }
 

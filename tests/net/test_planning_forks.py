@@ -3,6 +3,7 @@
 import pytest
 
 import caffe
+from caffe_kernels.binders.by_image import MOST_IMAGES
 from tests.support import FORCE, assert_close, conv, inputs, layer, make_net, normal
 
 ONES = "{ value: 1 }"
@@ -48,3 +49,37 @@ def test_moving_the_channels_last_after_a_convolution_costs_nothing(device):
     assert steps(net)["p"] == "alias"
     y = net.forward(x=normal(2, 3, 6, 5))["y"]
     assert_close(y, net.blobs["c"].data.transpose(0, 2, 3, 1).reshape(2, -1))
+
+
+@pytest.mark.parametrize(("images", "kernel"), [(1, "excite"), (3, "excite"), (MOST_IMAGES + 1, "plain")])
+@pytest.mark.parametrize("last", [("Axpy", "s c x", "y"), ("Scale", "c s", "y", "scale_param { axis: 0 }")])
+def test_a_squeeze_and_excitation_block(images, kernel, last, device):
+    shape = (images, 20, 6, 5)
+    lines = FORCE, inputs(x=shape, s=shape[:2]), conv("x", "c", 20), layer(*last)
+    net, x, s, dy = make_net(*lines), normal(*shape), normal(*shape[:2], seed=1), normal(*shape, seed=2)
+    assert steps(net)["y"] == kernel
+    for _ in range(3):  # Nothing may pile up from pass to pass.
+        y, ds = net.forward(x=x, s=s)["y"], net.backward(y=dy)["s"]
+    c, factors = net.blobs["c"].data, s[:, :, None, None]
+    assert_close(y, c * factors + (x if last[0] == "Axpy" else 0))
+    assert_close(ds, (c * dy).sum(axis=(2, 3)))
+    assert_close(net.blobs["c"].diff, dy * factors)
+
+
+@pytest.mark.parametrize("channels", [3, 8])
+def test_cropping_between_convolutions(channels, device):
+    crop = layer("Crop", "c like", "y", "crop_param { offset: [2, 1] }")
+    net = make_net(inputs(x=(2, 3, 9, 8), like=(1, 1, 5, 6)), conv("x", "c", channels), crop, phase=caffe.TEST)
+    assert steps(net)["y"] == "crop"
+    y = net.forward(x=normal(2, 3, 9, 8), like=normal(1, 1, 5, 6))["y"]
+    assert_close(y, net.blobs["c"].data[:, :, 2:7, 1:7])
+
+
+def test_priors_are_worked_out_once_for_each_shape(device):
+    lines = inputs(x=(1, 3, 6, 5)), conv("x", "c", 8), layer("PriorBox", "c x", "y", "prior_box_param { min_size: 2 }")
+    nets = [make_net(*lines, tuned=tuned) for tuned in (True, False)]
+    assert steps(nets[0])["y"] == "constant"
+    for shape in [(1, 3, 6, 5), (1, 3, 4, 7), (1, 3, 6, 5)]:
+        for net in nets:
+            net.blobs["x"].reshape(*shape)
+        assert_close(*(net.forward()["y"] for net in nets))

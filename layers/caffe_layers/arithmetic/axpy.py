@@ -2,6 +2,7 @@ import math
 from collections.abc import Sequence
 
 from caffe_core import Blob, Shape, caffe_mul
+from caffe_core.ops import Excite, Op
 from caffe_layers.layer import Case, Layer, shapes_text
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require
@@ -40,3 +41,6 @@ class Axpy(Layer):
 
     def in_channels_last(self, bottom: Sequence[Shape]) -> Layer | None:
         return self.with_channels_last()
+
+    def op(self, bottom: Sequence[Shape]) -> Op | None:
+        return Excite(bottom[1][0], factors=0)

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Blob, Shape, caffe_mul
-from caffe_core.ops import Affine, Op
+from caffe_core.ops import Affine, Excite, Op
 from caffe_layers.arithmetic.broadcast import Broadcast
 from caffe_layers.layer import Case
 from caffe_layers.registry import register
@@ -19,6 +19,7 @@ class Scale(Broadcast):
         Case("axis: 0 num_axes: 0"),
         Case("axis: 2 num_axes: -1 bias_term: true"),
         Case("axis: 0 bias_term: true", [(2, 5, 4, 3), (2, 5)]),
+        Case("axis: 0", [(3, 20, 4, 3), (3, 20)]),
     )
 
     def setup(self, bottom: Sequence[Shape]) -> None:
@@ -50,4 +51,6 @@ class Scale(Broadcast):
         return rng.uniform(*((-0.2, 0.2) if is_bias else (0.4, 0.9)), self.blobs[index].shape)
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
+        if len(bottom[0]) > 2 and bottom[-1] == bottom[0][:2] and self.axis == 0 and not self.biased:
+            return Excite(bottom[0][0], factors=1)
         return Affine(self.param(0), self.optional_param(1)) if self.is_per_channel(bottom) else None

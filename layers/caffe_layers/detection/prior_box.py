@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Blob, Shape
+from caffe_core.ops import Constant, Op
 from caffe_layers.layer import Case, Layer, shapes_text
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require
@@ -73,23 +74,18 @@ class PriorBox(Layer):
         shapes = [blob.shape for blob in bottom]
         if top[0] not in self.known or self.known[top[0]][0] != shapes:
             boxes = Blob(top[0].shape, self.dtype)
-            if self.channel_axis == 1:
-                boxes.mutable_cpu_data()[0] = self.priors([shape[2:] for shape in shapes])
-            else:
-                boxes.mutable_cpu_data()[0] = self.priors([shape[1:3] for shape in shapes]).T
+            boxes.mutable_cpu_data()[...] = self.priors(shapes)
             self.known[top[0]] = shapes, boxes
         self.set_data(top[0], self.data(self.known[top[0]][1]))
 
-    def priors(self, planes: Sequence[Shape]) -> Array:
-        """From each bottom's height and width."""
-        param, (rows, columns) = self.spec.prior_box_param, planes[0]
-        image = np.array(self.image or planes[1][::-1])
+    def priors(self, bottom: Sequence[Shape]) -> Array:
+        param, (rows, columns) = self.spec.prior_box_param, bottom[0][2:]
+        image = np.array(self.image or bottom[1][:1:-1])
         places = np.stack(np.meshgrid(range(columns), range(rows)), axis=2)[:, :, None]
         centres, halves = (places + param.offset) * (self.steps or image / (columns, rows)), np.divide(self.sizes, 2)
         boxes = np.concatenate([(centres - halves) / image, (centres + halves) / image], axis=3)
         both = [boxes.clip(0, 1) if param.clip else boxes, np.broadcast_to(self.variances, boxes.shape)]
-        return np.reshape(both, (2, -1))
+        return np.reshape(both, (1, 2, -1))
 
-    def in_channels_last(self, bottom: Sequence[Shape]) -> Layer | None:
-        """This spares the plan from converting bottoms whose values are never read."""
-        return self.with_channels_last()
+    def op(self, bottom: Sequence[Shape]) -> Op | None:
+        return Constant(self.priors(bottom))

@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from caffe_core import Array, Blob, Shape, caffe_copy, caffe_set
 from caffe_core.blob import canonical_axis
+from caffe_core.ops import Op, Region
 from caffe_layers.layer import Case, Layer, shapes_text
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require, shape_text
@@ -15,6 +16,7 @@ class Crop(Layer):
 
     bottoms: ClassVar[tuple[int, int]] = (2, 2)
     graded_bottoms = 1
+    op_runs_backward = False
     cases: ClassVar[Sequence[Case]] = (
         Case("offset: 1", [(2, 3, 6, 5), (1, 1, 4, 4)]),
         Case("axis: 1 offset: [1, 0, 2]", [(2, 4, 5, 6), (2, 2, 5, 3)]),
@@ -51,3 +53,7 @@ class Crop(Layer):
         layer = copy.copy(self)
         layer.offsets = self.offsets[:1] + self.offsets[2:] + self.offsets[1:2]
         return layer
+
+    def op(self, bottom: Sequence[Shape]) -> Op | None:
+        planar = len(bottom[0]) == 4 and self.reshape(bottom)[0][:2] == bottom[0][:2]
+        return Region(bottom[0][0], *self.offsets[2:]) if planar else None
