@@ -203,6 +203,17 @@ class Layer:
         size = flat[0].size if self.device.is_gpu else PIECE
         return ([array[start : start + size] for array in flat] for start in range(0, flat[0].size, size))
 
+    def by_images(self, *arrays: Array) -> Iterator[list[Array]]:
+        """As `in_pieces`, but each is some whole images."""
+        count = len(arrays[0])
+        some = count if self.device.is_gpu else PIECE // arrays[0][0].size + 1
+        return ([array[start : start + some] for array in arrays] for start in range(0, count, some))
+
+    @property
+    def plane_axes(self) -> tuple[int, int]:
+        """Those of the height and the width."""
+        return (2, 3) if self.channel_axis == 1 else (1, 2)
+
     def with_channels_last(self) -> Self:
         layer = copy.copy(self)
         layer.channel_axis = -1

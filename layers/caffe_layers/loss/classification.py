@@ -60,6 +60,11 @@ class Classification(Indexing):
         outer, classes, inner = self.around_classes(bottom[0].shape)
         return self.indices(self.data(bottom[1]).reshape(outer, 1, inner), classes, self.ignored)
 
+    def places(self, labels: Array, classes: int) -> Array:
+        """Where the labels' own scores are among all the scores."""
+        outer, _, inner = labels.shape
+        return (labels + self.xp.arange(0, outer * classes, classes)[:, None, None]) * inner + self.xp.arange(inner)
+
     def one_hot(self, labels: Array, scores: Array) -> Array:
         return labels.astype(np.int32) == self.xp.arange(scores.shape[1], dtype=np.int32)[:, None]
 

@@ -25,6 +25,9 @@ class EuclideanLoss(Layer):
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
         weight = self.diff(top[0]) / bottom[0].shape[0]
-        for own, other in itertools.compress([bottom, bottom[::-1]], propagate_down):
-            for a, b, da in self.in_pieces(self.data(own), self.data(other), self.mutable_diff(own)):
-                caffe_scale(weight, a - b, da)
+        weights = list(itertools.compress((weight, -weight), propagate_down))
+        diffs = map(self.mutable_diff, itertools.compress(bottom, propagate_down))
+        for a, b, *gradients in self.in_pieces(*map(self.data, bottom), *diffs):
+            error = a - b
+            for signed, gradient in zip(weights, gradients, strict=True):
+                caffe_scale(signed, error, gradient)

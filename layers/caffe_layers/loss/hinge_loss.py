@@ -1,8 +1,8 @@
+import math
 from collections.abc import Sequence
 
-import numpy as np
-
-from caffe_core import Array, Blob
+from caffe_core import Array, Blob, caffe_mul
+from caffe_core.math import row_dots
 from caffe_layers.layer import Case
 from caffe_layers.loss.classification import ImageClassification
 from caffe_layers.registry import register
@@ -17,18 +17,21 @@ class HingeLoss(ImageClassification):
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         shortfalls, _ = self.shortfalls(bottom)
-        self.set_data(top[0], (shortfalls * shortfalls if self.squared() else shortfalls).sum() / len(shortfalls))
+        total = row_dots(shortfalls, shortfalls) if self.squared() else shortfalls.sum()
+        self.set_data(top[0], total / bottom[0].shape[0])
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
-        shortfalls, signs = self.shortfalls(bottom)
-        slopes = 2 * shortfalls if self.squared() else shortfalls > 0
-        self.set_diff(bottom[0], slopes * signs * (self.diff(top[0]) / len(signs)))
+        (shortfalls, own), dx = self.shortfalls(bottom), self.mutable_diff(bottom[0]).reshape(-1)
+        weight = self.diff(top[0]) / len(own)
+        caffe_mul(*((shortfalls, 2 * weight) if self.squared() else (shortfalls > 0, weight)), dx)
+        dx[own] *= -1
 
     def shortfalls(self, bottom: Sequence[Blob]) -> tuple[Array, Array]:
-        """How far each score is from its margin, and the sign with which it counts."""
+        """How far each score is from its margin, and the places of the labels' own, which count the other way."""
         scores = self.scores(bottom)
-        signs = 1 - self.one_hot(self.labels(bottom)[0], scores) * self.dtype.type(2)
-        return np.maximum(1 + signs * scores, 0), signs
+        own, shortfalls = self.places(self.labels(bottom)[0], scores.shape[1]).ravel(), 1 + scores.ravel()
+        shortfalls[own] = 1 - scores.take(own)
+        return shortfalls.clip(0, math.inf, out=shortfalls), own
 
     def squared(self) -> bool:
         return self.spec.hinge_loss_param.norm == self.spec.hinge_loss_param.L2

@@ -2,10 +2,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape, caffe_mul
+from caffe_core import Array, Blob, Shape, caffe_div
 from caffe_layers.layer import Case
 from caffe_layers.loss.classification import Classification, ignored_label, loss_divisor
-from caffe_layers.normalization.softmax import softmax
+from caffe_layers.normalization.softmax import softmax_terms
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require
 from caffe_prototxt.schema import LossParameter
@@ -44,20 +44,21 @@ class SoftmaxWithLoss(Classification):
         return [*super().reshape(bottom), bottom[0]]
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        xp, probabilities = self.xp, softmax(self.scores(bottom), 1)
+        xp, (powers, totals) = self.xp, softmax_terms(self.scores(bottom), 1)
         labels, counted = self.labels(bottom)
-        chosen = xp.maximum(xp.take_along_axis(probabilities, labels, 1), _SMALLEST_PROBABILITY)
+        chosen = xp.maximum(powers.take(self.places(labels, powers.shape[1])) / totals, _SMALLEST_PROBABILITY)
         losses = xp.where(counted, -xp.log(chosen) * self.class_weights(labels), 0)
         self.set_data(top[0], losses.sum() / self.divisor(counted))
         if len(top) > 1:
-            self.set_data(top[1], probabilities)
+            caffe_div(powers, totals, self.mutable_data(top[1]).reshape(powers.shape))
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
-        probabilities = softmax(self.scores(bottom), 1)
+        scores = self.scores(bottom)
+        dx, totals = softmax_terms(scores, 1, out=self.mutable_diff(bottom[0]).reshape(scores.shape))
         labels, counted = self.labels(bottom)
         weights = (counted * self.class_weights(labels) * self.diff(top[0]) / self.divisor(counted)).astype(self.dtype)
-        probabilities -= self.one_hot(labels, probabilities)
-        caffe_mul(probabilities, weights, self.mutable_diff(bottom[0]).reshape(probabilities.shape))
+        dx.reshape(-1)[self.places(labels, dx.shape[1])] -= totals
+        dx *= weights / totals
 
     def class_weights(self, labels: Array) -> Array:
         return self.data(self.state[1]).take(labels) if len(self.state) > 1 else 1

@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 
-from caffe_core import Array, Blob, Shape
+from caffe_core import Array, Blob, Shape, caffe_mul, caffe_sub
 from caffe_core.ops import Op, ResponseNorm
 from caffe_layers.layer import Case, Layer, require_four_axes
 from caffe_layers.registry import register
@@ -29,27 +29,32 @@ class LRN(Layer):
         return [bottom[0]]
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        x = self.data(bottom[0])
-        self.set_data(top[0], x * self.energy(x) ** -self.beta)
+        for x, y in self.by_images(self.data(bottom[0]), self.mutable_data(top[0])):
+            caffe_mul(x, self.energy(x) ** -self.beta, y)
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
-        x, y, dy = self.data(bottom[0]), self.data(top[0]), self.diff(top[0])
-        energy = self.energy(x)
-        through_neighbours = 2 * self.alpha * self.beta * x * self.local_mean(dy * y / energy)
-        self.set_diff(bottom[0], dy * energy**-self.beta - through_neighbours)
+        arrays = self.data(bottom[0]), self.data(top[0]), self.diff(top[0]), self.mutable_diff(bottom[0])
+        for x, y, dy, dx in self.by_images(*arrays):
+            energy = self.energy(x)
+            through_neighbours = x * self.local_mean(dy * y / energy, 2 * self.alpha * self.beta)
+            caffe_sub(dy * energy**-self.beta, through_neighbours, dx)
 
     def energy(self, x: Array) -> Array:
-        return self.k + self.alpha * self.local_mean(x * x)
+        return self.k + self.local_mean(x * x, self.alpha)
 
-    def local_mean(self, x: Array) -> Array:
-        for axis in (1,) if self.across else (2, 3):  # A square's sum is that of its rows' sums.
-            source, x = self.xp.moveaxis(x, axis, 0), x.copy()
-            total = self.xp.moveaxis(x, axis, 0)
+    def local_mean(self, x: Array, factor: float) -> Array:
+        axes = (self.channel_axis,) if self.across else self.plane_axes
+        for axis in axes:  # A square's sum is that of its rows' sums.
+            source, x = x.swapaxes(0, axis), x.copy()
+            total = x.swapaxes(0, axis)
             for distance in range(1, min(self.size // 2, len(total) - 1) + 1):
                 total[distance:] += source[:-distance]
                 total[:-distance] += source[distance:]
-            x /= self.size
+        x *= factor / self.size ** len(axes)
         return x
+
+    def in_channels_last(self, bottom: Sequence[Shape]) -> Layer | None:
+        return self.with_channels_last()
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         return ResponseNorm(self.size, self.alpha, self.beta, self.k) if self.across else None

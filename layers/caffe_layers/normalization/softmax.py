@@ -9,10 +9,17 @@ from caffe_layers.layer import Case, Layer
 from caffe_layers.registry import register
 
 
-def softmax(x: Array, axis: int) -> Array:
-    powers = x - x.max(axis=axis, keepdims=True)
+def softmax_terms(x: Array, axis: int, out: Array = None) -> tuple[Array, Array]:
+    """The numerators and the denominators."""
+    largest = x.max(axis=axis, keepdims=True)
+    powers = x - largest if out is None else np.subtract(x, largest, out=out)
     np.exp(powers, out=powers)
-    powers /= powers.sum(axis=axis, keepdims=True)
+    return powers, powers.sum(axis=axis, keepdims=True)
+
+
+def softmax(x: Array, axis: int) -> Array:
+    powers, totals = softmax_terms(x, axis)
+    powers /= totals
     return powers
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape
-from caffe_layers.layer import PIECE, Case, Layer, shapes_text
+from caffe_core import Array, Blob, Shape, caffe_mul
+from caffe_layers.layer import Case, Layer, shapes_text
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require, shape_text
 
@@ -48,32 +48,31 @@ class Interp(Layer):
         return [shape[:2] + (bottom[1][2:] if len(bottom) > 1 else size)]
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        down, across = self.axes()
+        down, across = self.plane_axes
         x, y = self.data(bottom[0]), self.mutable_data(top[0])
-        # On the CPU, a few planes or rows at a time keep the temporaries in the cache.
         wide = self.blend(x, across, *self.neighbours(x.shape[across], y.shape[across]))
         wide, y = (array.reshape(-1, array.shape[down], math.prod(array.shape[down + 1 :])) for array in (wide, y))
         neighbours = self.neighbours(wide.shape[1], y.shape[1])
         if self.device.is_gpu:
             y[...] = self.blend(wide, 1, *neighbours)
             return
-        planes, rows = PIECE // y[0].size + 1, PIECE // y.shape[2] + 1
-        for plane, row in itertools.product(range(0, len(y), planes), range(0, y.shape[1], rows)):
-            some = (each[row : row + rows] for each in neighbours)
-            y[plane : plane + planes, row : row + rows] = self.blend(wide[plane : plane + planes], 1, *some)
+        # The rows between the same two neighbours share their difference, and are written in two passes.
+        before, after, share = neighbours
+        starts = np.flatnonzero(np.diff(before, prepend=-1)).tolist()
+        for start, end in itertools.pairwise([*starts, len(before)]):
+            first, rows = wide[:, before[start], None], y[:, start:end]
+            caffe_mul(wide[:, after[start], None] - first, share[start:end, None], rows)
+            rows += first
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
         xp, gradient = self.xp, self.diff(top[0])
-        for axis in self.axes():
+        for axis in self.plane_axes:
             inputs, lines = bottom[0].shape[axis], xp.moveaxis(gradient, axis, -1)
             identity = (xp.arange(inputs)[:, None] == xp.arange(inputs)).astype(self.dtype)
             weights = self.blend(identity, 0, *self.neighbours(inputs, lines.shape[-1]))
             spread = self.matmul(xp.ascontiguousarray(lines).reshape(-1, len(weights)), weights)
             gradient = xp.moveaxis(spread.reshape(*lines.shape[:-1], inputs), -1, axis)
         self.set_diff(bottom[0], gradient)
-
-    def axes(self) -> tuple[int, int]:
-        return (1, 2) if self.channel_axis == -1 else (2, 3)
 
     def neighbours(self, inputs: int, outputs: int) -> tuple[Array, Array, Array]:
         """For each output along an axis: the inputs before and after it, and its share of the way between them."""
