@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import shutil
+import tempfile
 import threading
 
 import numpy as np
@@ -39,7 +40,8 @@ def batches(net, count=5):
 
 
 @pytest.fixture
-def sources(in_tmp):
+def sources(in_tmp, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(in_tmp))  # A pool kills its workers, so they cannot tidy up.
     for write in (samples.write_lmdb, samples.write_hdf5, samples.write_windows):
         write(in_tmp)
     shutil.copytree(ROOT / "tests/from_caffe/leveldb", "leveldb")

@@ -1,11 +1,14 @@
 """Reading a database's records in key order, over and over, without altering it."""
 
 import atexit
+import functools
 import itertools
 import math
 import os
 import re
 import shutil
+import subprocess
+import sys
 import tempfile
 import threading
 import weakref
@@ -20,6 +23,7 @@ Buffer = bytes | memoryview
 
 _LONGEST_WALK = 1 << 16  # records
 _MOST_OPEN_TABLES = 64  # RocksDB would open them all, and LevelDB makes one for every 2 MB.
+_READ_ALL = "import lmdb, sys; all(lmdb.open(sys.argv[1], readonly=True, lock=False).begin().cursor())"
 
 # lmdb refuses to open a database twice in one process, as a TRAIN and a TEST net would.
 _open_databases: weakref.WeakValueDictionary[tuple[int, int], Any] = weakref.WeakValueDictionary()
@@ -83,9 +87,19 @@ def _open_lmdb(folder: Path) -> Any:
             database = lmdb.open(str(folder), readonly=True, lock=False)
             _open_databases[status.st_dev, status.st_ino] = database
     # Reading past the end of the mapped file would kill the process.
-    needed = (database.info()["last_pgno"] + 1) * database.stat()["psize"]
-    require(status.st_size >= needed, f"data.mdb is cut short: it has {status.st_size:,} bytes of {needed:,}")
+    size, tree = status.st_size, database.stat()
+    needed = (database.info()["last_pgno"] + 1) * tree["psize"]
+    used = (tree["branch_pages"] + tree["leaf_pages"] + tree["overflow_pages"]) * tree["psize"]
+    # Last pages that were freed in the transaction that made them are never written, and never read.
+    whole = size >= needed or (size > used and size % tree["psize"] == 0 and _can_be_read(folder, status.st_mtime_ns))
+    require(whole, f"data.mdb is cut short: it has {size:,} bytes of {needed:,}")
     return database
+
+
+@functools.cache
+def _can_be_read(folder: Path, version: int) -> bool:
+    """Tried in a process that may die of it."""
+    return subprocess.run([sys.executable, "-P", "-c", _READ_ALL, folder], capture_output=True).returncode == 0
 
 
 def leveldb_records(folder: Path) -> Iterator[tuple[Buffer, Buffer]]:

@@ -27,6 +27,26 @@ def test_a_database_that_cannot_be_read_says_why(in_tmp):
         make_net(database())
 
 
+def test_an_lmdb_may_lack_free_pages_at_its_end_but_no_others(in_tmp):
+    with lmdb.open("lmdb", 1 << 26) as store:
+        for label in range(4):
+            with store.begin(write=True) as transaction:
+                datum = Datum(channels=1, height=1, width=9000, data=bytes(9000), label=label)
+                transaction.put(b"%d" % label, datum.SerializeToString())
+                for key in (passing := [b"x%d" % index for index in range(50 * (label == 3))]):
+                    transaction.put(key, bytes(10_000))
+                for key in passing:
+                    transaction.delete(key)
+        page = store.stat()["psize"]
+        assert Path("lmdb/data.mdb").stat().st_size < store.info()["last_pgno"] * page
+    assert make_net(database(batch=4)).forward()["label"].tolist() == [0, 1, 2, 3]
+    Path("cut").mkdir()
+    content = Path("lmdb/data.mdb").read_bytes()
+    Path("cut/data.mdb").write_bytes(content[: content.index(datum.SerializeToString()) // page * page])
+    with pytest.raises(CaffeError, match="cut short"):
+        make_net(database(source="cut"))
+
+
 def count_files(folder):
     return len(list(Path(folder).iterdir()))
 
