@@ -14,7 +14,6 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch._inductor.compile_fx import compile_fx
 
 from caffe_layers.vision.geometry import convolution_window
 from caffe_prototxt.nets import read_net
@@ -131,6 +130,8 @@ def peer_pass(
     dy = dy.contiguous(memory_format=layout) if dy.dim() == 4 else dy
 
     def inductor(graph: torch.fx.GraphModule, inputs: list[torch.Tensor]) -> Callable[..., Any]:
+        from torch._inductor.compile_fx import compile_fx  # It starts CUDA, which must come after the fork.
+
         with torch._functorch.config.patch(force_non_lazy_backward_lowering=True):
             compiled = compile_fx(graph, inputs)
         take_turn()

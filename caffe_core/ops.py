@@ -41,6 +41,7 @@ class Conv:
     weights: Param
     bias: Param | None
     transposed: bool = False
+    pools: bool = False  # Only the largest of each 2×2 results is kept. It has no backward pass then.
 
 
 @dataclass(frozen=True)

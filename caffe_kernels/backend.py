@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol, TypeAlias, runtime_checkable
 import numpy as np
 from numpy.typing import DTypeLike
 
-from caffe_core import Array, Device
+from caffe_core import Array, Device, Shape
 from caffe_core.ops import Conv, Param
 from caffe_kernels.jobs import Epilogue, Job
 
@@ -82,6 +82,9 @@ class Backend(Protocol):
 
     def takes_prologue(self, op: Conv) -> bool:
         """Whether its convolver heeds the context's prologue."""
+
+    def takes_pooling(self, op: Conv, x: Shape, y: Shape) -> bool:
+        """Whether it could be given `pools`, between channels-last arrays of these shapes."""
 
     def gemm(
         self, context: "Context", trans_a: bool, trans_b: bool, a: Array, b: Array, c: Array, accumulate: bool

@@ -1,20 +1,24 @@
-"""Merging neighbouring steps into Chains, and pairs of those into Prologues."""
+"""Merging neighbouring steps into Chains, and then those with what the back end's convolutions can take over."""
 
 import dataclasses
 import functools
 from collections.abc import Callable, Container, Sequence
 
-from caffe.graph import Value
+from caffe.graph import Shapes, Value
 from caffe.plan.steps import Step
-from caffe_core.ops import Chain, Conv, Prologue
+from caffe_core.ops import Chain, Conv, Pool, Prologue, Window
 from caffe_kernels.backend import Backend
+from caffe_kernels.binders.base import Layout
 
 _ORDER = [field.name for field in dataclasses.fields(Chain)]
+_HALVING = Pool(Window((2, 2), (2, 2), (0, 0), (1, 1)), average=False)
 
 
-def fuse(steps: Sequence[Step], kept: Container[Value], backend: Backend) -> list[Step]:
+def fuse(steps: Sequence[Step], shapes: Shapes, kept: Container[Value], backend: Backend) -> list[Step]:
     """A value in `kept` stays a step's top."""
-    return _merge_neighbours(_merge_neighbours(steps, kept, _merge), kept, functools.partial(_as_prologue, backend))
+    for merge in (_merge, functools.partial(_as_prologue, backend), functools.partial(_with_pooling, backend, shapes)):
+        steps = _merge_neighbours(steps, kept, merge)
+    return list(steps)
 
 
 def _merge_neighbours(
@@ -28,25 +32,6 @@ def _merge_neighbours(
         else:
             fused.append(step)
     return fused
-
-
-def _as_prologue(backend: Backend, first: Step, second: Step) -> Step | None:
-    before, after = first.op, second.op
-    if not isinstance(before, Chain) or not isinstance(after, Chain) or first.tops != second.bottoms:
-        return None
-    rectifies = before.activation and not before.activation.slope and not before.activation.slopes
-    rescales = before.normalize and not before.product and not before.add
-    # The gradient between the two passes through the bottom's diff.
-    has_room = first.bottoms[0].needs_diff or not first.backward
-    if (
-        rectifies
-        and rescales
-        and has_room
-        and isinstance(after.product, Conv)
-        and backend.takes_prologue(after.product)
-    ):
-        return Step(first.nodes + second.nodes, first.bottoms, second.tops, Prologue(before, after), second.backward)
-    return None
 
 
 def _merge(first: Step, second: Step) -> Step | None:
@@ -71,3 +56,36 @@ def _merge(first: Step, second: Step) -> Step | None:
 
 def _links(chain: Chain) -> list[str]:
     return [name for name in _ORDER if getattr(chain, name)]
+
+
+def _as_prologue(backend: Backend, first: Step, second: Step) -> Step | None:
+    before, after = first.op, second.op
+    if not isinstance(before, Chain) or not isinstance(after, Chain) or first.tops != second.bottoms:
+        return None
+    rectifies = before.activation and not before.activation.slope and not before.activation.slopes
+    rescales = before.normalize and not before.product and not before.add
+    # The gradient between the two passes through the bottom's diff.
+    has_room = first.bottoms[0].needs_diff or not first.backward
+    if (
+        rectifies
+        and rescales
+        and has_room
+        and isinstance(after.product, Conv)
+        and backend.takes_prologue(after.product)
+    ):
+        return Step(first.nodes + second.nodes, first.bottoms, second.tops, Prologue(before, after), second.backward)
+    return None
+
+
+def _with_pooling(backend: Backend, shapes: Shapes, first: Step, second: Step) -> Step | None:
+    chain = first.op
+    if second.op != _HALVING or first.tops != second.bottoms or second.backward or first.backward:
+        return None
+    if not isinstance(chain, Chain) or not isinstance(chain.product, Conv) or chain.add:
+        return None
+    rises = not (chain.activation and chain.activation.slopes)  # Then the maximum may be taken before it.
+    x, y = (Layout.CHANNELS_LAST.arrange(shapes[value]) for value in first.bottoms + first.tops)
+    if not (rises and backend.takes_pooling(chain.product, x, y)):
+        return None
+    chain = dataclasses.replace(chain, product=dataclasses.replace(chain.product, pools=True))
+    return first.replace(nodes=first.nodes + second.nodes, tops=second.tops, op=chain)

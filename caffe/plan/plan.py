@@ -48,7 +48,7 @@ class Plan:
 
         steps = lower(nodes, shapes, settings.uses_kernels)
         if settings.fuse:
-            steps = fuse(steps, kept, backend_for(self.device))
+            steps = fuse(steps, shapes, kept, backend_for(self.device))
         steps = place(steps, shapes, ports_in, ports_out, narrows=settings.precision == "bf16")
         port_blobs = {port: blobs[port.name] for port in ports.values()}
         binding = Binding(steps, shapes, port_blobs, {*kept, *ports}, settings, weights_change)

@@ -1,5 +1,6 @@
 """The CPU back end: vector kernels written in Python, compiled by Numba, and run by one team of threads."""
 
+from caffe_core import Shape
 from caffe_core.ops import Conv
 from caffe_kernels.cpu import channels, dropout, exponential, formula, movement, pooling, response  # noqa: F401 - they register
 from caffe_kernels.cpu.convolution import convolver
@@ -7,8 +8,12 @@ from caffe_kernels.cpu.gemm import gemm
 from caffe_kernels.cpu.kernel import launch, parts
 from caffe_kernels.cpu.team import program
 
-__all__ = ["convolver", "gemm", "launch", "parts", "program", "takes_prologue"]
+__all__ = ["convolver", "gemm", "launch", "parts", "program", "takes_pooling", "takes_prologue"]
 
 
 def takes_prologue(op: Conv) -> bool:
+    return False
+
+
+def takes_pooling(op: Conv, x: Shape, y: Shape) -> bool:
     return False

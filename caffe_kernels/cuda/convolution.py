@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 
-from caffe_core import Array
+from caffe_core import Array, Shape
 from caffe_core.ops import Conv
 from caffe_kernels.backend import Context, Convolver, Launch, Memory, Packed
 from caffe_kernels.cuda.cudnn_convolver import CudnnConvolver
@@ -22,10 +22,17 @@ def takes_prologue(op: Conv) -> bool:
     return DepthwiseConvolver.accepts(op) and not op.transposed
 
 
+def takes_pooling(op: Conv, x: Shape, y: Shape) -> bool:
+    is_ours = current_card().capability in _STRONG_TENSOR_CORES and TensorCoreConvolver.accepts(op, x, y)
+    return is_ours and op.groups == 1 and not op.transposed
+
+
 def convolver(context: Context, op: Conv, x: Array, y: Array) -> Convolver:
+    if op.pools:
+        return TensorCoreConvolver(context, op, x, y)
     if DepthwiseConvolver.accepts(op):
         return DepthwiseConvolver(context, op, x, y)
-    if not TensorCoreConvolver.accepts(op, x, y):
+    if not TensorCoreConvolver.accepts(op, x.shape, y.shape):
         return CudnnConvolver(context, op, x, y)
     # Tuning cuDNN takes long, so it is asked only where it stands a chance.
     thin = op.groups > 1 and y.shape[3] < 16 * op.groups

@@ -41,7 +41,7 @@ TENSOR_KERNEL convolve(const Convolve job) {
 
   // Each thread locates one of its warp's points, and hears of those that it gathers and of those that it sums.
   int target;
-  const Point located = locate(job.walk, corner.row + threadIdx.x / 32 * 16 + threadIdx.x % 16, job.depth, target);
+  const Point located = locate(job.walk, corner.row + threadIdx.x / 32 * 16 + threadIdx.x % 16, job.walk.pools, job.depth, target);
   Point points[LINES_EACH];
   UNROLLED(i, LINES_EACH) points[i] = {__shfl_sync(~0u, located.offset, own_line(i) % 16), __shfl_sync(~0u, located.outside, own_line(i) % 16)};
   UNROLLED(row, 2) corner.targets[row] = __shfl_sync(~0u, target, first_row() % 16 + 8 * row);
@@ -80,6 +80,7 @@ TENSOR_KERNEL convolve(const Convolve job) {
   });
   if (HALF) UNROLLED(panel, COLUMNS / 8) UNROLLED(row, 2) UNROLLED(i, 2) tile.sums[panel][row][i] *= inverse(boosts[row]);
   if (gridDim.z > 1 && !collect_parts(job, corner, tile)) return;
+  if (job.walk.pools) keep_largest(corner, tile);
   if (HALF) restore_and_shift(job, corner, tile), add_addend(job, corner, tile);
   activate_and_store(job, corner, tile);
 }

@@ -31,7 +31,7 @@ TENSOR_KERNEL correlate(const Correlate job) {
   auto place = [&](int step) { return unsigned(step - steps.first) * STEP % (2 * BLOCK); };
   auto locate_ahead = [&](int step) {
     int unused;
-    if (place(step) % BLOCK == 0) points[place(step) + threadIdx.x] = locate(job.walk, step * STEP + threadIdx.x, job.depth, unused);
+    if (place(step) % BLOCK == 0) points[place(step) + threadIdx.x] = locate(job.walk, step * STEP + threadIdx.x, false, job.depth, unused);
   };
   float4 values[4];
   float gradients[CELLS_EACH][8];

@@ -22,7 +22,7 @@ TENSOR_KERNEL correlate(const Correlate job) {
   auto place = [&](int step) { return unsigned(step - steps.first) * STEP % (2 * BLOCK); };
   auto locate_from = [&](int step) {
     int unused;
-    points[place(step) + threadIdx.x] = locate(job.walk, step * STEP + threadIdx.x, job.depth, unused);
+    points[place(step) + threadIdx.x] = locate(job.walk, step * STEP + threadIdx.x, false, job.depth, unused);
   };
   auto fetch = [&](int step, unsigned stage) {
     UNROLLED(i, LINES_EACH) gather(stage, i, sweep.x, points[place(step) + own_line(i) % 64], tap);

@@ -49,6 +49,15 @@ __device__ void add_addend(const Convolve& job, const Corner& corner, Tile& tile
   });
 }
 
+// Leaves the largest of each square in one of its rows, and drops the other three.
+__device__ void keep_largest(Corner& corner, Tile& tile) {
+  UNROLLED(panel, COLUMNS / 8) UNROLLED(i, 2) {
+    const float own = larger(tile.sums[panel][0][i], tile.sums[panel][1][i]);
+    tile.sums[panel][0][i] = larger(own, __shfl_xor_sync(~0u, own, 4));
+  }
+  corner.targets[0] = threadIdx.x & 4 ? -1 : corner.targets[0], corner.targets[1] = -1;
+}
+
 // All loads come before the first store, which would hold them up.
 __device__ void activate_and_store(const Convolve& job, const Corner& corner, Tile& tile) {
   const Epilogue& epilogue = job.epilogue;

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from caffe_kernels.jobs import ABSENT, Epilogue, Floats, Values, Words
 from caffe_kernels.sizes import ceil_div, round_up
-from caffe_kernels.sweep import FilterView, Sweep
+from caffe_kernels.sweep import FilterView, Sweep, point_count
 
 # On tensor cores
 
@@ -57,15 +57,23 @@ class Divisor(NamedTuple):
 
 
 class Walk(NamedTuple):
-    """A sweep, with the points in a line and the lines in an image as divisors."""
+    """A sweep, with the points in a line and the lines in an image as divisors.
+
+    With `pools`, each point stands for a square of four, whose largest result is kept.
+    """
 
     sweep: Sweep
     line: Divisor
     image: Divisor
+    pools: int
 
     @classmethod
-    def of(cls, sweep: Sweep) -> "Walk":
-        return cls(sweep, Divisor.of(sweep.across.points), Divisor.of(sweep.down.points))
+    def of(cls, sweep: Sweep, pools: bool) -> "Walk":
+        return cls(sweep, Divisor.of(sweep.across.points), Divisor.of(sweep.down.points), pools)
+
+    @property
+    def rows(self) -> int:
+        return 4 * round_up(point_count(self.sweep), 4) if self.pools else point_count(self.sweep)
 
 
 class Widen(NamedTuple):

@@ -25,9 +25,8 @@ from caffe_kernels.cuda.jobs import (
     Widen,
 )
 from caffe_kernels.cuda.nvrtc import machine_code
-from caffe_kernels.cuda.sources import constants_of, pooling_constants, source_of, translation_unit
+from caffe_kernels.cuda.sources import Constant, constants_of, pooling_constants, source_of, translation_unit
 from caffe_kernels.sizes import ceil_div, pixel_step, round_up
-from caffe_kernels.sweep import point_count
 
 _THREADS = 256  # in a block; THREADS in common.cuh
 _BLOCKS_FOR_EACH_PROCESSOR = 8  # as many as can be resident
@@ -82,7 +81,7 @@ def _width(job: Any) -> int:
         [job.dy_step, round_up(job.outputs, 4)] if isinstance(job, Correlate) and job.constants.numbers.narrow else []
     )
     counts += [job.x_step, job.y_step] if isinstance(job, jobs.Copy) else []
-    is_light = not isinstance(job, Depthwise | DepthwiseFilterGradient | jobs.Evaluate)  # in registers for each lane
+    is_light = not isinstance(job, Depthwise | DepthwiseFilterGradient)  # in registers for each lane
     for width in (8, 4) if is_light and any(array.dtype == NARROW for array in arrays) else (4,):
         aligned = all(address(array) % min(16, width * array.itemsize) == 0 for array in arrays)
         if aligned and math.gcd(*counts) % width == 0:
@@ -104,7 +103,7 @@ def _geometry(job: Any, width: int) -> tuple[Shape, Shape]:
         tiles = ceil_div(job.rows * job.columns, _TRANSPOSED_TILE) * job.images
         return (min(tiles, 4 * _resident_blocks()), 1), (_THREADS, 1)
     if isinstance(job, Convolve | Correlate):
-        rows = point_count(job.walk.sweep) if isinstance(job, Convolve) else job.terms
+        rows = job.walk.rows if isinstance(job, Convolve) else job.terms
         return (job.constants.tiles(rows, job.outputs), job.groups, job.parts), (2 * job.constants.rows,)
     if isinstance(job, PackFilters):
         span = job.constants.numbers.step // 2
@@ -114,7 +113,10 @@ def _geometry(job: Any, width: int) -> tuple[Shape, Shape]:
     if isinstance(job, Widen):
         return (ceil_div(job.pixels * ceil_div(job.depth, 4), 4 * _THREADS),), (_THREADS,)
     if isinstance(job, jobs.Pooling) and job.average and job.down.outputs == job.across.outputs == 1:
-        return (ceil_div(job.channels, 8 * width), min(job.rows, MOST_BLOCKS_DOWN)), (8, _THREADS // 8)
+        lanes = (
+            8 if job.rows * job.channels >= 8 * width * current_card().processors else 2
+        )  # Few images need more blocks.
+        return (ceil_div(job.channels, lanes * width), min(job.rows, MOST_BLOCKS_DOWN)), (lanes, _THREADS // lanes)
     if isinstance(job, AddPartials):
         sharing = min(1 << (ceil_div(job.parts, 8) - 1).bit_length(), 32)  # threads for each weight
         return (ceil_div(job.size, _THREADS // sharing),), (_THREADS // sharing, sharing)
@@ -147,6 +149,6 @@ def _resident_blocks() -> int:
 
 
 @functools.cache
-def _module(file: str, architecture: str, **constants: int) -> Module:
+def _module(file: str, architecture: str, **constants: Constant) -> Module:
     report_progress(f"Compiling {file}")
     return Module(machine_code(translation_unit(file, **constants), architecture))

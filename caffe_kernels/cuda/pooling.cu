@@ -55,8 +55,10 @@ __device__ void average_whole(const Pooling& job, int channel) {
   for (unsigned image = blockIdx.y; image < job.rows; image += gridDim.y) {
     Vector sum = 0;
 #pragma unroll 8
-    for (int at = threadIdx.y; channel < job.channels && at < height * width; at += blockDim.y)
-      sum = sum + load(job.x + ((image * job.down.size + at / width) * job.across.size + at % width) * job.channels + channel);
+    for (int at = threadIdx.y; channel < job.channels && at < height * width; at += blockDim.y) {
+      const unsigned pixel = width == job.across.size ? at : at / width * job.across.size + at % width;
+      sum = sum + load(job.x + (image * job.down.size * job.across.size + pixel) * job.channels + channel);
+    }
     sum = sum_down(sum);
     if (threadIdx.y == 0 && channel < job.channels) store(job.y + image * job.channels + channel, sum * weight(job, 0, 0));
   }

@@ -8,9 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from caffe_core import Array, caffe_copy
 from caffe_kernels import jobs
 from caffe_kernels.backend import NARROW
 from caffe_kernels.cuda import jobs as own_jobs
+
+Constant = int | tuple[int, ...]
 
 _FOLDER = Path(__file__).parent
 # Every field takes eight bytes, as `jobs.encode` lays them out.
@@ -71,7 +76,7 @@ def source_of(job: Any) -> Source:
     return source
 
 
-def constants_of(job: Any) -> dict[str, int]:
+def constants_of(job: Any) -> dict[str, Constant]:
     """The types that a job's code is compiled for, and the sizes that its loops are unrolled for."""
     constants = {"NARROW": _holds_narrow(job, jobs.Values), "NARROW_FOREIGN": _holds_narrow(job, jobs.Foreign)}
     if isinstance(job, jobs.Response | jobs.ResponseGradient):
@@ -81,7 +86,16 @@ def constants_of(job: Any) -> dict[str, int]:
     if not isinstance(job, jobs.Transpose | jobs.Copy | jobs.Finish):  # One module then serves a whole file.
         constants["NARROW_FOREIGN"] = constants["NARROW"]
     constants |= {name.upper(): value for name, _, value in _fields(getattr(job, "constants", ()))}
-    return {name: int(value) for name, value in constants.items()}
+    formula = _formula_constants(job) if isinstance(job, jobs.Evaluate) else {}
+    return {name: int(value) for name, value in constants.items()} | formula
+
+
+def _formula_constants(job: jobs.Evaluate) -> dict[str, Constant]:
+    """Without the formula's numbers, which may differ from layer to layer."""
+    instructions: Array = job.instructions
+    caffe_copy(instructions[: job.length], program := np.empty((job.length, 3), np.float32))
+    program[program[:, 0] == jobs.Opcode.NUMBER, 1] = 0
+    return dict(zip(("OPCODES", "FIRST", "SECOND"), map(tuple, program.T.astype(int).tolist()), strict=True))
 
 
 def pooling_constants(job: jobs.Pooling | jobs.PoolingGradient) -> dict[str, int]:
@@ -114,21 +128,27 @@ def _types(kind: type) -> dict[str, Any]:
     return typing.get_type_hints(kind, include_extras=True)
 
 
-def translation_unit(file: str, **constants: int) -> str:
+def translation_unit(file: str, **constants: Constant) -> str:
     """Every file needs the constants NARROW, NARROW_FOREIGN and WIDTH: the values that a thread moves at once."""
     if file == "formula.cu":
-        constants |= {"MOST_INSTRUCTIONS": jobs.MOST_INSTRUCTIONS} | {each.name: each.value for each in jobs.Opcode}
-    definitions = [f"constexpr int {name} = {value};" for name, value in constants.items()]
+        constants |= {each.name: each.value for each in jobs.Opcode}
+    definitions = [_definition(name, value) for name, value in constants.items()]
     for name, flag in (("Value", "NARROW"), ("Foreign", "NARROW_FOREIGN")):
         definitions.append(f"using {name} = {'unsigned short' if constants[flag] else 'float'};")
     if "FEW_PLACES" in constants:
         definitions.append(f"using Place = {'unsigned char' if constants['FEW_PLACES'] else 'int'};")
-    if "COLUMNS" in constants:
-        definitions += _team_products(constants["COLUMNS"], "f16" if constants["HALF"] else "bf16")
+    if isinstance(columns := constants.get("COLUMNS"), int):
+        definitions += _team_products(columns, "f16" if constants["HALF"] else "bf16")
     structs: dict[type, str] = {}
     for job in SOURCES:
         _declare(job, structs)
     return "\n".join([*definitions, *structs.values(), _text("common.cuh"), _text(file)])
+
+
+def _definition(name: str, value: Constant) -> str:
+    if isinstance(value, tuple):
+        return f"constexpr int {name}[] = {{{', '.join(map(str, value))}}};"
+    return f"constexpr int {name} = {value};"
 
 
 def _text(file: str) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from caffe_core import Array
+from caffe_core import Array, Shape
 from caffe_core.ops import Conv
 from caffe_core.synced_memory import address
 from caffe_kernels.backend import NARROW, Context, Launch, Memory, Packed
@@ -75,10 +75,10 @@ class TensorCoreConvolver:
         self.padded_x: Array = None
 
     @staticmethod
-    def accepts(op: Conv, x: Array, y: Array) -> bool:
-        in_fours = op.groups == 1 or x.shape[3] % (4 * op.groups) == y.shape[3] % (4 * op.groups) == 0
-        small = max(op.window.kernel) <= _MOST_TAPS and max(x.shape[3], y.shape[3]) < 1 << 16
-        countable = all(as_rows(each)[0] * round_up(pixel_step(each), 8) < 2**31 - 2**20 for each in (x, y))
+    def accepts(op: Conv, x: Shape, y: Shape) -> bool:
+        in_fours = op.groups == 1 or x[3] % (4 * op.groups) == y[3] % (4 * op.groups) == 0
+        small = max(op.window.kernel) <= _MOST_TAPS and max(x[3], y[3]) < 1 << 16
+        countable = all(math.prod(each[:3]) * round_up(each[3], 8) < 2**31 - 2**20 for each in (x, y))
         phases = math.prod(op.window.stride)
         return current_card().capability >= 80 and in_fours and small and countable and phases <= _MOST_PHASES
 
@@ -118,7 +118,7 @@ class TensorCoreConvolver:
 
         def way(tiling: Tiling, parts: int, memory: Memory) -> Packed:
             partials = memory.scratch(parts, len(gradient), terms)
-            sizes = (parts, ceil_div(steps, parts), Walk.of(sweep), groups, depth, outputs, terms)
+            sizes = (parts, ceil_div(steps, parts), Walk.of(sweep, pools=False), groups, depth, outputs, terms)
             product = jobs.Correlate(tiling, *sizes, reads, dy, pixel_step(dy), partials, ABSENT)
             totals = [add_partials(memory, partials, places, spared(gradient, memory))]
             if bias_gradient is not None:
@@ -141,7 +141,7 @@ class TensorCoreConvolver:
     def _bind(self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool) -> Packed:
         numbers = self.numbers.forward if lasting else self.numbers.data_gradient
         sweep, (_, groups, outputs, depth, *_) = phase.sweep, filters
-        order = Order.of(sweep, depth, numbers)
+        order, walk = Order.of(sweep, depth, numbers), Walk.of(sweep, self.op.pools)
         steps, reads = ceil_div(len(order.taps), numbers.step), table(self.memory, order.reads)
         sources = np.full(steps * numbers.step, -1)
         offsets = order.channels * filters.depth_step + phase.taps[order.taps]
@@ -150,9 +150,9 @@ class TensorCoreConvolver:
         packing, packed, restorers = self._pack(filters, sources, epilogue.scale, numbers, allocate)
 
         def way(tiling: Tiling, parts: int, memory: Memory) -> Packed:
-            tiles = groups * tiling.tiles(point_count(sweep), outputs)
+            tiles = groups * tiling.tiles(walk.rows, outputs)
             across = Divisor.of(ceil_div(outputs, tiling.columns))
-            sizes = (parts, ceil_div(steps, parts), Walk.of(sweep), groups, depth, outputs, across, steps)
+            sizes = (parts, ceil_div(steps, parts), walk, groups, depth, outputs, across, steps)
             job = jobs.Convolve(tiling, *sizes, reads, packed, restorers, epilogue, phase.target)
             if parts > 1:
                 job = job._replace(
@@ -161,7 +161,7 @@ class TensorCoreConvolver:
                 )
             return Packed([], [launch(job)])
 
-        product = tilings.Product(numbers, order.read, groups, point_count(sweep), outputs, steps)
+        product = tilings.Product(numbers, order.read, groups, walk.rows, outputs, steps)
         return Packed(packing, self._quickest(way, sweep, product, tilings.for_a_short_sum(product)))
 
     def _pack(

@@ -63,12 +63,19 @@ __device__ inline unsigned taps_outside(const Axis& axis, int start) {
   return bits;
 }
 
-// `target` receives the offset of the point's result, or -1 past the end.
-__device__ inline Point locate(const Walk& walk, unsigned point, int depth, int& target) {
+// Where a point's first tap is. In a square that hangs over the edge, the point before stands in for the missing one.
+__device__ inline int start_of(const Axis& axis, int point, bool second) {
+  const int start = axis.origin + point * axis.stride, next = start + axis.stride;
+  return second && next + (axis.taps - 1) * axis.step < axis.extent - axis.origin ? next : start;
+}
+
+// `target` receives the offset of the row's result, or -1 past the end.
+// The rows of a square are a thread's own two, and those of the thread four further on.
+__device__ inline Point locate(const Walk& walk, unsigned row, bool pools, int depth, int& target) {
   const Axis &down = walk.sweep.down, &across = walk.sweep.across;
-  const unsigned line = point / walk.line, image = line / walk.image;
+  const unsigned point = pools ? row / 16 * 4 + row % 8 / 2 : row, line = point / walk.line, image = line / walk.image;
   const unsigned i = line - image * down.points, j = point - line * across.points;
-  const int h = down.origin + i * down.stride, w = across.origin + j * across.stride;
+  const int h = start_of(down, i << pools, pools && row & 8), w = start_of(across, j << pools, pools && row & 1);
   const bool exists = image < walk.sweep.images;
   target = exists ? image * walk.sweep.image_step + i * down.target_step + j * across.target_step : -1;
   const int offset = ((image * down.extent + h) * across.extent + w) * walk.sweep.channels + blockIdx.y * depth;

@@ -46,7 +46,8 @@ def for_a_long_sum(product: Product) -> list[tuple[Tiling, int]]:
     options = set()
     for tiling, waves in _tilings(product, queued=bool(product.numbers.narrow)):
         fewest = math.ceil(product.fewest_parts * waves)
-        for filled in (fewest - 0.5, fewest, fewest + 1):
+        fullest = max(range(fewest, fewest + 6), key=lambda filled: int(filled / waves) * waves / filled - filled / 100)
+        for filled in (fewest - 0.5, fewest, fewest + 1, fullest):
             options.add((tiling, max(min(int(filled / waves), product.steps // 2), product.fewest_parts)))
     return sorted(options)
 

@@ -17,7 +17,7 @@ from caffe_kernels.cuda.sources import SOURCES, translation_unit
 FILES = {source.file: source.file for source in SOURCES.values()}
 FILES["correlate_narrow.cu"] = "correlate.cu"  # with the same function
 WIDE = [{"NARROW": 0, "NARROW_FOREIGN": 0, "WIDTH": width} for width in (4, 1)]
-NARROW = [{"NARROW": 1, "NARROW_FOREIGN": width > 1, "WIDTH": width} for width in (8, 1)]
+NARROW = [{"NARROW": 1, "NARROW_FOREIGN": int(width > 1), "WIDTH": width} for width in (8, 1)]
 
 
 def named(kinds, names, *rows):
@@ -34,6 +34,7 @@ STENCILS = named(
 )
 CONSTANTS = {
     "softmax.cu": WIDE,
+    "formula.cu": named(WIDE + NARROW, "OPCODES FIRST SECOND", [(0, 1, 6, 10), (0, 0, 0, 2), (0, 0, 1, 2)]),
     "filters.cu": WIDE_TILINGS + NARROW_TILINGS,
     "convolve.cu": WIDE_TILINGS + NARROW_TILINGS,
     "correlate.cu": WIDE_TILINGS,
@@ -43,11 +44,7 @@ CONSTANTS = {
     "response.cu": named(WIDE + NARROW, "REACH", [0], [MAX_RESPONSE_REACH], [2]),
     "pooling.cu": named(WIDE + NARROW, POOLING, (0, 1, 1, 0, 0, 1), (3, 2, 2, 1, 1, 0), (3, 1, 2, 0, 1, 1)),
 }
-VARIANTS = [
-    (file, {name: int(value) for name, value in constants.items()})
-    for file in FILES
-    for constants in CONSTANTS.get(file, WIDE + NARROW)
-]
+VARIANTS = [(file, constants) for file in FILES for constants in CONSTANTS.get(file, WIDE + NARROW)]
 
 
 pytest.importorskip("cuda.pathfinder", reason="needs the 'dev' extra, on Linux")

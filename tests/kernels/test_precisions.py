@@ -8,6 +8,7 @@ from caffe_cli.layer_checks import TOLERANCES
 from caffe_kernels.cuda import convolution, driver
 from tests.conformance.procedure import load
 from tests.kernels.test_against_plain import check
+from tests.net.test_planning import plan_of
 from tests.support import FORCE, assert_close, conv, dense, inputs, layer, make_net, normal
 
 pytestmark = pytest.mark.gpu
@@ -40,6 +41,25 @@ def test_convolution(card, window, precision):
 def test_a_module_with_every_shortcut(card):
     branches = [conv("a", "b", 16), conv("a", "c", 8, "kernel_size: 1"), layer("Concat", "b c", "y")]
     check((2, 8, 6, 6), conv("x", "a", 16), layer("ReLU", "a", "a", name="act"), *branches)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("rounding", ["CEIL", "FLOOR"])
+@pytest.mark.parametrize(
+    ("shape", "window"),
+    [
+        ((3, 3, 9, 12), "kernel_size: 3 pad: 1"),
+        ((2, 16, 14, 17), "kernel_size: 3 stride: 2 dilation: 2"),
+        ((1, 512, 5, 4), "kernel_size: 3 pad: 2"),
+    ],
+)
+def test_a_convolution_pools_its_own_result(shape, window, rounding, precision):
+    pooling = layer("Pooling", "c", "y", f"pooling_param {{ kernel_size: 2 stride: 2 round_mode: {rounding} }}")
+    leaky = layer("ReLU", "c", "c", "relu_param { negative_slope: 0.5 }", name="act")
+    text = "\n".join([inputs(x=shape), conv("x", "c", 40, window), leaky, pooling])
+    net = load(text, precision=precision)
+    assert_close(net.forward()["y"], load(text, precision="fp64").forward()["y"], TOLERANCES[precision])
+    assert max(len(bound.step.nodes) for bound in plan_of(net).steps) == 3
 
 
 def test_a_very_long_sum_keeps_fp32s_bound():
