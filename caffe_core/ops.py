@@ -53,6 +53,22 @@ class Gemm:
 
 
 @dataclass(frozen=True)
+class RowGemm:
+    """A Gemm whose rows lie along several leading axes. Its outputs are no channels, so it joins no Chain."""
+
+    gemm: Gemm
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    """An LSTM over x and the continuation flags. `states` holds h and c as they were before the pass, then after it."""
+
+    drive: Gemm
+    feedback: Param
+    states: Blob
+
+
+@dataclass(frozen=True)
 class Normalize:
     """(x − mean) / √(variance + eps) for each channel. `sums` are BatchNorm's three blobs."""
 
@@ -196,4 +212,5 @@ class Alias:
 Link: TypeAlias = Conv | Gemm | Normalize | Affine | Add | Activation
 Movement: TypeAlias = Join | Region | Constant | Alias
 Pointwise: TypeAlias = Logistic | Formula | Excite | Drop
-Op: TypeAlias = Link | Chain | Prologue | Pool | ResponseNorm | Distribute | Pointwise | Movement
+Sequential: TypeAlias = RowGemm | Recurrence
+Op: TypeAlias = Link | Chain | Prologue | Sequential | Pool | ResponseNorm | Distribute | Pointwise | Movement

@@ -1,21 +1,6 @@
 """Tuned code. A binder turns an op into jobs, and a back end (`cpu` or `cuda`) turns jobs into launches."""
 
-from caffe_core import Device
-from caffe_core.ops import (
-    Chain,
-    Constant,
-    Distribute,
-    Drop,
-    Excite,
-    Formula,
-    Join,
-    Logistic,
-    Op,
-    Pool,
-    Prologue,
-    Region,
-    ResponseNorm,
-)
+from caffe_core import Device, ops
 from caffe_kernels.backend import Backend
 from caffe_kernels.binders.base import Binder
 from caffe_kernels.binders.by_image import ExciteBinder, RegionBinder
@@ -23,6 +8,7 @@ from caffe_kernels.binders.chain import ChainBinder
 from caffe_kernels.binders.constant import ConstantBinder
 from caffe_kernels.binders.formula import FormulaBinder
 from caffe_kernels.binders.prologue import PrologueBinder
+from caffe_kernels.binders.sequences import RecurrenceBinder, RowGemmBinder
 from caffe_kernels.binders.simple import (
     DistributeBinder,
     DropBinder,
@@ -33,22 +19,24 @@ from caffe_kernels.binders.simple import (
 )
 
 _BINDERS: dict[type, type[Binder]] = {
-    Chain: ChainBinder,
-    Constant: ConstantBinder,
-    Distribute: DistributeBinder,
-    Drop: DropBinder,
-    Excite: ExciteBinder,
-    Formula: FormulaBinder,
-    Join: JoinBinder,
-    Logistic: LogisticBinder,
-    Pool: PoolBinder,
-    Prologue: PrologueBinder,
-    Region: RegionBinder,
-    ResponseNorm: ResponseNormBinder,
+    ops.Chain: ChainBinder,
+    ops.Constant: ConstantBinder,
+    ops.Distribute: DistributeBinder,
+    ops.Drop: DropBinder,
+    ops.Excite: ExciteBinder,
+    ops.Formula: FormulaBinder,
+    ops.Join: JoinBinder,
+    ops.Logistic: LogisticBinder,
+    ops.Pool: PoolBinder,
+    ops.Prologue: PrologueBinder,
+    ops.Recurrence: RecurrenceBinder,
+    ops.Region: RegionBinder,
+    ops.ResponseNorm: ResponseNormBinder,
+    ops.RowGemm: RowGemmBinder,
 }
 
 
-def binder_for(op: Op) -> type[Binder] | None:
+def binder_for(op: ops.Op) -> type[Binder] | None:
     """The binder that accepts an op, if there is one."""
     binder = _BINDERS.get(type(op))
     return binder if binder and binder.accepts(op) else None

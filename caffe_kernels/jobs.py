@@ -378,3 +378,35 @@ class Thin(NamedTuple):
     scale: float
     x: Values
     y: Values
+
+
+# Long short-term memory
+
+
+class Remember(NamedTuple):
+    """One step of an LSTM, with a row for each instance. A row of gates is four rows long: i, f, o and g.
+
+    `gates` holds the input's share, to which `cont` times `fed_back` is added. It receives them opened.
+    """
+
+    rows: int
+    channels: int
+    gates: Floats
+    fed_back: Floats
+    cont: Floats  # for each row
+    previous_c: Floats
+    c: Floats
+    h: Floats
+
+
+class RememberGradient(NamedTuple):
+    """h's gradient is dy + `dh`. `dc` holds c's and receives the previous c's. Without `dh`, neither is read."""
+
+    rows: int
+    channels: int
+    step: Remember
+    dy: Floats
+    dh: Floats
+    dc: Floats
+    d_gates: Floats
+    d_fed_back: Floats

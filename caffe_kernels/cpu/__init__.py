@@ -2,7 +2,9 @@
 
 from caffe_core import Shape
 from caffe_core.ops import Conv
-from caffe_kernels.cpu import channels, dropout, exponential, formula, movement, pooling, response  # noqa: F401 - they register
+
+# Importing these registers their kernels.
+from caffe_kernels.cpu import channels, dropout, exponential, formula, lstm, movement, pooling, response  # noqa: F401
 from caffe_kernels.cpu.convolution import convolver
 from caffe_kernels.cpu.gemm import gemm
 from caffe_kernels.cpu.kernel import launch, parts

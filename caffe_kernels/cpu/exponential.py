@@ -39,12 +39,17 @@ def exp(x: Vector) -> Vector:
     return select(x < _LOWEST, 0, series * into_exponent(rounded))
 
 
+@inline
+def logistic(x: Vector) -> Vector:
+    return splat(1, ONE_REGISTER) / (exp(x * -1) + 1)
+
+
 @kernel()
 def squash(job: jobs.Squash, task: int, tasks: int, scratch: Floats) -> None:
     rows = share(job.rows, task, tasks)
     end = rows.stop * job.channels
     for at in range(rows.start * job.channels, end, LANES):
-        store(job.y + at, end - at, splat(1, ONE_REGISTER) / (exp(get(job.x + at, end - at) * -1) + 1))
+        store(job.y + at, end - at, logistic(get(job.x + at, end - at)))
 
 
 @kernel()

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 
 from caffe_core import Array, Blob, Shape, caffe_gemm
 from caffe_core.blob import canonical_axis
-from caffe_core.ops import Gemm, Op
+from caffe_core.ops import Gemm, Op, RowGemm
 from caffe_layers.layer import Case, Layer
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require, shape_text
@@ -17,6 +17,7 @@ class InnerProduct(Layer):
         Case("num_output: 7"),
         Case("num_output: 70", [(1, 130)]),
         Case("num_output: 21 bias_term: false", [(19, 70)]),
+        Case("num_output: 6 axis: 2"),
         Case("num_output: 4 axis: 2 transpose: true"),
     )
 
@@ -56,7 +57,10 @@ class InnerProduct(Layer):
         return array.reshape(math.prod(array.shape[: self.axis]), -1)
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
-        return Gemm(self.param(0), self.optional_param(1)) if self.axis == 1 and not self.transposed else None
+        if self.transposed or self.axis == 0:
+            return None
+        gemm = Gemm(self.param(0), self.optional_param(1))
+        return gemm if self.axis == 1 else RowGemm(gemm)
 
     def macs(self, bottom: Sequence[Shape]) -> int:
         return math.prod(bottom[0]) * self.outputs

@@ -1,4 +1,7 @@
-from caffe_core import Array
+from collections.abc import Sequence
+
+from caffe_core import Array, Shape
+from caffe_core.ops import Gemm, Op, Recurrence
 from caffe_layers.layer import Case
 from caffe_layers.recurrent.lstm_unit import Cell
 from caffe_layers.recurrent.recurrent import Recurrent, States
@@ -12,6 +15,7 @@ class LSTM(Recurrent):
     gates, state_count = 4, 2
     cases = (
         Case("num_output: 4", [(5, 3, 2, 3), (5, 3)]),
+        Case("num_output: 37", [(3, 9, 20), (3, 9)]),
         Case("num_output: 3 expose_hidden: true", [(4, 2, 5), (4, 2), (2, 6), (1, 2, 3), (1, 2, 3)], tops=3),
     )
 
@@ -22,3 +26,8 @@ class LSTM(Recurrent):
     def step_backward(self, cell: Cell, gradients: States) -> tuple[Array, States]:
         gates, previous = cell.backward(*gradients)
         return gates, [previous]
+
+    def op(self, bottom: Sequence[Shape]) -> Op | None:
+        if len(bottom) > 2:
+            return None
+        return Recurrence(Gemm(self.param(0), self.param(1)), self.param(2), self.state[self.slots[bottom[1][1]]])
