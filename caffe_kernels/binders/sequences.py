@@ -65,7 +65,7 @@ class RecurrenceBinder(_TimeFirst):
         launches = self.copies((after, before), (after[0], self.h[0]), (after[1], c[0])) + self.drive.forward()
         turned = context.memory.keep(size, 4 * size)
         feedback = context.data(self.op.feedback)
-        self.prepare = [*self.drive.prepare, self.launch(jobs.Transpose(1, *feedback.shape, feedback, turned))]
+        self.prepare = [*self.drive.prepare, self.launch(jobs.Transpose(1, 4 * size, size, feedback, turned))]
         self.steps = [
             jobs.Remember(rows, size, gates[t], fed_back, self.x[1][t], c[t], c[t + 1], self.h[t + 1])
             for t in range(steps)
