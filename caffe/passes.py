@@ -1,6 +1,7 @@
 """Forward and backward over a range of layers."""
 
 import functools
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -101,8 +102,10 @@ class Passes:
             self.ledger.show(blob, part)
         self.ledger.begin(part, stage.writes[part], recall)
         if isinstance(recall, ForwardRecall):
+            # Held weakly, since a pass that nothing else needs has nothing to save.
+            replaced = list(map(weakref.ref, filter(None, set(map(self._last_forward.get, recall.plan.nodes)))))
             self._last_forward.update(dict.fromkeys(recall.plan.nodes, recall))
-            self.ledger.outdate(recall.plan, recall)
+            self.ledger.outdate(recall, replaced)
         stage.run(part)
 
     def _zero_dead_ends(self, tops: Iterable[Value], last: int) -> None:

@@ -29,6 +29,7 @@ class Planner:
         self._valid_for: tuple[Settings, int] | None = None
         self._plans: dict[tuple[Run, tuple[Shape, ...]], Plan] = {}  # least recently used first
         self._current: dict[Run, tuple[Plan, int]] = {}  # with the version of the shapes that it was found for
+        self._runs: dict[Node, Run] = {}  # the latest that each layer was planned in
 
     def cut_before(self, *indices: int) -> None:
         """End plans there from now on, so that the layers on each side can run backward on their own."""
@@ -73,8 +74,9 @@ class Planner:
         shapes = self._plans[key].shapes if key in self._plans else self._infer(run)
         self._reshape_blobs(run, shapes)
         self._drop_outdated(settings)
-        apart = [other for other in self._current if other[-1].index < run[0].index or run[-1].index < other[0].index]
-        self._current = {other: self._current[other] for other in apart}
+        for overlapping in {id(other): other for other in map(self._runs.get, run) if other}.values():
+            self._current.pop(overlapping, None)
+        self._runs.update(dict.fromkeys(run, run))
         plan = self._plans.pop(key, None)
         self._drop_spares()
         with collection_paused():
@@ -97,6 +99,8 @@ class Planner:
             self._current.clear()
 
     def _drop_spares(self) -> None:
+        if len(self._plans) == len(self._current):
+            return
         in_use = {plan for plan, _ in self._current.values()}
         spares = [key for key, plan in self._plans.items() if plan not in in_use]
         while len(spares) > MAX_SPARE_PLANS or sum(self._plans[key].nbytes for key in spares) > MAX_SPARE_BYTES:

@@ -25,6 +25,7 @@ class Ledger:
         self.weights_version = self.shapes_version = self.plans_version = 0
         self._unshown: dict[Part, dict[Blob, Recall]] = {part: {} for part in PARTS}
         self._recalls: weakref.WeakSet[Recall] = weakref.WeakSet()
+        self._last_of_plan: weakref.WeakKeyDictionary[Plan, weakref.ref[ForwardRecall]] = weakref.WeakKeyDictionary()
         self._held: set[tuple[Blob, Part]] = set()  # handed out for writing, and perhaps still held
         self._as_last_used: dict[Blob, Blob] = {}  # copies of the parameters among those
         self._group = weakref.WeakSet([self])  # the ledgers of all nets that share parameters with this one
@@ -73,18 +74,15 @@ class Ledger:
             self._unshown[part].update(dict.fromkeys(recall.plan.hidden[part], recall))
             self._recalls.add(recall)
 
-    def outdate(self, plan: Plan, new: Recall) -> None:
-        """Let earlier passes that are still needed save what `plan` is about to overwrite."""
-        first, last = plan.nodes[0].index, plan.nodes[-1].index
-        for recall in list(self._recalls):
-            nodes = recall.plan.nodes
-            if (
-                isinstance(recall, ForwardRecall)
-                and recall is not new
-                and nodes[0].index <= last
-                and first <= nodes[-1].index
-            ):
-                recall.outdate(plan)
+    def outdate(self, new: ForwardRecall, replaced: Iterable[weakref.ref[ForwardRecall]]) -> None:
+        """Let earlier passes that are still needed save what a new one is about to overwrite.
+
+        They are those that last ran its layers, which it has `replaced`, and the last one of its own plan.
+        """
+        for earlier in (*replaced, self._last_of_plan.get(new.plan)):
+            if earlier and (recall := earlier()):
+                recall.outdate(new.plan)
+        self._last_of_plan[new.plan] = weakref.ref(new)
 
     def after_pass(self) -> None:
         """Held arrays are live views, as in pycaffe: bring them up to date."""
