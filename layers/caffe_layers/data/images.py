@@ -26,11 +26,12 @@ def decode_image(content: bytes, color: bool | None) -> Array:
             ImageOps.exif_transpose(image, in_place=True)
         if image.mode in DEEP_GREY:  # Pillow would clip, where OpenCV keeps the high byte.
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        bands = (image if image.mode == mode else image.convert(mode)).split()
+        image = image if image.mode == mode else image.convert(mode)
+        planes = bytearray().join(image.tobytes("raw", band) for band in (*mode[:3][::-1], *mode[3:]))
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         cause = "its format is unknown" if isinstance(error, UnidentifiedImageError) else error
         raise CaffeError(f"cannot decode the image: {cause}") from error
-    return np.stack([np.asarray(band) for band in (*bands[:3][::-1], *bands[3:])])
+    return np.frombuffer(planes, np.uint8).reshape(len(mode), image.height, image.width)
 
 
 def resize_image(image: Array, height: int, width: int) -> Array:
