@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from caffe_core import Array
 from caffe_core.ops import Activation, Chain, Conv, Gemm
 from caffe_kernels import jobs
-from caffe_kernels.backend import Context, Launch, SumsBias
+from caffe_kernels.backend import Context, Convolver, Launch, SumsBias
 from caffe_kernels.binders.base import Binder, Layout, Relay, Rereads, as_any_rows, as_rows, is_same
 from caffe_kernels.binders.products import bind_product
 from caffe_kernels.jobs import ABSENT, Epilogue
@@ -28,6 +28,7 @@ class ChainBinder(Binder):
         self.measures = bool(op.normalize and op.normalize.batch_statistics)
         self.product = op.product and bind_product(context, op.product, x[0], y)
         self.name = "batch norm" if self.measures else "pointwise"
+        self.weights = op.product.weights if op.product else None
         self.bias = op.product.bias if op.product else None
         self.gamma, self.beta = (op.affine.scale, op.affine.shift) if op.affine else (None, None)
         self.slopes = op.activation.slopes if op.activation else None
@@ -111,34 +112,36 @@ class ChainBinder(Binder):
         return [*launches, self.launch(job)]
 
     def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
-        op, context, epilogue = self.op, self.context, self.epilogue._replace(addend=ABSENT)
-        passing, rereads = epilogue._replace(slope=1), self.rereads(op, relay)
+        op, rereads = self.op, self.rereads(self.op, relay)
+        epilogue = self.epilogue._replace(addend=ABSENT, slope=1 if relay.is_masked else self.epilogue.slope)
         x = self.x[0] if rereads.first_bottom and not self.product else ABSENT
-        gate = jobs.Gate(
-            dy, self.y if rereads.top else ABSENT, self.y_step, x, passing if relay.is_masked else epilogue
-        )
+        gate = jobs.Gate(dy, self.y if rereads.top else ABSENT, self.y_step, x, epilogue)
         gated = dx[-1] if op.add and dx[-1] is not None and not is_same(dx[-1], dy) else None
-        readable = dy.flags.c_contiguous or context.device.is_gpu
-        if gated is None and self.product and (gate.epilogue.slope != 1 or not readable):
-            gated = context.memory.scratch(*dy.shape, dtype=dy.dtype)
-        bias_with_weights = (
-            gated is None and isinstance(self.product, SumsBias) and op.product and op.product.weights.learns
-        )
-        launches, through = ([], (ABSENT, ABSENT)) if bias_with_weights else self.channel_gradients(gate, gated)
+        if self.product:
+            return self.product_backward(self.product, gate, gated, dx[0], relay)
+        launches, through = self.channel_gradients(gate, gated)
         if gated is not None:
-            dy, gate = gated, gate._replace(dy=gated, y_step=self.channels, epilogue=passing)
-        if self.product and op.product:
-            if dx[0] is not None:
-                inflow = Epilogue(addend=relay.addend, mask=self.x[0] if relay.masks else ABSENT)
-                launches += itertools.chain(*self.product.data_gradient(dy, dx[0], inflow))
-            gradient = context.diff(op.product.weights)
-            if bias_with_weights and isinstance(self.product, SumsBias):
-                launches += self.product.weight_and_bias_gradients(dy, gradient, context.diff(self.bias))
-            elif gradient is not None:
-                launches += self.product.weight_gradient(dy, gradient)
-        elif dx[0] is not None:
+            gate = gate._replace(dy=gated, y_step=self.channels, epilogue=epilogue._replace(slope=1))
+        if dx[0] is not None:
             launches.append(self.launch(jobs.InputGradient(self.rows, self.channels, gate, *through, dx[0])))
         return launches
+
+    def product_backward(
+        self, product: Convolver, gate: jobs.Gate, gated: Array, dx: Array, relay: Relay
+    ) -> list[Launch]:
+        dy: Array = gate.dy
+        if gated is None and (gate.epilogue.slope != 1 or not (dy.flags.c_contiguous or self.context.device.is_gpu)):
+            gated = self.context.memory.scratch(*dy.shape, dtype=dy.dtype)
+        gradient, launches = self.context.diff(self.weights), list[Launch]()
+        if gated is None and gradient is not None and isinstance(product, SumsBias):
+            learning = product.weight_and_bias_gradients(dy, gradient, self.context.diff(self.bias))
+        else:
+            (launches, _), dy = self.channel_gradients(gate, gated), dy if gated is None else gated
+            learning = [] if gradient is None else product.weight_gradient(dy, gradient)
+        if dx is not None:
+            inflow = Epilogue(addend=relay.addend, mask=self.x[0] if relay.masks else ABSENT)
+            launches += itertools.chain(*product.data_gradient(dy, dx, inflow))
+        return launches + learning
 
     def channel_gradients(self, gate: jobs.Gate, gated: Array) -> tuple[list[Launch], tuple[Array, Array]]:
         """The launches that write `gated` and add up each channel, and what the batch's statistics pass back."""

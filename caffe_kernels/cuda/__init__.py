@@ -3,6 +3,7 @@
 from caffe_kernels.cuda.convolution import convolver, takes_pooling, takes_prologue
 from caffe_kernels.cuda.gemm import gemm
 from caffe_kernels.cuda.graphs import program
-from caffe_kernels.cuda.kernel import launch, parts
+from caffe_kernels.cuda.grids import parts
+from caffe_kernels.cuda.kernel import launch
 
 __all__ = ["convolver", "gemm", "launch", "parts", "program", "takes_pooling", "takes_prologue"]

@@ -12,7 +12,8 @@ from caffe_core import Array
 from caffe_core.ops import Conv
 from caffe_kernels.backend import NO_PROLOGUE, Context, Launch, Memory, Packed
 from caffe_kernels.cuda import jobs
-from caffe_kernels.cuda.kernel import launch, parts, table
+from caffe_kernels.cuda.grids import parts
+from caffe_kernels.cuda.kernel import launch, table
 from caffe_kernels.cuda.race import outline, quickest, spared
 from caffe_kernels.jobs import Epilogue, Transpose
 from caffe_kernels.sizes import ceil_div, round_up

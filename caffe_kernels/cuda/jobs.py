@@ -21,6 +21,11 @@ class Numbers(NamedTuple):
         """The terms that are summed at a time."""
         return 64 if self.narrow else 32
 
+    @property
+    def span(self) -> int:
+        """The outputs that are packed together."""
+        return 32 if self.narrow else 16
+
 
 class Tiling(NamedTuple):
     """The constants of tiles.cuh and stages.cuh."""

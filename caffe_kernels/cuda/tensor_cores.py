@@ -169,7 +169,7 @@ class TensorCoreConvolver:
     ) -> tuple[list[Launch], Array, Array]:
         """The launches, the filters that they leave, and for float16 what undoes each filter's boost."""
         steps, tiling = len(sources) // numbers.step, Tiling(numbers, 4, 32, 1, 3)
-        columns = filters.groups * steps * round_up(filters.outputs, numbers.step // 2) + tilings.MOST_COLUMNS
+        columns = filters.groups * steps * round_up(filters.outputs, numbers.span) + tilings.MOST_COLUMNS
         packed, packing, restorers = allocate(columns * numbers.step * numbers.terms // 2), [], ABSENT
         if numbers.half:
             boosts, restorers = (allocate(filters.groups * filters.outputs) for _ in range(2))
