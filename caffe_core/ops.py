@@ -183,6 +183,13 @@ class Region:
     left: int
 
 
+@dataclass(frozen=True)
+class Shuffle:
+    """The channels, cut into so many runs and interleaved. It has no backward pass."""
+
+    groups: int
+
+
 @dataclass(frozen=True, eq=False)
 class Constant:
     """A top that follows from the bottoms' shapes alone."""
@@ -210,7 +217,7 @@ class Alias:
 
 
 Link: TypeAlias = Conv | Gemm | Normalize | Affine | Add | Activation
-Movement: TypeAlias = Join | Region | Constant | Alias
+Movement: TypeAlias = Join | Region | Shuffle | Constant | Alias
 Pointwise: TypeAlias = Logistic | Formula | Excite | Drop
 Sequential: TypeAlias = RowGemm | Recurrence
 Op: TypeAlias = Link | Chain | Prologue | Sequential | Pool | ResponseNorm | Distribute | Pointwise | Movement

@@ -9,6 +9,7 @@ from caffe_kernels.binders.constant import ConstantBinder
 from caffe_kernels.binders.formula import FormulaBinder
 from caffe_kernels.binders.prologue import PrologueBinder
 from caffe_kernels.binders.sequences import RecurrenceBinder, RowGemmBinder
+from caffe_kernels.binders.shuffle import ShuffleBinder
 from caffe_kernels.binders.simple import (
     DistributeBinder,
     DropBinder,
@@ -33,6 +34,7 @@ _BINDERS: dict[type, type[Binder]] = {
     ops.Region: RegionBinder,
     ops.ResponseNorm: ResponseNormBinder,
     ops.RowGemm: RowGemmBinder,
+    ops.Shuffle: ShuffleBinder,
 }
 
 

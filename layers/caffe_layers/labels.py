@@ -10,24 +10,23 @@ _LONG_ROW = 128  # From here on, a Python loop over the rows beats NumPy's add.a
 
 
 class Indexing(Layer):
-    """A GPU cannot raise mid-pass, so a bad index is noted, read as 0, and reported by `verify`."""
+    """A GPU cannot raise mid-pass, so a bad index is noted, held to the range, and reported by `verify`."""
 
     index_name = "label"
 
     def setup(self, bottom: Sequence[Shape]) -> None:
-        self.state = [Blob((3,), self.dtype)]  # the lowest and the highest bad index or 0, and the limit
+        self.state = [Blob((3,), self.dtype)]  # the lowest and the highest index, and the limit
 
     def indices(self, values: Array, limit: int, ignored: int | None = None) -> tuple[Array, Array]:
         """`values` truncated to integers from 0 to below `limit`, and a mask of those not `ignored`."""
         xp = self.xp
-        whole = xp.trunc(values)
-        counted = xp.ones(values.shape, bool) if ignored is None else whole != ignored
-        inside = (whole >= 0) & (whole < limit)
-        bad = xp.where(counted & ~inside, values, 0)
+        counted = xp.ones(values.shape, bool) if ignored is None else xp.trunc(values) != ignored
+        values = values if ignored is None else xp.where(counted, values, 0)
         note = self.mutable_data(self.state[0])
-        note[0:1], note[1:2] = bad.min(), bad.max()
+        note[0:1], note[1:2] = values.min(), values.max()
         caffe_set(limit, note[2:])
-        return xp.where(inside, whole, 0).astype(xp.int64), counted
+        whole = values.astype(xp.int64)
+        return xp.minimum(xp.maximum(whole, 0, out=whole), limit - 1, out=whole), counted
 
     def take_rows(self, table: Array, values: Array, out: Array) -> None:
         rows = self.indices(values.ravel(), len(table))[0]
@@ -47,5 +46,7 @@ class Indexing(Layer):
 
     def verify(self) -> None:
         lowest, highest, limit = self.state[0].view("data", CPU)
-        bad = highest or lowest
-        require(bad == 0, f"{self.index_name} {bad:g} is outside the range 0 to {int(limit) - 1}")
+        for index in (highest, lowest):  # Before the first pass, all three are 0.
+            require(
+                -1 < index < max(limit, 1), f"{self.index_name} {index:g} is outside the range 0 to {int(limit) - 1}"
+            )

@@ -206,7 +206,7 @@ class Layer:
     def by_images(self, *arrays: Array) -> Iterator[list[Array]]:
         """As `in_pieces`, but each is some whole images."""
         count = len(arrays[0])
-        some = count if self.device.is_gpu else PIECE // arrays[0][0].size + 1
+        some = count if self.device.is_gpu else 4 * PIECE // arrays[0][0].size + 1
         return ([array[start : start + some] for array in arrays] for start in range(0, count, some))
 
     @property

@@ -33,3 +33,21 @@ def test_the_layers_give_the_same_between_convolutions_where_channels_are_last(i
         results.append([y, dx, net.params["c"][0].diff, net.params["whole"][0].diff, net.blobs["j"].data])
     for found, expected in zip(*results, strict=True):
         assert_close(found, expected, 1e-4)
+
+
+def test_unpooling_and_a_response_within_channels_where_those_are_last(device):
+    lines = [
+        FORCE,
+        inputs(x=(2, 3, 6, 8)),
+        layer("Pooling", "x", "a positions", "pooling_param { kernel_size: 2 stride: 2 }"),
+        conv("a", "b", 3),
+        layer("Upsample", "b positions", "c"),
+        layer("LRN", "c", "y", "lrn_param { local_size: 3 norm_region: WITHIN_CHANNEL }"),
+    ]
+    results = []
+    for tuned in (True, False):
+        caffe.set_random_seed(1)
+        net = make_net(*lines, tuned=tuned)
+        results.append([net.forward(x=normal(2, 3, 6, 8))["y"], net.backward(y=normal(2, 3, 6, 8, seed=1))["x"]])
+    for found, expected in zip(*results, strict=True):
+        assert_close(found, expected, 1e-4)

@@ -1,6 +1,7 @@
 from collections.abc import Iterable, Sequence
 
 from caffe_core import Array, Shape
+from caffe_core.ops import Op, Shuffle
 from caffe_layers.layer import Case, Layer, around_axis
 from caffe_layers.registry import register
 from caffe_layers.shape.rearranging import Rearranging
@@ -11,6 +12,7 @@ from caffe_prototxt.errors import require, shape_text
 class ShuffleChannel(Rearranging):
     """Cuts the channels into `group` runs and interleaves them."""
 
+    op_runs_backward = False
     cases = (Case("group: 3", [(2, 12, 4, 3)]),)
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
@@ -28,3 +30,6 @@ class ShuffleChannel(Rearranging):
 
     def in_channels_last(self, bottom: Sequence[Shape]) -> Layer | None:
         return self.with_channels_last()
+
+    def op(self, bottom: Sequence[Shape]) -> Op | None:
+        return Shuffle(self.spec.shuffle_channel_param.group)

@@ -1,5 +1,5 @@
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -85,27 +85,36 @@ class Pooling(Drawing):
             values = patches.gather(x)
             self.set_data(top[0], (values * self.chances(values)).sum(axis=0))
         else:
-            values, (rows, columns) = patches.gather(x, -math.inf), self.corners(patches)
-            maxima, inside = values.max(axis=0), (rows < x.shape[2]) & (columns < x.shape[3])
-            self.set_data(top[0], xp.where(inside, maxima, 0))
-            if len(top) > 1:
-                taps = xp.arange(len(values), dtype=np.int32)
-                offsets = taps // patches.window.kernel[1] * x.shape[3] + taps % patches.window.kernel[1]
-                positions = offsets.take(self.winners(values)) + (rows * x.shape[3] + columns).astype(np.int32)
-                self.set_data(top[1], xp.where(inside, positions, -1))
+            rows, columns = self.corners(patches)
+            inside, corners = (
+                (rows < x.shape[2]) & (columns < x.shape[3]),
+                (rows * x.shape[3] + columns).astype(np.int32),
+            )
+            taps = xp.arange(patches.taps, dtype=np.int32)
+            offsets = taps // patches.window.kernel[1] * x.shape[3] + taps % patches.window.kernel[1]
+            for some, maxima, *positions in self.by_planes(x, *map(self.mutable_data, top)):
+                values = patches.gather(some, -math.inf)
+                maxima[...] = xp.where(inside, values.max(axis=0), 0)
+                if positions:
+                    positions[0][...] = xp.where(inside, offsets.take(self.winners(values)) + corners, -1)
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
         x, dy, patches = self.data(bottom[0]), self.diff(top[0]), self.patches(bottom[0], top[0])
+        if self.pooling.pool == self.pooling.MAX:
+            for some, flowing, dx in self.by_planes(x, dy, self.mutable_diff(bottom[0])):
+                dx[...] = patches.spread(self.first(patches.gather(some, -math.inf)) * flowing)
+            return
         if self.pooling.pool == self.pooling.AVE:
             shares = self.xp.broadcast_to(dy / self.areas(patches), (patches.taps, *dy.shape))
-        elif self.pooling.pool == self.pooling.MAX:
-            shares = self.first(patches.gather(x, -math.inf)) * dy
         elif self.training:
             shares = dy * self.chances(patches.gather(x))
         else:
             values = patches.gather(x)
             shares = dy * (2 * values - self.data(top[0])) * self.inverse_total(values)
         self.set_diff(bottom[0], patches.spread(shares))
+
+    def by_planes(self, *arrays: Array) -> Iterator[list[Array]]:
+        return self.by_images(*(array.reshape(-1, 1, *array.shape[2:]) for array in arrays))
 
     def winners(self, values: Array) -> Array:
         """The tap of each window's first maximum. Along a short first axis, argmax is several times slower."""

@@ -73,16 +73,23 @@ class Upsample(Indexing):
         return y.reshape(-1, self.scales[0], width, self.scales[1], inner)
 
     def places(self, positions: Blob, y: Array) -> Array:
-        planes, area = math.prod(y.shape[:2]), math.prod(y.shape[2:])
-        within = self.indices(self.data(positions).reshape(planes, -1), area)[0]
-        return (within + self.xp.arange(planes)[:, None] * area).ravel()
+        down, across = self.plane_axes
+        planes, area, inner = (
+            math.prod(y.shape[:down]),
+            y.shape[down] * y.shape[across],
+            math.prod(y.shape[across + 1 :]),
+        )
+        places = self.indices(self.data(positions).reshape(planes, -1, inner), area)[0]
+        places *= inner
+        places += self.xp.arange(planes)[:, None, None] * (area * inner) + self.xp.arange(inner)
+        return places.ravel()
 
     def verify(self) -> None:
         if self.unpools:
             super().verify()
 
     def in_channels_last(self, bottom: Sequence[Shape]) -> Layer | None:
-        return None if self.unpools else self.with_channels_last()
+        return self.with_channels_last()
 
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
         if index == 0:
