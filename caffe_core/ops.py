@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from caffe_core.blob import Blob
 from caffe_core.device import Array, Shape
 
@@ -170,17 +172,27 @@ class Join:
 class Excite:
     """One of the first two bottoms holds a factor for each channel of each image of the other. A third is added."""
 
-    images: int
     factors: int  # which bottom that is
 
 
-@dataclass(frozen=True)
-class Region:
-    """As much of each image as fills the top, from this row and column on. It has no backward pass."""
+class Links(NamedTuple):
+    """Along one axis, each of these inputs adds to the output beside it, times its weight. All are host arrays."""
 
-    images: int
-    top: int
-    left: int
+    inputs: Array
+    outputs: Array
+    weights: Array
+
+    @classmethod
+    def copying(cls, inputs: Array) -> "Links":
+        return cls(inputs, np.arange(len(inputs)), np.ones(len(inputs)))
+
+
+@dataclass(frozen=True, eq=False)
+class Resample:
+    """A linear map of each plane of the first bottom, which treats the two axes apart."""
+
+    down: Links
+    across: Links
 
 
 @dataclass(frozen=True)
@@ -217,7 +229,7 @@ class Alias:
 
 
 Link: TypeAlias = Conv | Gemm | Normalize | Affine | Add | Activation
-Movement: TypeAlias = Join | Region | Shuffle | Constant | Alias
+Movement: TypeAlias = Join | Resample | Shuffle | Constant | Alias
 Pointwise: TypeAlias = Logistic | Formula | Excite | Drop
 Sequential: TypeAlias = RowGemm | Recurrence
 Op: TypeAlias = Link | Chain | Prologue | Sequential | Pool | ResponseNorm | Distribute | Pointwise | Movement

@@ -3,11 +3,12 @@
 from caffe_core import Device, ops
 from caffe_kernels.backend import Backend
 from caffe_kernels.binders.base import Binder
-from caffe_kernels.binders.by_image import ExciteBinder, RegionBinder
 from caffe_kernels.binders.chain import ChainBinder
 from caffe_kernels.binders.constant import ConstantBinder
+from caffe_kernels.binders.excite import ExciteBinder
 from caffe_kernels.binders.formula import FormulaBinder
 from caffe_kernels.binders.prologue import PrologueBinder
+from caffe_kernels.binders.resample import ResampleBinder
 from caffe_kernels.binders.sequences import RecurrenceBinder, RowGemmBinder
 from caffe_kernels.binders.shuffle import ShuffleBinder
 from caffe_kernels.binders.simple import (
@@ -31,7 +32,7 @@ _BINDERS: dict[type, type[Binder]] = {
     ops.Pool: PoolBinder,
     ops.Prologue: PrologueBinder,
     ops.Recurrence: RecurrenceBinder,
-    ops.Region: RegionBinder,
+    ops.Resample: ResampleBinder,
     ops.ResponseNorm: ResponseNormBinder,
     ops.RowGemm: RowGemmBinder,
     ops.Shuffle: ShuffleBinder,

@@ -41,6 +41,9 @@ class Memory(Protocol):
     def scratch(self, *shape: int, dtype: DTypeLike = np.float32) -> Array:
         """Undefined values that other steps overwrite: the caller's only within one forward or backward."""
 
+    def workspace(self, size: int) -> Array:
+        """At least so many bytes of scratch for one launch, which the caller's other launches may share."""
+
 
 class Packed(NamedTuple):
     packing: list[Launch]  # These put the weights in the order that the rest read them.

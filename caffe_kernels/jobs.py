@@ -263,6 +263,56 @@ class PoolingGradient(NamedTuple):
     masks: int
 
 
+# Resizing and cropping
+
+
+class BlendAxis(NamedTuple):
+    """Output i reads the `places` from starts[i] up to starts[i + 1], with their `weights`."""
+
+    size: int
+    outputs: int
+    starts: Words
+    places: Words
+    weights: Floats
+
+
+class Blend(NamedTuple):
+    """Each row is a pixel of y: a sum of pixels of x, weighted along both axes."""
+
+    rows: int
+    channels: int
+    down: BlendAxis
+    across: BlendAxis
+    x: Values
+    y: Values
+
+
+# Factors for each image
+
+
+class Weigh(NamedTuple):
+    """y = x·factors + addend, with a row of factors for each `area` rows."""
+
+    rows: int
+    channels: int
+    area: int
+    factors: Values
+    x: Values
+    addend: Values
+    y: Values
+
+
+class FactorGradient(NamedTuple):
+    """Each row of `gradient` receives the sum of x·dy over `area` rows."""
+
+    rows: int
+    channels: int
+    area: int
+    x: Values
+    dy: Values
+    gradient: Values
+
+
 # Local response normalisation
 
 

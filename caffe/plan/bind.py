@@ -62,10 +62,12 @@ class Binding:
         self._producers = {top: step for step in steps for top in step.tops}
         self._read_backward = {value for step in steps if step.backward for value in self._reread(step)}
         self.steps: list[BoundStep] = []
+        read = {value for step in steps for value in step.bottoms}
         for step in steps:
             with _planning(step):
                 self.steps.append(self._forward(step))
-            self._release("data", [value for value in step.bottoms if value not in self._read_backward])
+            done = [*step.bottoms, *(top for top in step.tops if top not in read)]
+            self._release("data", [value for value in done if value not in self._read_backward])
         if any(map(self._may_share_a_lasting_diff, steps)):
             self.buffers.retire_free()  # The next forward pass must not overwrite it.
         for bound in reversed(self.steps):
@@ -83,8 +85,8 @@ class Binding:
         """The values whose data the step's backward pass reads."""
         if step.op is None:
             return step.bottoms + step.tops
-        bottom, top = step.binder.rereads(step.op, self.shortcuts.relay(step))
-        return step.bottoms[:bottom] + step.tops[:top]
+        bottoms, top = step.binder.rereads(step.op, self.shortcuts.relay(step))
+        return step.bottoms[:bottoms] + step.tops[:top]
 
     def _may_share_a_lasting_diff(self, step: Step) -> bool:
         hands_on = isinstance(step.op, Alias) or (isinstance(step.op, Chain) and step.op.add)

@@ -56,6 +56,7 @@ class Buffers:
         self._free: list[SyncedMemory] = []  # by size
         self._holders: Counter[SyncedMemory] = Counter()
         self._scratch: list[SyncedMemory] = []
+        self._workspace: Array = None
         # A GPU runs small steps side by side, unless one must wait for the other's buffer.
         self._small = _SMALL_ON_A_GPU if device.is_gpu else 0
         self._resting: deque[SyncedMemory] = deque(maxlen=_RESTING)
@@ -101,7 +102,13 @@ class Buffers:
         self._scratch.append(memory)
         return array
 
+    def workspace(self, size: int) -> Array:
+        if self._workspace is None or self._workspace.size < size:
+            self._workspace = self.scratch(size, dtype=np.uint8)
+        return self._workspace
+
     def release_scratch(self) -> None:
+        self._workspace = None
         while self._scratch:
             self.release(self._scratch.pop())
 

@@ -48,10 +48,11 @@ class Step:
 
 
 def lower(nodes: Sequence[Node], shapes: Shapes, uses_kernels: bool) -> list[Step]:
-    return [
+    steps = (
         Step((node,), tuple(node.bottoms), tuple(node.tops), _op(node, shapes) if uses_kernels else None, node.backward)
         for node in nodes
-    ]
+    )
+    return [step.replace(bottoms=step.bottoms[: step.binder.bottoms_read]) for step in steps]
 
 
 def _op(node: Node, shapes: Shapes) -> Op | None:

@@ -30,7 +30,7 @@ class Relay(NamedTuple):
 class Rereads(NamedTuple):
     """The data that backward needs. The memory of the rest goes to other steps."""
 
-    first_bottom: bool = False
+    bottoms: int = 0  # from the first on
     top: bool = False
 
 
@@ -38,6 +38,7 @@ class Binder:
     """An op bound to the arrays of its bottoms and its top."""
 
     name: str
+    bottoms_read: int | None = None  # If it is given, later bottoms only lend their shapes, and are not bound.
 
     def __init__(self, context: Context, op: Any, x: Sequence[Array], y: Array) -> None:
         self.context, self.op, self.x, self.y = context, op, x, y

@@ -58,7 +58,7 @@ class FormulaBinder(Binder):
 
     @classmethod
     def rereads(cls, op: Formula, relay: Relay) -> Rereads:
-        return Rereads(first_bottom=True, top=True)
+        return Rereads(bottoms=1, top=True)
 
     def forward(self) -> list[Launch]:
         return [self.evaluate(self.op.value, self.x, self.y)]

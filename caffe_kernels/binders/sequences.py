@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from caffe_core import Array, current_device
+from caffe_core import Array
 from caffe_core.ops import Chain, Recurrence, RowGemm
 from caffe_kernels import jobs
 from caffe_kernels.backend import Context, Launch
@@ -29,7 +29,7 @@ class RowGemmBinder(_TimeFirst):
 
     @classmethod
     def rereads(cls, op: RowGemm, relay: Relay) -> Rereads:
-        return Rereads(first_bottom=True)
+        return Rereads(bottoms=1)
 
     def forward(self) -> list[Launch]:
         return self.chain.forward()
@@ -48,12 +48,8 @@ class RecurrenceBinder(_TimeFirst):
     op: Recurrence
 
     @classmethod
-    def accepts(cls, op: Recurrence) -> bool:
-        return not current_device().is_gpu
-
-    @classmethod
     def rereads(cls, op: Recurrence, relay: Relay) -> Rereads:
-        return Rereads(2)  # type: ignore[arg-type]  # both bottoms
+        return Rereads(bottoms=2)
 
     def forward(self) -> list[Launch]:
         context, (steps, rows, size) = self.context, self.y.shape

@@ -36,7 +36,7 @@ class PoolBinder(Binder):
 
     @classmethod
     def rereads(cls, op: Pool, relay: Relay) -> Rereads:
-        return Rereads(first_bottom=relay.masks and relay.addend is not None, top=relay.masks)
+        return Rereads(bottoms=relay.masks and relay.addend is not None, top=relay.masks)
 
     @classmethod
     def takes_inflow(cls, op: Pool) -> bool:
@@ -57,7 +57,7 @@ class ResponseNormBinder(Binder):
 
     @classmethod
     def rereads(cls, op: ResponseNorm, relay: Relay) -> Rereads:
-        return Rereads(first_bottom=True)
+        return Rereads(bottoms=1)
 
     def forward(self) -> list[Launch]:
         op = self.op

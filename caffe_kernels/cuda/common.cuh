@@ -133,6 +133,11 @@ __device__ inline Vector activated(Vector y, Vector slopes, float ceiling) {
   return y;
 }
 
+__device__ inline Vector logistic(Vector x) {
+  EACH_LANE x[lane] = 1 / (1 + expf(-x[lane]));
+  return x;
+}
+
 __device__ inline Vector masked(Vector y, Vector mask) {
   EACH_LANE if (!(mask[lane] > 0)) y[lane] = 0;
   return y;

@@ -80,10 +80,10 @@ def grid_and_block(job: Any, width: int) -> tuple[Shape, Shape]:
         case jobs.Softmax() | jobs.SoftmaxGradient():
             grid, block = _shared_down(job.rows, min(1 << (ceil_div(job.channels, 2) - 1).bit_length(), _THREADS))
             return grid, block[::-1]
-        case jobs.Pooling() if job.average and job.down.outputs == job.across.outputs == 1:
-            is_small = job.rows * job.channels < 8 * width * current_card().processors
-            grid, block = _shared_down(job.channels // width, 128 if is_small else 32)
-            return (*grid, min(job.rows, MOST_BLOCKS_DOWN)), block
+        case jobs.FactorGradient():
+            return _shared_rows(job.rows, job.channels // width)
+        case jobs.Pooling() if pooling_constants(job)["SHARED"]:
+            return _shared_rows(job.rows, job.channels // width)
         case jobs.PoolingGradient():
             down, across, side = job.pooling.down, job.pooling.across, pooling_constants(job)["PATCH"]
             patches = math.prod(ceil_div(axis.size + axis.pad, side) for axis in (down, across))
@@ -97,6 +97,12 @@ def grid_and_block(job: Any, width: int) -> tuple[Shape, Shape]:
 def _shared_down(results: int, sharing: int) -> tuple[Shape, Shape]:
     """So many threads, along the block's second axis, work on each result."""
     return (ceil_div(results, _THREADS // sharing),), (_THREADS // sharing, sharing)
+
+
+def _shared_rows(rows: int, lanes: int) -> tuple[Shape, Shape]:
+    """A block for a few lanes of each row. With little work it takes fewer, so that there are more blocks."""
+    grid, block = _shared_down(lanes, 128 if rows * lanes < 8 * current_card().processors else 32)
+    return (*grid, min(rows, MOST_BLOCKS_DOWN)), block
 
 
 def _over_rows(rows: int, channels: int, width: int) -> tuple[Shape, Shape]:

@@ -3,11 +3,7 @@
 KERNEL squash(const Squash job) {
   await_previous();
   const int channel = first_channel();
-  EACH_ROW(job) {
-    Vector x = load(job.x + row * job.channels + channel);
-    EACH_LANE x[lane] = 1 / (1 + expf(-x[lane]));
-    store(job.y + row * job.channels + channel, x);
-  }
+  EACH_ROW(job) store(job.y + row * job.channels + channel, logistic(load(job.x + row * job.channels + channel)));
 }
 
 KERNEL squash_gradient(const SquashGradient job) {

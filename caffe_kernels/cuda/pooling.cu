@@ -49,18 +49,20 @@ __device__ void each_place(Range down, Range across, Visit visit) {
     for (int j = across.begin; j < across.end; ++j) visit(i, j, true);
 }
 
-// The block's threads share each image's one window.
-__device__ void average_whole(const Pooling& job, int channel) {
-  const int height = covered(job.down, 0).end, width = covered(job.across, 0).end;
-  for (unsigned image = blockIdx.y; image < job.rows; image += gridDim.y) {
+// The block's threads share each window.
+__device__ void average_together(const Pooling& job, int channel) {
+  for (unsigned row = blockIdx.y; row < job.rows; row += gridDim.y) {
+    const unsigned line = row / job.across.outputs, image = line / job.down.outputs;
+    const int i = line % job.down.outputs, j = row % job.across.outputs;
+    const Range heights = covered(job.down, i), widths = covered(job.across, j);
+    const unsigned width = max(widths.end - widths.begin, 0), area = max(heights.end - heights.begin, 0) * width;
+    const unsigned corner = (image * job.down.size + heights.begin) * job.across.size + widths.begin;
     Vector sum = 0;
 #pragma unroll 8
-    for (int at = threadIdx.y; channel < job.channels && at < height * width; at += blockDim.y) {
-      const unsigned pixel = width == job.across.size ? at : at / width * job.across.size + at % width;
-      sum = sum + load(job.x + (image * job.down.size * job.across.size + pixel) * job.channels + channel);
-    }
+    for (unsigned at = threadIdx.y; channel < job.channels && at < area; at += blockDim.y)
+      sum = sum + load(job.x + ((corner + at + at / width * (job.across.size - width)) * job.channels + channel));
     sum = sum_down(sum);
-    if (threadIdx.y == 0 && channel < job.channels) store(job.y + image * job.channels + channel, sum * weight(job, 0, 0));
+    if (threadIdx.y == 0 && channel < job.channels) store(job.y + row * job.channels + channel, sum * weight(job, i, j));
   }
 }
 
@@ -68,7 +70,7 @@ KERNEL pool(const Pooling job) {
   await_previous();
   const int channel = first_channel();
   const PoolAxis &down = job.down, &across = job.across;
-  if (AVERAGE && down.outputs == 1 && across.outputs == 1) return average_whole(job, channel);
+  if (SHARED) return average_together(job, channel);
   EACH_ROW(job) {
     const unsigned line = row / across.outputs, image = line / down.outputs;
     const int i = line % down.outputs, j = row % across.outputs;

@@ -26,6 +26,9 @@ class _TrialMemory:
 
     scratch = keep
 
+    def workspace(self, size: int) -> Array:
+        return self.keep(size, dtype=np.uint8)
+
 
 def quickest(key: object, ways: Sequence[Callable[[Memory], Packed]], memory: Memory, repacks: bool) -> Packed:
     """Each way is tried on its real operands. `key` must say all that decides the ways and their speed."""

@@ -17,6 +17,8 @@ from caffe_kernels.cuda import jobs as own_jobs
 
 Constant = int | tuple[int, ...]
 
+_MOST_FOR_A_THREAD = 25  # places in a window
+_ENOUGH_FOR_THE_CARD = 1 << 20  # results, if each has its own thread
 _FOLDER = Path(__file__).parent
 # Every field takes eight bytes, as `jobs.encode` lays them out.
 _C_TYPES: dict[Any, str] = {
@@ -56,6 +58,11 @@ SOURCES: dict[type, Source] = {
     jobs.Softmax: Source("softmax.cu", "softmax", "y"),
     jobs.SoftmaxGradient: Source("softmax.cu", "softmax_gradient", "dx"),
     jobs.Evaluate: Source("formula.cu", "evaluate", "y"),
+    jobs.Weigh: Source("excite.cu", "weigh", "y"),
+    jobs.FactorGradient: Source("excite.cu", "factor_gradient", "gradient"),
+    jobs.Blend: Source("blend.cu", "blend", "y"),
+    jobs.Remember: Source("lstm.cu", "remember", "gates c h"),
+    jobs.RememberGradient: Source("lstm.cu", "remember_gradient", "dc d_gates d_fed_back"),
     jobs.Draw: Source("dropout.cu", "draw", "counter"),
     jobs.Thin: Source("dropout.cu", "thin", "y"),
     own_jobs.Depthwise: Source("depthwise.cu", "depthwise", "y"),
@@ -102,12 +109,15 @@ def pooling_constants(job: jobs.Pooling | jobs.PoolingGradient) -> dict[str, int
     pooling = job if isinstance(job, jobs.Pooling) else job.pooling
     down, across = pooling.down, pooling.across
     small = down.kernel == across.kernel <= 3 and down.stride == across.stride <= 3
+    is_large = down.kernel * across.kernel > _MOST_FOR_A_THREAD
+    is_sparse = pooling.rows * pooling.channels < _ENOUGH_FOR_THE_CARD
     side, stride, patch = (down.kernel, down.stride, max(down.stride, 2)) if small else (0, 1, 1)
     return {
         "SIDE": side,
         "STRIDE": stride,
         "PATCH": patch,
         "AVERAGE": pooling.average,
+        "SHARED": pooling.average and is_large and is_sparse,
         "FEW_PLACES": down.kernel * across.kernel <= jobs.PLACES_IN_A_BYTE,
         "BY_MAXIMA": isinstance(job, jobs.PoolingGradient) and job.masks and pooling.x is None,
     }

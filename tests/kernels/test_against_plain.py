@@ -86,6 +86,25 @@ def test_depthwise_convolution_of_a_rectified_batch_norm(device, depth, side, st
     check((3, depth, side + 2, side + 3), *normalised_depthwise("x", "y", depth, stride, activation, stored))
 
 
+RESAMPLING = [
+    ("Interp", "interp_param { zoom_factor: 3 }"),
+    ("Interp", "interp_param { height: 5 width: 31 pad_beg: -1 }"),
+    ("Upsample", "upsample_param { scale_h: 2 scale_w: 3 }"),
+    ("CropCenter", "crop_center_param { crop_size: [0, 0, 1, 1] }"),
+]
+
+
+@given(channels, sides, st.sampled_from(RESAMPLING))
+def test_resampling(device, depth, side, case):
+    check((2, depth, side + 2, side + 3), layer(case[0], "x", "y", case[1]))
+
+
+@given(channels, st.integers(6, 20), st.integers(1, 20), st.integers(0, 5))
+def test_pooling_large_windows(device, depth, kernel, stride, pad):
+    param = f"pooling_param {{ pool: AVE kernel_size: {kernel} stride: {stride} pad: {pad} }}"
+    check((2, depth, 20, 27), layer("Pooling", "x", "y", param))
+
+
 def normalised_depthwise(bottom, top, depth, stride, activation="ReLU", stored=False):
     window = f"num_output: {depth} group: {depth} kernel_size: 3 pad: 1 stride: {stride}"
     return [

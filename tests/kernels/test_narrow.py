@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import caffe
 from caffe_cli.layer_checks import TOLERANCES
 from tests.conformance.procedure import load
-from tests.kernels.test_against_plain import channels, normalised_depthwise, sides
+from tests.kernels.test_against_plain import RESAMPLING, channels, normalised_depthwise, sides
 from tests.net.test_planning import plan_of
 from tests.support import FORCE, assert_close, conv, dense, inputs, layer, normal
 
@@ -104,6 +104,16 @@ def test_a_module_with_every_shortcut(outputs):
     module = [relus[0], conv("a", "b", outputs), relus[1], conv("a", "c", 8, "kernel_size: 1"), relus[2]]
     residual = [conv("d", "e", outputs + 8), layer("Eltwise", "d e", "y")]
     check((2, 8, 9, 10), *module, layer("Concat", "b c", "d"), *residual)
+
+
+@pytest.mark.parametrize(("kind", "param"), RESAMPLING)
+def test_resampling(kind, param):
+    check((2, 24, 7, 9), layer(kind, "a", "y", param))
+
+
+def test_squeeze_and_excitation():
+    squeeze = layer("Pooling", "a", "p", "pooling_param { pool: AVE global_pooling: true }")
+    check((3, 24, 7, 9), squeeze, layer("Sigmoid", "p", "s"), layer("Axpy", "s a a", "y"))
 
 
 def test_layers_without_a_narrow_kernel_get_float32():

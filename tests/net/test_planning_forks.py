@@ -3,7 +3,6 @@
 import pytest
 
 import caffe
-from caffe_kernels.binders.by_image import MOST_IMAGES
 from tests.support import FORCE, assert_close, conv, inputs, layer, make_net, normal
 
 ONES = "{ value: 1 }"
@@ -51,13 +50,13 @@ def test_moving_the_channels_last_after_a_convolution_costs_nothing(device):
     assert_close(y, net.blobs["c"].data.transpose(0, 2, 3, 1).reshape(2, -1))
 
 
-@pytest.mark.parametrize(("images", "kernel"), [(1, "excite"), (3, "excite"), (MOST_IMAGES + 1, "plain")])
+@pytest.mark.parametrize("images", [1, 3, 40])
 @pytest.mark.parametrize("last", [("Axpy", "s c x", "y"), ("Scale", "c s", "y", "scale_param { axis: 0 }")])
-def test_a_squeeze_and_excitation_block(images, kernel, last, device):
-    shape = (images, 20, 6, 5)
+def test_a_squeeze_and_excitation_block(images, last, device):
+    shape = (images, 20, 6, 7)
     lines = FORCE, inputs(x=shape, s=shape[:2]), conv("x", "c", 20), layer(*last)
     net, x, s, dy = make_net(*lines), normal(*shape), normal(*shape[:2], seed=1), normal(*shape, seed=2)
-    assert steps(net)["y"] == kernel
+    assert steps(net)["y"] == "excite"
     for _ in range(3):  # Nothing may pile up from pass to pass.
         y, ds = net.forward(x=x, s=s)["y"], net.backward(y=dy)["s"]
     c, factors = net.blobs["c"].data, s[:, :, None, None]
@@ -70,7 +69,7 @@ def test_a_squeeze_and_excitation_block(images, kernel, last, device):
 def test_cropping_between_convolutions(channels, device):
     crop = layer("Crop", "c like", "y", "crop_param { offset: [2, 1] }")
     net = make_net(inputs(x=(2, 3, 9, 8), like=(1, 1, 5, 6)), conv("x", "c", channels), crop, phase=caffe.TEST)
-    assert steps(net)["y"] == "crop"
+    assert steps(net)["y"] == "resample"
     y = net.forward(x=normal(2, 3, 9, 8), like=normal(1, 1, 5, 6))["y"]
     assert_close(y, net.blobs["c"].data[:, :, 2:7, 1:7])
 

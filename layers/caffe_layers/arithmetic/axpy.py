@@ -43,4 +43,4 @@ class Axpy(Layer):
         return self.with_channels_last()
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
-        return Excite(bottom[1][0], factors=0)
+        return Excite(factors=0)

@@ -52,5 +52,5 @@ class Scale(Broadcast):
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         if len(bottom[0]) > 2 and bottom[-1] == bottom[0][:2] and self.axis == 0 and not self.biased:
-            return Excite(bottom[0][0], factors=1)
+            return Excite(factors=1)
         return Affine(self.param(0), self.optional_param(1)) if self.is_per_channel(bottom) else None

@@ -2,9 +2,11 @@ import copy
 from collections.abc import Sequence
 from typing import ClassVar
 
+import numpy as np
+
 from caffe_core import Array, Blob, Shape, caffe_copy, caffe_set
 from caffe_core.blob import canonical_axis
-from caffe_core.ops import Op, Region
+from caffe_core.ops import Links, Op, Resample
 from caffe_layers.layer import Case, Layer, shapes_text
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require, shape_text
@@ -16,7 +18,6 @@ class Crop(Layer):
 
     bottoms: ClassVar[tuple[int, int]] = (2, 2)
     graded_bottoms = 1
-    op_runs_backward = False
     cases: ClassVar[Sequence[Case]] = (
         Case("offset: 1", [(2, 3, 6, 5), (1, 1, 4, 4)]),
         Case("axis: 1 offset: [1, 0, 2]", [(2, 4, 5, 6), (2, 2, 5, 3)]),
@@ -55,5 +56,7 @@ class Crop(Layer):
         return layer
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
-        planar = len(bottom[0]) == 4 and self.reshape(bottom)[0][:2] == bottom[0][:2]
-        return Region(bottom[0][0], *self.offsets[2:]) if planar else None
+        (shape,) = self.reshape(bottom)
+        if len(shape) != 4 or shape[:2] != bottom[0][:2] or 0 in shape:
+            return None
+        return Resample(*(Links.copying(self.offsets[axis] + np.arange(shape[axis])) for axis in (2, 3)))

@@ -1,10 +1,10 @@
-import itertools
-import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape, caffe_mul
+from caffe_core import Array, Blob, Shape
+from caffe_core.ops import Links, Op, Resample
 from caffe_layers.layer import Case, Layer, shapes_text
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require, shape_text
@@ -48,46 +48,37 @@ class Interp(Layer):
         return [shape[:2] + (bottom[1][2:] if len(bottom) > 1 else size)]
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        down, across = self.plane_axes
-        x, y = self.data(bottom[0]), self.mutable_data(top[0])
-        wide = self.blend(x, across, *self.neighbours(x.shape[across], y.shape[across]))
-        wide, y = (array.reshape(-1, array.shape[down], math.prod(array.shape[down + 1 :])) for array in (wide, y))
-        neighbours = self.neighbours(wide.shape[1], y.shape[1])
-        if self.device.is_gpu:
-            y[...] = self.blend(wide, 1, *neighbours)
-            return
-        # The rows between the same two neighbours share their difference, and are written in two passes.
-        before, after, share = neighbours
-        starts = np.flatnonzero(np.diff(before, prepend=-1)).tolist()
-        for start, end in itertools.pairwise([*starts, len(before)]):
-            first, rows = wide[:, before[start], None], y[:, start:end]
-            caffe_mul(wide[:, after[start], None] - first, share[start:end, None], rows)
-            rows += first
+        result = self.data(bottom[0])
+        for axis in (3, 2):
+            result = self.blend(result, axis, top[0].shape[axis])
+        self.set_data(top[0], result)
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
         xp, gradient = self.xp, self.diff(top[0])
-        for axis in self.plane_axes:
+        for axis in (2, 3):
             inputs, lines = bottom[0].shape[axis], xp.moveaxis(gradient, axis, -1)
             identity = (xp.arange(inputs)[:, None] == xp.arange(inputs)).astype(self.dtype)
-            weights = self.blend(identity, 0, *self.neighbours(inputs, lines.shape[-1]))
+            weights = self.blend(identity, 0, lines.shape[-1])
             spread = self.matmul(xp.ascontiguousarray(lines).reshape(-1, len(weights)), weights)
             gradient = xp.moveaxis(spread.reshape(*lines.shape[:-1], inputs), -1, axis)
         self.set_diff(bottom[0], gradient)
 
-    def neighbours(self, inputs: int, outputs: int) -> tuple[Array, Array, Array]:
+    def neighbours(self, xp: Any, inputs: int, outputs: int) -> tuple[Array, Array, Array]:
         """For each output along an axis: the inputs before and after it, and its share of the way between them."""
-        xp, start = self.xp, -self.interp.pad_beg
+        start = -self.interp.pad_beg
         last = inputs - 1 - start + self.interp.pad_end
         places = xp.arange(outputs, dtype=np.float32) * np.float32(last / max(outputs - 1, 1))
         before = xp.minimum(places.astype(np.int64), last)
         return start + before, start + xp.minimum(before + 1, last), (places - before).astype(self.dtype)
 
-    def blend(self, x: Array, axis: int, before: Array, after: Array, share: Array) -> Array:
-        first, result = x.take(before, axis=axis), x.take(after, axis=axis)
-        result -= first
-        result *= share.reshape(-1, *[1] * (x.ndim - axis - 1))
-        result += first
-        return result
+    def blend(self, x: Array, axis: int, outputs: int) -> Array:
+        before, after, share = self.neighbours(self.xp, x.shape[axis], outputs)
+        first = x.take(before, axis=axis)
+        return first + (x.take(after, axis=axis) - first) * share.reshape(-1, *[1] * (x.ndim - axis - 1))
 
-    def in_channels_last(self, bottom: Sequence[Shape]) -> Layer | None:
-        return self.with_channels_last()
+    def op(self, bottom: Sequence[Shape]) -> Op | None:
+        def links(inputs: int, outputs: int) -> Links:
+            before, after, share = self.neighbours(np, inputs, outputs)
+            return Links(np.append(before, after), np.tile(np.arange(outputs), 2), np.append(1 - share, share))
+
+        return Resample(*map(links, bottom[0][2:], self.reshape(bottom)[0][2:]))

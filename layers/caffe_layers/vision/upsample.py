@@ -4,6 +4,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Blob, Shape, caffe_set
+from caffe_core.ops import Links, Op, Resample
 from caffe_layers.labels import Indexing
 from caffe_layers.layer import Case, Layer, require_four_axes, require_same_shapes
 from caffe_layers.registry import register
@@ -90,6 +91,10 @@ class Upsample(Indexing):
 
     def in_channels_last(self, bottom: Sequence[Shape]) -> Layer | None:
         return self.with_channels_last()
+
+    def op(self, bottom: Sequence[Shape]) -> Op | None:
+        repeats = (np.arange(size).repeat(scale) for size, scale in zip(bottom[0][2:], self.scales, strict=True))
+        return None if self.unpools else Resample(*map(Links.copying, repeats))
 
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
         if index == 0:
