@@ -150,8 +150,10 @@ class Formula:
     They use only arithmetic, comparisons, and NumPy's maximum, minimum, sign and exp, which stops at e⁸⁸.
     """
 
-    value: Callable[[Array], Array]
-    slope: Callable[[Array, Array], Array]
+    value: Callable[..., Array]
+    slope: Callable[[Array, Array], Array] = NotImplemented
+
+    MOST_BOTTOMS = 3  # With more than one it has no slope, and no backward pass.
 
 
 @dataclass(frozen=True)

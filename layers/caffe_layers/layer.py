@@ -52,7 +52,7 @@ class Layer:
     graded_bottoms: ClassVar[int] = MANY  # Only so many leading bottoms can receive a gradient,
     graded_tops: ClassVar[int] = MANY  # and only so many leading tops pass one back.
     diffs_are_gradients: ClassVar[bool] = True  # If not, its parameters' diffs follow an update rule of its own.
-    op_runs_backward: ClassVar[bool] = True  # If not, its op stands for it only where no backward pass follows.
+    op_runs_backward = True  # If not, its op stands for it only where no backward pass follows.
     gradient_tolerance: ClassVar[float] = 1e-5  # against finite differences
     channel_axis = 1  # It is −1 in the copy that `with_channels_last` makes.
 

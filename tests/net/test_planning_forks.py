@@ -1,5 +1,6 @@
 """The forks' layers take part in fusing and in the choice of layouts."""
 
+import numpy as np
 import pytest
 
 import caffe
@@ -92,3 +93,20 @@ def test_shuffling_after_a_convolution(groups, kernel, device):
     assert steps(net)["y"] == kernel
     y = net.forward(x=normal(2, 3, 6, 5))["y"]
     assert_close(y, net.blobs["c"].data.reshape(2, groups, -1, 6, 5).swapaxes(1, 2).reshape(y.shape))
+
+
+@pytest.mark.parametrize(
+    ("bottoms", "param", "expected"),
+    [
+        ("c x", "coeff: [0.2, -1]", lambda c, x, z: 0.2 * c - x),
+        ("c x z", "", lambda c, x, z: c + x + z),
+        ("c x z", "operation: PROD", lambda c, x, z: c * x * z),
+        ("z c", "operation: MAX", lambda c, x, z: np.maximum(c, z)),
+    ],
+)
+def test_other_eltwise_layers_are_formulas_in_inference(bottoms, param, expected, device):
+    shape, eltwise = (2, 5, 6, 7), layer("Eltwise", bottoms, "y", f"eltwise_param {{ {param} }}")
+    net = make_net(inputs(x=shape, z=shape), conv("x", "c", 5), eltwise, phase=caffe.TEST)
+    assert steps(net)["y"] == "formula"
+    y = net.forward(x=(x := normal(*shape)), z=(z := normal(*shape, seed=1)))["y"]
+    assert_close(y, expected(net.blobs["c"].data, x, z))

@@ -4,12 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape, caffe_axpby, caffe_mul
-from caffe_core.ops import Add, Op
+from caffe_core import Array, Blob, Shape, caffe_mul
+from caffe_core.ops import Add, Formula, Op
 from caffe_layers.layer import MANY, Case, Layer, require_same_shapes
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require
 from caffe_prototxt.schema import EltwiseParameter
+
+_COMBINERS: dict[int, np.ufunc] = {
+    EltwiseParameter.SUM: np.add,
+    EltwiseParameter.PROD: np.multiply,
+    EltwiseParameter.MAX: np.maximum,
+}
 
 
 @register
@@ -30,6 +36,7 @@ class Eltwise(Layer):
         self.coeffs = list(param.coeff) or [1.0] * len(bottom)
         require(len(self.coeffs) == len(bottom), "give one coeff for each bottom, or none")
         require(not param.coeff or self.operation == param.SUM, "only SUM takes coeff")
+        self.op_runs_backward = self.operation == param.SUM and self.coeffs == [1, 1]
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         require_same_shapes(bottom)
@@ -37,12 +44,12 @@ class Eltwise(Layer):
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         for y, *xs in self.in_pieces(self.mutable_data(top[0]), *map(self.data, bottom)):
-            if self.operation == EltwiseParameter.SUM:
-                for index, (coeff, x) in enumerate(zip(self.coeffs, xs, strict=True)):
-                    caffe_axpby(coeff, x, min(index, 1), y)
-            else:
-                combine = np.multiply if self.operation == EltwiseParameter.PROD else np.maximum
-                combine(functools.reduce(combine, xs[:-1]), xs[-1], out=y)
+            self.value(*xs, out=y)
+
+    def value(self, *xs: Array, **target: Array) -> Array:
+        *terms, last = (x if coeff == 1 else coeff * x for coeff, x in zip(self.coeffs, xs, strict=True))
+        combine = _COMBINERS[self.operation]
+        return combine(functools.reduce(combine, terms), last, **target)
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
         for index in itertools.compress(range(len(bottom)), propagate_down):
@@ -66,4 +73,6 @@ class Eltwise(Layer):
         return self
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
-        return Add() if self.operation == EltwiseParameter.SUM and self.coeffs == [1, 1] else None
+        if self.op_runs_backward:
+            return Add()
+        return Formula(self.value) if len(bottom) <= Formula.MOST_BOTTOMS else None
