@@ -171,6 +171,11 @@ class Join:
 
 
 @dataclass(frozen=True)
+class Cut:
+    """The tops are the bottom's channels, one run after another."""
+
+
+@dataclass(frozen=True)
 class Excite:
     """One of the first two bottoms holds a factor for each channel of each image of the other. A third is added."""
 
@@ -231,7 +236,7 @@ class Alias:
 
 
 Link: TypeAlias = Conv | Gemm | Normalize | Affine | Add | Activation
-Movement: TypeAlias = Join | Resample | Shuffle | Constant | Alias
+Movement: TypeAlias = Join | Cut | Resample | Shuffle | Constant | Alias
 Pointwise: TypeAlias = Logistic | Formula | Excite | Drop
 Sequential: TypeAlias = RowGemm | Recurrence
 Op: TypeAlias = Link | Chain | Prologue | Sequential | Pool | ResponseNorm | Distribute | Pointwise | Movement

@@ -12,6 +12,7 @@ from caffe_kernels.binders.resample import ResampleBinder
 from caffe_kernels.binders.sequences import RecurrenceBinder, RowGemmBinder
 from caffe_kernels.binders.shuffle import ShuffleBinder
 from caffe_kernels.binders.simple import (
+    CutBinder,
     DistributeBinder,
     DropBinder,
     JoinBinder,
@@ -23,6 +24,7 @@ from caffe_kernels.binders.simple import (
 _BINDERS: dict[type, type[Binder]] = {
     ops.Chain: ChainBinder,
     ops.Constant: ConstantBinder,
+    ops.Cut: CutBinder,
     ops.Distribute: DistributeBinder,
     ops.Drop: DropBinder,
     ops.Excite: ExciteBinder,

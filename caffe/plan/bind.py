@@ -110,8 +110,7 @@ class Binding:
             kernel = f"to {target.layout.value}" if _transposes(source, target) else "copy"
             return BoundStep(step, kernel, forward=[self._move(source, target)])
         context = dataclasses.replace(self.context, backward=step.backward)
-        (y,) = self._arrays("data", step.tops, step)
-        binder = step.binder(context, op, self._arrays("data", step.bottoms, step), y)
+        binder = step.binder(context, op, self._arrays("data", step.bottoms, step), self._top("data", step))
         forward = binder.forward()
         return BoundStep(step, binder.name, binder.prepare, forward, binder=binder)
 
@@ -135,7 +134,7 @@ class Binding:
         if isinstance(step.op, Move):
             return [self._move(diff[step.tops[0]], diff[step.bottoms[0]])]
         if bound.binder:
-            (dy,) = self._arrays("diff", step.tops, step)
+            dy = self._top("diff", step)
             return bound.binder.backward(dy, self._arrays("diff", step.bottoms, step), self._relay(step))
         layer, bottoms, tops = self._plain(step)
         return [functools.partial(run_backward, layer, tops, step.nodes[0].propagate_down, bottoms)]
@@ -201,6 +200,10 @@ class Binding:
     def _arrays(self, part: Part, values: Sequence[Value], step: Step) -> list[Array]:
         tensors = map(self.tensors[part].get, values)
         return [tensor and tensor.array(self.device, step.layout) for tensor in tensors]
+
+    def _top(self, part: Part, step: Step) -> Array:
+        arrays = self._arrays(part, step.tops, step)
+        return arrays if step.binder.has_several_tops else arrays[0]
 
     def _plain(self, step: Step) -> tuple[Layer, list[Blob], list[Blob]]:
         """The step's layer, its bottoms and its tops, all in the step's layout."""

@@ -38,6 +38,7 @@ class Binder:
     """An op bound to the arrays of its bottoms and its top."""
 
     name: str
+    has_several_tops = False  # If so, y and dy are lists.
     bottoms_read: int | None = None  # If it is given, later bottoms only lend their shapes, and are not bound.
 
     def __init__(self, context: Context, op: Any, x: Sequence[Array], y: Array) -> None:

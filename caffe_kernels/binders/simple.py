@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -128,19 +128,37 @@ class JoinBinder(Binder):
     name = "concat"
 
     def forward(self) -> list[Launch]:
+        return self.join(self.x, self.y)
+
+    def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
+        return self.cut(dy, dx, like=self.x)
+
+    def join(self, parts: Sequence[Array], whole: Array) -> list[Launch]:
         return [
-            self.launch(jobs.Copy(*as_rows(part), part, part.shape[-1], place, self.y.shape[-1]))
-            for part, place in zip(self.x, self.places(self.y), strict=True)
+            self.launch(jobs.Copy(*as_rows(part), part, part.shape[-1], place, whole.shape[-1]))
+            for part, place in zip(parts, _places(whole, parts), strict=True)
             if not is_same(part, place)
         ]
 
-    def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
+    def cut(self, whole: Array, parts: Sequence[Array | None], like: Sequence[Array]) -> list[Launch]:
         return [
-            self.launch(jobs.Copy(*as_rows(part), place, dy.shape[-1], part, part.shape[-1]))
-            for part, place in zip(dx, self.places(dy), strict=True)
+            self.launch(jobs.Copy(*as_rows(part), place, whole.shape[-1], part, part.shape[-1]))
+            for part, place in zip(parts, _places(whole, like), strict=True)
             if part is not None and not is_same(part, place)
         ]
 
-    def places(self, whole: Array) -> Iterator[Array]:
-        starts = itertools.accumulate((part.shape[-1] for part in self.x[:-1]), initial=0)
-        return (whole[..., start:] for start in starts)
+
+class CutBinder(JoinBinder):
+    name = "slice"
+    has_several_tops = True
+
+    def forward(self) -> list[Launch]:
+        return self.cut(self.x[0], self.y, like=self.y)
+
+    def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
+        return self.join(dy, dx[0])
+
+
+def _places(whole: Array, parts: Sequence[Array]) -> list[Array]:
+    starts = itertools.accumulate((part.shape[-1] for part in parts[:-1]), initial=0)
+    return [whole[..., start:] for start in starts]

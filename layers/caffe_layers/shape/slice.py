@@ -3,6 +3,7 @@ from collections.abc import Sequence
 
 from caffe_core import Blob, Shape, caffe_copy
 from caffe_core.blob import canonical_axis
+from caffe_core.ops import Cut, Op
 from caffe_layers.layer import MANY, Case
 from caffe_layers.registry import register
 from caffe_layers.shape.cutting import Cutting
@@ -38,3 +39,6 @@ class Slice(Cutting):
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
         for blob, piece in zip(top, self.pieces(self.mutable_diff(bottom[0]), top), strict=True):
             caffe_copy(self.diff(blob), piece)
+
+    def op(self, bottom: Sequence[Shape]) -> Op | None:
+        return Cut() if len(bottom[0]) > 2 and canonical_axis(self.axis, bottom[0]) == 1 else None
