@@ -36,7 +36,7 @@ class Param(NamedTuple):
 
 @dataclass(frozen=True)
 class Conv:
-    """A two-dimensional convolution whose windows stay within the padding, or if `transposed` its adjoint."""
+    """A convolution over two or three axes whose windows stay within the padding, or if `transposed` its adjoint."""
 
     window: Window
     groups: int
@@ -192,6 +192,9 @@ class Links(NamedTuple):
     @classmethod
     def copying(cls, inputs: Array) -> "Links":
         return cls(inputs, np.arange(len(inputs)), np.ones(len(inputs)))
+
+    def reversed(self) -> "Links":
+        return Links(self.outputs, self.inputs, self.weights)
 
 
 @dataclass(frozen=True, eq=False)

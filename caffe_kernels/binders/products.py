@@ -4,6 +4,7 @@ from caffe_core import Array
 from caffe_core.ops import Conv, Gemm, Window
 from caffe_kernels.backend import Context, Convolver, Launch, Packed
 from caffe_kernels.binders.movement import finish_apart
+from caffe_kernels.binders.volumes import VolumeConvolver
 from caffe_kernels.jobs import Epilogue
 
 _SMALL_BATCH = 128
@@ -16,7 +17,11 @@ def bind_product(context: Context, op: Conv | Gemm, x: Array, y: Array) -> Convo
         if context.precision == "fp32" or context.repacks or context.backward or len(x) > _SMALL_BATCH:
             return InnerProduct(context, op, x, y)
         op, x, y = Conv(_ONE_PIXEL, 1, op.weights, op.bias), x.reshape(len(x), 1, 1, -1), y.reshape(len(x), 1, 1, -1)
-    return Deconvolver(context, op, x, y) if op.transposed else context.backend.convolver(context, op, x, y)
+    return Deconvolver(context, op, x, y) if op.transposed else _bind_convolution(context, op, x, y)
+
+
+def _bind_convolution(context: Context, op: Conv, x: Array, y: Array) -> Convolver:
+    return (VolumeConvolver if x.ndim == 5 else context.backend.convolver)(context, op, x, y)
 
 
 class InnerProduct:
@@ -60,4 +65,4 @@ class Deconvolver:
         return self._convolver(dy, self.x).weight_gradient(self.x, gradient)
 
     def _convolver(self, x: Array, y: Array) -> Convolver:
-        return self.context.backend.convolver(self.context, self.op, x, y)
+        return _bind_convolution(self.context, self.op, x, y)

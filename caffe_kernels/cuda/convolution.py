@@ -19,7 +19,7 @@ _STRONG_TENSOR_CORES = (80, 90, 100, 103)  # Their 16-bit products are at least 
 
 
 def takes_prologue(op: Conv) -> bool:
-    return DepthwiseConvolver.accepts(op) and not op.transposed
+    return len(op.window.kernel) == 2 and DepthwiseConvolver.accepts(op) and not op.transposed
 
 
 def takes_pooling(op: Conv, x: Shape, y: Shape) -> bool:

@@ -55,6 +55,29 @@ def test_convolution(device, kind, depth, outputs, groups, data):
     )
 
 
+@given(st.sampled_from(["Convolution", "Deconvolution"]), st.sampled_from([1, 1, 2, 12]), st.data())
+def test_convolution_over_three_axes(device, kind, groups, data):
+    depth, outputs = (groups * data.draw(st.sampled_from([1, 3, 8, 20])) for _ in range(2))
+    bounds = {"kernel_size": (1, 5), "stride": (1, 2), "pad": (0, 2), "dilation": (1, 2)}
+    window = " ".join(f"{name}: {[data.draw(st.integers(*each)) for _ in 'dhw']}" for name, each in bounds.items())
+    shape = (data.draw(st.integers(1, 2)), depth, *(data.draw(st.integers(1, 8)) for _ in "dhw"))
+    check(shape, layer(kind, "x", "y", f"convolution_param {{ num_output: {outputs} group: {groups} {window} }}"))
+
+
+@pytest.mark.parametrize("kind", ["Convolution", "Deconvolution"])
+@pytest.mark.parametrize("window", ["kernel_size: 3 pad: 1", "kernel_size: [1, 3, 3] pad: [0, 1, 1]"])
+def test_a_residual_block_over_three_axes(device, kind, window):
+    param = f"convolution_param {{ num_output: 8 {window} }}"
+    check(
+        (2, 3, 4, 5, 6),
+        layer(kind, "x", "a", param),
+        layer("ReLU", "a", "a", name="first"),
+        layer(kind, "a", "b", param),
+        layer("Eltwise", "b a", "y"),
+        layer("ReLU", "y", "y", name="second"),
+    )
+
+
 @given(st.sampled_from([1, 3, 5, 17, 70, 300]), st.sampled_from([1, 31, 1100, 4200]), channels)
 def test_inner_product(device, batch, depth, outputs):
     check((batch, depth), layer("InnerProduct", "x", "y", f"inner_product_param {{ num_output: {outputs} }}"))

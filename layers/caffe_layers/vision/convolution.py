@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from caffe_core import Array, Blob, Shape
-from caffe_core.blob import canonical_axis
+from caffe_core.blob import MAX_COUNT, canonical_axis
 from caffe_core.ops import Conv, Op
 from caffe_layers.layer import MANY, Case, Layer, require_same_shapes
 from caffe_layers.registry import register
@@ -97,11 +97,16 @@ class Convolution(Layer):
     def images(self, array: Array) -> Array:
         return array.reshape(-1, *array.shape[self.axis :])
 
-    def is_planar(self, bottom: Sequence[Shape]) -> bool:
-        return len(bottom) == 1 and len(bottom[0]) == 4 and self.axis == 1
+    def suits_kernels(self, bottom: Sequence[Shape]) -> bool:
+        if len(bottom) > 1 or self.axis != 1 or len(bottom[0]) not in (4, 5):
+            return False
+        # Over three axes, kernels hold a copy of a slice for each tap that reads it.
+        shapes, taps = (bottom[0], *self.reshape(bottom)), self.window.kernel[0]
+        slices = max(shape[2] for shape in shapes) * taps
+        return len(bottom[0]) == 4 or all(math.prod(shape) // shape[2] * slices <= MAX_COUNT for shape in shapes)
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
-        if not self.is_planar(bottom):
+        if not self.suits_kernels(bottom):
             return None
         overhangs = self.window.end_pad(bottom[0][2:], self.output_size(bottom[0][2:])) != self.window.pad
         return None if overhangs else Conv(self.window, self.groups, self.param(0), self.optional_param(1))

@@ -39,7 +39,7 @@ class Deconvolution(Convolution):
         super().add_weight_gradient(dy, x)
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
-        if not self.is_planar(bottom):
+        if not self.suits_kernels(bottom):
             return None
         return Conv(self.window, self.groups, self.param(0), self.optional_param(1), transposed=True)
 

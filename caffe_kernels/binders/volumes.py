@@ -1,0 +1,86 @@
+"""Convolution over three axes, as one over two: each output slice gets the slices that it reads as channels."""
+
+import dataclasses
+
+import numpy as np
+
+from caffe_core import Array
+from caffe_core.ops import Conv, Links, Window
+from caffe_kernels import jobs
+from caffe_kernels.backend import Context, Convolver, Launch, Packed
+from caffe_kernels.binders.movement import finish_apart
+from caffe_kernels.binders.resample import blend
+from caffe_kernels.jobs import Epilogue
+
+
+class VolumeConvolver:
+    """Channel c·taps + t of the stack is channel c under depth tap t, so Caffe's filters serve as they lie."""
+
+    def __init__(self, context: Context, op: Conv, x: Array, y: Array) -> None:
+        self.context, self.x, self.y, self.name = context, x, y, ""
+        self.taps, stride, pad, dilation = (sizes[0] for sizes in op.window)
+        self.is_own_stack = (self.taps, stride, pad) == (1, 1, 0)
+        self.stack_shape = (len(y) * y.shape[1], *x.shape[2:4], x.shape[4] * self.taps)
+        read = np.add.outer(np.arange(y.shape[1]) * stride - pad, np.arange(self.taps) * dilation).ravel()
+        inside = np.flatnonzero((read >= 0) & (read < x.shape[1]))
+        self.links = Links(read[inside], inside, np.ones(len(inside)))
+        window, blob = Window(*(sizes[1:] for sizes in op.window)), op.weights.blob
+        self.filter_shape = (blob.shape[0], blob.shape[1] * self.taps, *window.kernel)
+        self.op = dataclasses.replace(
+            op, window=window, weights=op.weights._replace(blob=blob.alias(self.filter_shape))
+        )
+
+    def forward(self, epilogue: Epilogue) -> Packed:
+        stacking, stack = self._stacked()
+        planar = self._planar(stack, self.y)
+        packing, product = planar.forward(_for_slices(epilogue))
+        self.name = planar.name
+        return Packed(packing, stacking + product)
+
+    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> Packed:
+        stack, unstacking = _slices(dx), list[Launch]()
+        if not self.is_own_stack:
+            stack = self.context.memory.scratch(*self.stack_shape, dtype=dx.dtype)
+            unstacking, epilogue = self._unstack(stack, dx, epilogue), Epilogue()
+        planar = self._planar(stack, dy)
+        packing, product = planar.data_gradient(_slices(dy), stack, _for_slices(epilogue), lasting)
+        self.name = self.name or planar.name
+        return Packed(packing, product + unstacking)
+
+    def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
+        stacking, stack = self._stacked()  # Made anew, since it is several times as large as x.
+        return stacking + self._planar(stack, dy).weight_gradient(_slices(dy), gradient.reshape(self.filter_shape))
+
+    def _planar(self, stack: Array, y: Array) -> Convolver:
+        return self.context.backend.convolver(self.context, self.op, stack, _slices(y))
+
+    def _stacked(self) -> tuple[list[Launch], Array]:
+        if self.is_own_stack:
+            return [], _slices(self.x)
+        apart, stack = (self.context.memory.scratch(*self.stack_shape, dtype=self.x.dtype) for _ in range(2))
+        interleaving = jobs.Transpose(len(stack), self.taps, self.x[0, 0].size, apart, stack)
+        return [self._move_slices(self.x, apart, self.links), self.context.backend.launch(interleaving)], stack
+
+    def _unstack(self, stack: Array, dx: Array, epilogue: Epilogue) -> list[Launch]:
+        total, finishing = finish_apart(self.context, dx, epilogue)
+        apart = self.context.memory.scratch(*self.stack_shape)
+        parting = jobs.Transpose(len(stack), self.x[0, 0].size, self.taps, stack, apart)
+        return [
+            self.context.backend.launch(parting),
+            self._move_slices(apart, total, self.links.reversed()),
+            *finishing,
+        ]
+
+    def _move_slices(self, source: Array, target: Array, links: Links) -> Launch:
+        """Each line counts as one pixel, so that few channels still fill the vectors."""
+        images, _, height, width, channels = self.x.shape
+        source, target = (array.reshape(images, -1, height, width * channels) for array in (source, target))
+        return blend(self.context, source, target, links, Links.copying(np.arange(height)))
+
+
+def _slices(array: Array) -> Array:
+    return None if array is None else array.reshape(-1, *array.shape[2:])
+
+
+def _for_slices(epilogue: Epilogue) -> Epilogue:
+    return epilogue._replace(addend=_slices(epilogue.addend), mask=_slices(epilogue.mask))
