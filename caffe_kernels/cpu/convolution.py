@@ -1,10 +1,14 @@
 """Choosing and sizing the kernels of one convolution."""
 
 import math
+from collections.abc import Sequence
+
+import numpy as np
 
 from caffe_core import Array, get_threads
 from caffe_core.ops import Conv
 from caffe_kernels.backend import Context, Convolver, Launch, Packed
+from caffe_kernels.binders.base import as_rows
 from caffe_kernels.binders.movement import finish_apart
 from caffe_kernels.cpu import winograd_plans
 from caffe_kernels.cpu.depthwise import Depthwise, DepthwiseCorrelate, line_parts
@@ -18,7 +22,7 @@ from caffe_kernels.cpu.sweep import ascending, in_one_line
 from caffe_kernels.cpu.target import LANES
 from caffe_kernels.cpu.tile import ROWS, best_width
 from caffe_kernels.cpu.winograd import POINTS
-from caffe_kernels.jobs import ABSENT, Copy, Epilogue
+from caffe_kernels.jobs import ABSENT, Copy, Epilogue, Transpose
 from caffe_kernels.sizes import ceil_div, even_block, round_up
 from caffe_kernels.sweep import (
     FilterView,
@@ -37,8 +41,10 @@ _GRADIENT_BLOCK = (32 * ROWS, 576)  # rows and columns of the filters' gradient 
 
 
 def convolver(context: Context, op: Conv, x: Array, y: Array) -> Convolver:
-    kind = DepthwiseConvolver if 1 < op.groups == x.shape[3] == y.shape[3] else DirectConvolver
-    return kind(context, op, x, y)
+    if 1 < op.groups == x.shape[3] == y.shape[3]:
+        return DepthwiseConvolver(context, op, x, y)
+    multiplies = LANES <= op.groups == x.shape[3] and y.shape[3] < LANES * op.groups and op.window.dilation[1] == 1
+    return (MultiplierConvolver if multiplies else DirectConvolver)(context, op, x, y)
 
 
 class _Sweeping:
@@ -60,10 +66,7 @@ class _Sweeping:
     def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> Packed:
         phases = map(ascending, backward_phases(self.op.window, dy, dx, self.zeros))
         filters = filter_view(self.op, self.weights, turned=True)
-        bound = [self.bind(phase, filters, phase.aligned(epilogue), lasting) for phase in phases]
-        return Packed(
-            [each for one in bound for each in one.packing], [each for one in bound for each in one.computing]
-        )
+        return _joined([self.bind(phase, filters, phase.aligned(epilogue), lasting) for phase in phases])
 
     def allocate(self, size: int, lasting: bool) -> Array:
         """Before a backward pass, each forward one packs the weights anew, so they need not last."""
@@ -151,7 +154,7 @@ class DepthwiseConvolver(_Sweeping):
 
     def bind(self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool) -> Packed:
         channels = self.op.groups
-        one_panel = FilterView(self.weights, 1, channels, 1, 0, self.taps, 0)
+        one_panel = FilterView(self.weights, 1, channels, 1, 0, self.outputs * self.taps, 0)
         pack, packed = self.pack(phase, one_panel, channels, lasting)
         across = phase.sweep.across
         stride = Width(across.stride if (across.taps, across.step) == (3, 1) and across.stride <= 2 else 0)
@@ -165,6 +168,48 @@ class DepthwiseConvolver(_Sweeping):
             launch(DepthwiseCorrelate(self.phase.sweep, dy, partials, count)),
             launch(AddGradient(count, gradient.size, partials, channels, 1, self.taps, 1, channels, gradient)),
         ]
+
+
+class MultiplierConvolver(DepthwiseConvolver):
+    """A few filters for each channel. A pixel of y is handled as so many neighbours, each with one filter's results."""
+
+    def forward(self, epilogue: Epilogue) -> Packed:
+        y, finishing = finish_apart(self.context, self.phase.target, epilogue)
+        apart, parts = self.memory.scratch(*y.shape), []
+        for index in range(self.outputs):
+            phase = forward_phase(self.op.window, self.x, apart[..., index * self.op.groups :], self.zeros)
+            phase = phase._replace(taps=phase.taps + index * self.taps)
+            parts.append(self.bind(phase, self.filters, Epilogue(), lasting=True))
+        interleaving = launch(Transpose(as_rows(y)[0], self.outputs, self.op.groups, apart, y))
+        return _joined([*parts, Packed([], [interleaving, *finishing])])
+
+    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> Packed:
+        apart = self.memory.scratch(*dy.shape)
+        parting = launch(Transpose(as_rows(dy)[0], self.op.groups, self.outputs, dy, apart))
+        phases = (self.widened(ascending(each)) for each in backward_phases(self.op.window, apart, dx, self.zeros))
+        return _joined(
+            [
+                Packed([], [parting]),
+                *(self.bind(each, self.filters, each.aligned(epilogue), lasting) for each in phases),
+            ]
+        )
+
+    def widened(self, phase: Phase) -> Phase:
+        across, count = phase.sweep.across, self.outputs
+        across = across._replace(
+            taps=across.taps * count, origin=across.origin * count, stride=count, extent=across.extent * count
+        )
+        taps = np.add.outer(phase.taps, np.arange(count) * self.taps).ravel()
+        return phase._replace(sweep=phase.sweep._replace(across=across, channels=self.op.groups), taps=taps)
+
+    def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
+        return DirectConvolver(self.context, self.op, self.x, dy).weight_gradient(dy, gradient)
+
+
+def _joined(parts: Sequence[Packed]) -> Packed:
+    return Packed(
+        [each for part in parts for each in part.packing], [each for part in parts for each in part.computing]
+    )
 
 
 def _cuts(sweep: Sweep, panels: int, weights: int) -> Cuts:

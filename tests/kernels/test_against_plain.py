@@ -55,6 +55,16 @@ def test_convolution(device, kind, depth, outputs, groups, data):
     )
 
 
+@given(st.sampled_from(["Convolution", "Deconvolution"]), st.sampled_from([16, 33, 70]), st.integers(2, 5), st.data())
+def test_a_few_filters_for_each_channel(device, kind, groups, multiplier, data):
+    depth, outputs = (groups, groups * multiplier)[:: 1 if kind == "Convolution" else -1]
+    bounds = {"kernel_size": (1, 5), "stride": (1, 3), "pad": (0, 3)}
+    window = " ".join(f"{name}: {[data.draw(st.integers(*each)) for _ in 'hw']}" for name, each in bounds.items())
+    window += f" dilation: [{data.draw(st.integers(1, 2))}, 1]"
+    shape = (data.draw(st.integers(1, 3)), depth, data.draw(sides), data.draw(sides))
+    check(shape, layer(kind, "x", "y", f"convolution_param {{ num_output: {outputs} group: {groups} {window} }}"))
+
+
 @given(st.sampled_from(["Convolution", "Deconvolution"]), st.sampled_from([1, 1, 2, 12]), st.data())
 def test_convolution_over_three_axes(device, kind, groups, data):
     depth, outputs = (groups * data.draw(st.sampled_from([1, 3, 8, 20])) for _ in range(2))
