@@ -24,6 +24,7 @@ _ROUNDER = 1.5 * 2**23 + 127  # Adding it rounds to a whole number, left in the 
 _LN2_HIGH = 0.693359375  # few enough bits that multiples of it are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _LOWEST, _HIGHEST = -87.3, 88.0  # Beyond these, 2^n has no exponent.
+_LONG_ROW = 4 * LANES
 _BLOCK = 4096  # elements of softmax at a time, which stay in the first cache
 
 
@@ -61,11 +62,34 @@ def squash_gradient(job: jobs.SquashGradient, task: int, tasks: int, scratch: Fl
         store(job.dx + at, end - at, get(job.dy + at, end - at) * y * fma(y, -1, 1))
 
 
+@inline
+def long_softmax(x: Floats, y: Floats, count: int) -> None:
+    """The row must fill a vector."""
+    most = get(x + (count - LANES), LANES)
+    for at in range(0, count - LANES, LANES):
+        most = select(get(x + at, LANES) > most, get(x + at, LANES), most)
+    store(y, LANES, most)
+    largest, sums = y[0], splat(0, ONE_REGISTER)
+    for lane in range(1, LANES):
+        largest = max(largest, y[lane])
+    for at in range(0, count, LANES):
+        store(y + at, count - at, exp(get(x + at, count - at) - largest))
+    for at in range(0, count, LANES):
+        sums += get(y + at, count - at)
+    inverse = 1 / total(sums)
+    for at in range(0, count, LANES):
+        store(y + at, count - at, get(y + at, count - at) * inverse)
+
+
 @kernel()
 def softmax(job: jobs.Softmax, task: int, tasks: int, scratch: Floats) -> None:
-    """The exponentials run along a block of rows, so that two classes fill a vector as well as a thousand."""
+    """The exponentials of short rows run along a block of them, so that even two classes fill a vector."""
     rows, channels = share(job.rows, task, tasks), job.channels
-    block = max(_BLOCK // channels, 1)
+    if channels >= _LONG_ROW:
+        for row in rows:
+            long_softmax(job.x + row * channels, job.y + row * channels, channels)
+        return
+    block = _BLOCK // channels
     for first in range(rows.start, rows.stop, block):
         start, end = first * channels, min(first + block, rows.stop) * channels
         for row in range(start, end, channels):
