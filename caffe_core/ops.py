@@ -166,6 +166,18 @@ class Distribute:
 
 
 @dataclass(frozen=True)
+class CrossEntropy:
+    """Σ −log softmax(x)[label] / divisor, with the classes as x's channels and the labels as a second bottom.
+
+    `note` receives the lowest and the highest of 0 and the labels that count, and the number of classes.
+    """
+
+    ignored: int | None
+    divisor: float | None  # If None, the number of labels that count, and at least 1.
+    note: Blob
+
+
+@dataclass(frozen=True)
 class Join:
     """The bottoms side by side along the channel axis."""
 
@@ -242,4 +254,5 @@ Link: TypeAlias = Conv | Gemm | Normalize | Affine | Add | Activation
 Movement: TypeAlias = Join | Cut | Resample | Shuffle | Constant | Alias
 Pointwise: TypeAlias = Logistic | Formula | Excite | Drop
 Sequential: TypeAlias = RowGemm | Recurrence
-Op: TypeAlias = Link | Chain | Prologue | Sequential | Pool | ResponseNorm | Distribute | Pointwise | Movement
+Probabilistic: TypeAlias = Distribute | CrossEntropy
+Op: TypeAlias = Link | Chain | Prologue | Sequential | Pool | ResponseNorm | Probabilistic | Pointwise | Movement

@@ -5,6 +5,7 @@ from caffe_kernels.backend import Backend
 from caffe_kernels.binders.base import Binder
 from caffe_kernels.binders.chain import ChainBinder
 from caffe_kernels.binders.constant import ConstantBinder
+from caffe_kernels.binders.cross_entropy import CrossEntropyBinder
 from caffe_kernels.binders.excite import ExciteBinder
 from caffe_kernels.binders.formula import FormulaBinder
 from caffe_kernels.binders.prologue import PrologueBinder
@@ -24,6 +25,7 @@ from caffe_kernels.binders.simple import (
 _BINDERS: dict[type, type[Binder]] = {
     ops.Chain: ChainBinder,
     ops.Constant: ConstantBinder,
+    ops.CrossEntropy: CrossEntropyBinder,
     ops.Cut: CutBinder,
     ops.Distribute: DistributeBinder,
     ops.Drop: DropBinder,

@@ -373,6 +373,56 @@ class SoftmaxGradient(NamedTuple):
     dx: Floats
 
 
+# The loss of a softmax
+
+
+TALLY = 4  # floats: the sum of the losses, their number, the lowest label and the highest
+
+
+class Guesses(NamedTuple):
+    """A row of probabilities for each label. A label outside the classes is read as 0."""
+
+    classes: int
+    probabilities: Floats
+    labels: Floats
+    ignored: float  # NaN if all labels count
+
+
+class TallyLosses(NamedTuple):
+    """Each label is a row of one channel. A tally is left for each part of them."""
+
+    rows: int
+    channels: int
+    parts: int
+    guesses: Guesses
+    tallies: Floats
+
+
+class TotalLoss(NamedTuple):
+    """Each tally is a row of one channel, and all are one part. `note` is the CrossEntropy op's."""
+
+    rows: int
+    channels: int
+    parts: int
+    tallies: Floats
+    classes: int
+    fixed_divisor: float  # With 0, `divisor` receives the number of losses.
+    divisor: Floats
+    note: Floats
+    loss: Floats
+
+
+class LossGradient(NamedTuple):
+    """dx = (probability − 1 at the label)·dy / divisor, or 0 where the label is ignored."""
+
+    rows: int
+    channels: int
+    guesses: Guesses
+    divisor: Floats
+    dy: Floats
+    dx: Floats
+
+
 # Any function of single elements
 
 

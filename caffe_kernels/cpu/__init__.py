@@ -4,7 +4,19 @@ from caffe_core import Shape
 from caffe_core.ops import Conv
 
 # Importing these registers their kernels.
-from caffe_kernels.cpu import blend, channels, dropout, excite, exponential, formula, lstm, movement, pooling, response  # noqa: F401
+from caffe_kernels.cpu import (  # noqa: F401
+    blend,
+    channels,
+    cross_entropy,
+    dropout,
+    excite,
+    exponential,
+    formula,
+    lstm,
+    movement,
+    pooling,
+    response,
+)
 from caffe_kernels.cpu.convolution import convolver
 from caffe_kernels.cpu.gemm import gemm
 from caffe_kernels.cpu.kernel import launch, parts

@@ -34,6 +34,7 @@ STENCILS = named(
 )
 CONSTANTS = {
     "softmax.cu": WIDE,
+    "cross_entropy.cu": WIDE,
     "lstm.cu": WIDE,
     "formula.cu": named(WIDE + NARROW, "OPCODES FIRST SECOND", [(0, 1, 6, 10), (0, 0, 0, 2), (0, 0, 1, 2)]),
     "filters.cu": WIDE_TILINGS + NARROW_TILINGS,

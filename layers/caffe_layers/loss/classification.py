@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from caffe_layers.layer import around_axis
 from caffe_prototxt.errors import require, shape_text
 from caffe_prototxt.schema import AccuracyParameter, LossParameter
 
+Normalization: TypeAlias = "LossParameter.NormalizationMode.ValueType"
 LOWEST_LOGGED = 1e-20  # Caffe's floor under a probability whose logarithm it takes
 
 
@@ -19,8 +21,8 @@ def ignored_label(param: LossParameter | AccuracyParameter) -> int | None:
     return param.ignore_label if param.HasField("ignore_label") else None
 
 
-def loss_divisor(param: LossParameter, counted: Array, default: "LossParameter.NormalizationMode.ValueType") -> Array:
-    """What a loss divides by, at least 1. `counted` marks the terms that count, with the batch's axis first."""
+def fixed_divisor(param: LossParameter, terms: Shape, default: Normalization) -> float | None:
+    """What a loss divides by, at least 1, or None for the number of terms that count. The batch's axis is first."""
     if param.HasField("normalization"):
         mode = param.normalization
     elif param.HasField("normalize"):
@@ -28,9 +30,14 @@ def loss_divisor(param: LossParameter, counted: Array, default: "LossParameter.N
     else:
         mode = default
     if mode == param.VALID:
-        return np.maximum(counted.sum(), 1)
+        return None
     fixed = max(param.pre_fixed_normalizer, 1)
-    return {param.FULL: counted.size, param.BATCH_SIZE: len(counted), param.NONE: 1, param.PRE_FIXED: fixed}[mode]
+    return {param.FULL: math.prod(terms), param.BATCH_SIZE: terms[0], param.NONE: 1, param.PRE_FIXED: fixed}[mode]
+
+
+def loss_divisor(param: LossParameter, counted: Array, default: Normalization) -> Array:
+    """`counted` marks the terms that count."""
+    return fixed_divisor(param, counted.shape, default) or np.maximum(counted.sum(), 1)
 
 
 class Classification(Indexing):

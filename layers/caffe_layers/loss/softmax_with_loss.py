@@ -3,8 +3,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Blob, Shape, caffe_div
+from caffe_core.blob import canonical_axis
+from caffe_core.ops import CrossEntropy, Op
 from caffe_layers.layer import Case
-from caffe_layers.loss.classification import Classification, ignored_label, loss_divisor
+from caffe_layers.loss.classification import Classification, fixed_divisor, ignored_label, loss_divisor
 from caffe_layers.normalization.softmax import softmax_terms
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require
@@ -59,6 +61,13 @@ class SoftmaxWithLoss(Classification):
         weights = (counted * self.class_weights(labels) * self.diff(top[0]) / self.divisor(counted)).astype(self.dtype)
         dx.reshape(-1)[self.places(labels, dx.shape[1])] -= totals
         dx *= weights / totals
+
+    def op(self, bottom: Sequence[Shape]) -> Op | None:
+        if len(self.spec.top) > 1 or len(self.state) > 1 or canonical_axis(self.axis, bottom[0]) != 1:
+            return None
+        outer, _, inner = self.around_classes(bottom[0])
+        divisor = fixed_divisor(self.spec.loss_param, (outer, inner), LossParameter.VALID)
+        return CrossEntropy(self.ignored, divisor, self.state[0])
 
     def class_weights(self, labels: Array) -> Array:
         return self.data(self.state[1]).take(labels) if len(self.state) > 1 else 1

@@ -1,0 +1,56 @@
+// Kernels for the loss of a softmax's probabilities.
+
+constexpr float SMALLEST_PROBABILITY = 1.17549435e-38f;
+
+struct Tally {
+  float loss, count, lowest, highest;
+};
+
+__device__ inline Tally operator+(Tally a, Tally b) {
+  return {a.loss + b.loss, a.count + b.count, smaller(a.lowest, b.lowest), larger(a.highest, b.highest)};
+}
+
+__device__ inline bool counts(const Guesses& guesses, float label) { return truncf(label) != guesses.ignored; }
+__device__ inline int class_of(const Guesses& guesses, float label) { return label > 0 && label < guesses.classes ? int(label) : 0; }
+
+KERNEL tally_losses(const TallyLosses job) {
+  await_previous();
+  const int channel = first_channel();
+  const Guesses& guesses = job.guesses;
+  Tally tally = {};
+  EACH_ROW(job) {
+    const float label = guesses.labels[row], chance = guesses.probabilities[row * guesses.classes + class_of(guesses, label)];
+    if (counts(guesses, label)) tally = tally + Tally{-logf(larger(chance, SMALLEST_PROBABILITY)), 1, label, label};
+  }
+  tally = sum_down(tally);
+  if (threadIdx.y == 0) reinterpret_cast<Tally*>(job.tallies)[blockIdx.y] = tally;
+}
+
+KERNEL total_loss(const TotalLoss job) {
+  await_previous();
+  const int channel = first_channel();
+  Tally tally = {};
+  EACH_ROW(job) tally = tally + reinterpret_cast<const Tally*>(job.tallies)[row];
+  tally = sum_down(tally);
+  if (threadIdx.y) return;
+  const float divisor = job.fixed_divisor ? job.fixed_divisor : fmaxf(tally.count, 1);
+  job.note[0] = tally.lowest;
+  job.note[1] = tally.highest;
+  job.note[2] = job.classes;
+  *job.divisor = divisor;
+  *job.loss = tally.loss / divisor;
+}
+
+KERNEL loss_gradient(const LossGradient job) {
+  await_previous();
+  const int channel = first_channel();
+  const Guesses& guesses = job.guesses;
+  const float each = *job.dy / *job.divisor;
+  EACH_ROW(job) {
+    const unsigned at = row * job.channels + channel;
+    const float label = guesses.labels[row];
+    Vector errors = load(guesses.probabilities + at);
+    EACH_LANE errors[lane] -= channel + lane == class_of(guesses, label);
+    store(job.dx + at, errors * Vector(counts(guesses, label) ? each : 0.f));
+  }
+}

@@ -1,0 +1,42 @@
+"""SoftmaxWithLoss's kernels against the plain layer in float64."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import caffe
+from tests.support import FORCE, assert_close, inputs, layer, make_net, normal
+
+
+def loss_net(scores, labels, more="", **options):
+    return make_net(FORCE, inputs(x=scores, label=labels), layer("SoftmaxWithLoss", "x label", "y", more), **options)
+
+
+@given(
+    st.sampled_from([1, 2, 21, 64, 150]),
+    st.sampled_from([((), ()), ((1, 1), (1,)), ((5, 7), (5, 7)), ((40, 50), (1, 40, 50)), ((3, 4, 5), (12, 5))]),
+    st.sampled_from(["VALID", "FULL", "BATCH_SIZE", "NONE"]),
+    st.sampled_from([None, 0, 255, -1]),
+)
+def test_the_loss_and_its_gradient(device, classes, positions, normalization, ignored):
+    x, rng = 4 * normal(3, classes, *positions[0]), np.random.default_rng(0)
+    labels = rng.choice([*range(classes), *[ignored] * classes * (ignored is not None)], (3, *positions[1]))
+    ignoring = "" if ignored is None else f"ignore_label: {ignored}"
+    more, results = f"loss_weight: 0.5 loss_param {{ normalization: {normalization} {ignoring} }}", []
+    for precision in ("fp32", "fp64"):
+        net = loss_net(x.shape, labels.shape, more, precision=precision)
+        for _ in range(3):  # The first pass, the capture and a replay.
+            net.forward(x=x, label=labels)
+            net.backward()
+        results.append([net.blobs["y"].data, net.blobs["x"].diff])
+    for found, wanted in zip(*results, strict=True):
+        assert_close(found, wanted)
+
+
+@pytest.mark.parametrize("bad", [-1, 5, np.nan])
+def test_a_bad_label_among_many_is_reported(device, bad):
+    labels = np.ones(9000)
+    labels[7777] = bad
+    with pytest.raises(caffe.CaffeError, match=f"label {bad} is outside the range 0 to 4"):
+        loss_net((9000, 5), labels.shape).forward(x=normal(9000, 5), label=labels)
