@@ -3,10 +3,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape
+from caffe_core import Array, Blob, Shape, caffe_mul
 from caffe_layers.activation.sigmoid import sigmoid
 from caffe_layers.layer import Case, Layer, shapes_text
-from caffe_layers.loss.classification import ignored_label, loss_divisor
+from caffe_layers.loss.classification import fixed_divisor, ignored_label
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require
 from caffe_prototxt.schema import LossParameter
@@ -28,20 +28,25 @@ class SigmoidCrossEntropyLoss(Layer):
         return [()]
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        x, targets, counted, divisor = self.terms(bottom)
-        losses = np.maximum(x, 0) - x * targets + np.log1p(np.exp(-abs(x)))
-        self.set_data(top[0], self.xp.where(counted, losses, 0).sum() / divisor)
+        x, targets = (self.data(blob).reshape(bottom[0].shape) for blob in bottom)
+        sizes = abs(x)
+        losses = (x + sizes) / 2 - x * targets + np.log1p(np.exp(-sizes))
+        self.set_data(top[0], self.counted(losses, targets).sum() / self.divisor(targets))
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
-        x, targets, counted, divisor = self.terms(bottom)
-        weight = (self.diff(top[0]) / divisor).astype(self.dtype)
-        self.set_diff(bottom[0], self.xp.where(counted, sigmoid(x) - targets, 0) * weight)
+        x, targets = (self.data(blob).reshape(bottom[0].shape) for blob in bottom)
+        weight = (self.diff(top[0]) / self.divisor(targets)).astype(self.dtype)
+        caffe_mul(self.counted(sigmoid(x) - targets, targets), weight, self.mutable_diff(bottom[0]))
 
-    def terms(self, bottom: Sequence[Blob]) -> tuple[Array, Array, Array, Array]:
-        x, targets = (self.data(blob).reshape(bottom[0].shape[0], -1) for blob in bottom)
+    def counted(self, terms: Array, targets: Array) -> Array:
         ignored = ignored_label(self.spec.loss_param)
-        counted = self.xp.ones(x.shape, bool) if ignored is None else np.trunc(targets) != ignored
-        return x, targets, counted, loss_divisor(self.spec.loss_param, counted, LossParameter.BATCH_SIZE)
+        return terms if ignored is None else self.xp.where(np.trunc(targets) != ignored, terms, 0)
+
+    def divisor(self, targets: Array) -> Array:
+        param, ignored = self.spec.loss_param, ignored_label(self.spec.loss_param)
+        if fixed := fixed_divisor(param, targets.shape, LossParameter.BATCH_SIZE):
+            return fixed
+        return targets.size if ignored is None else np.maximum((np.trunc(targets) != ignored).sum(), 1)
 
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
         return rng.choice([0, 0.25, 1], bottom[1]) if index == 1 else None

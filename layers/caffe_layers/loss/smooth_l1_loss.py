@@ -1,11 +1,12 @@
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape
+from caffe_core import Array, Blob, Shape, caffe_mul
 from caffe_layers.layer import Case, Layer, require_like_batches
-from caffe_layers.loss.classification import loss_divisor
+from caffe_layers.loss.classification import fixed_divisor
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require
 from caffe_prototxt.schema import LossParameter
@@ -39,29 +40,29 @@ class SmoothL1Loss(Layer):
         return [(), (bottom[0][0], 1, *positions, *[1] * (2 - len(positions)))]
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        errors, _, outside = self.terms(bottom)
-        near = self.xp.minimum(abs(errors), 1 / self.sharpness)
-        losses = (outside * (abs(errors) - near + near * near * (self.sharpness / 2))).sum(axis=1)
+        errors, weights = self.terms(bottom)
+        near = errors.clip(-1 / self.sharpness, 1 / self.sharpness)
+        losses = math.prod(weights[1:], start=near * (errors - near / 2)).sum(axis=1) * self.sharpness
         self.set_data(top[0], losses.sum() / self.divisor(bottom, errors))
         if len(top) > 1:
             self.set_data(top[1], losses)
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
-        errors, inside, outside = self.terms(bottom)
+        errors, weights = self.terms(bottom)
         weight = (self.diff(top[0]) / self.divisor(bottom, errors)).astype(self.dtype)
-        slopes = (errors * self.sharpness).clip(-1, 1) * inside * outside
+        slopes = math.prod(weights, start=(errors * self.sharpness).clip(-1, 1))
         for blob, sign in itertools.compress(zip(bottom, (1, -1), strict=False), propagate_down):
-            self.set_diff(blob, slopes * (sign * weight))
+            caffe_mul(slopes, sign * weight, self.mutable_diff(blob).reshape(slopes.shape))
 
-    def terms(self, bottom: Sequence[Blob]) -> tuple[Array, Array, Array]:
-        """The weighted errors and both weights, as (images, channels, positions)."""
+    def terms(self, bottom: Sequence[Blob]) -> tuple[Array, list[Array]]:
+        """The weighted errors and the weights that are given, as (images, channels, positions)."""
         images, channels, *_ = *bottom[0].shape, 1
-        a, b, inside, outside = [*(self.data(blob).reshape(images, channels, -1) for blob in bottom), 1, 1][:4]
-        return (a - b) * inside, inside, outside
+        a, b, *weights = (self.data(blob).reshape(images, channels, -1) for blob in bottom)
+        return math.prod(weights[:1], start=a - b), weights
 
-    def divisor(self, bottom: Sequence[Blob], errors: Array) -> Array:
+    def divisor(self, bottom: Sequence[Blob], errors: Array) -> float:
         default = LossParameter.FULL if len(bottom) == 3 else LossParameter.BATCH_SIZE
-        return loss_divisor(self.spec.loss_param, self.xp.ones_like(errors[:, 0], bool), default)
+        return fixed_divisor(self.spec.loss_param, errors[:, 0].shape, default) or errors[:, 0].size
 
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
         return rng.random(bottom[index]) if index > 1 else None

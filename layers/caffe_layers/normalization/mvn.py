@@ -1,9 +1,9 @@
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape
+from caffe_core import Array, Blob, Shape, caffe_sub
 from caffe_core.math import row_dots
 from caffe_layers.layer import Case, Layer
 from caffe_layers.registry import register
@@ -21,24 +21,25 @@ class MVN(Layer):
         return [(*bottom[0], 1, 1, 1, 1)[:4]]
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        centred = self.centred(self.data(bottom[0]))
-        if self.spec.mvn_param.normalize_variance:
-            centred /= self.deviation(centred)
-        self.set_data(top[0], centred)
+        for x, y in self.by_rows(self.data(bottom[0]), self.mutable_data(top[0])):
+            caffe_sub(x, self.mean(x), y)
+            if self.spec.mvn_param.normalize_variance:
+                y /= self.deviation(y)
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
-        dx = self.centred(self.diff(top[0]))
-        if self.spec.mvn_param.normalize_variance:
-            y = self.rows(self.data(top[0]))
-            dx -= y * (row_dots(dx, y)[:, None] / y.shape[1])
-            dx /= self.deviation(self.centred(self.data(bottom[0])))
-        self.set_diff(bottom[0], dx)
+        arrays = self.data(bottom[0]), self.data(top[0]), self.diff(top[0]), self.mutable_diff(bottom[0])
+        for x, y, dy, dx in self.by_rows(*arrays):
+            caffe_sub(dy, self.mean(dy), dx)
+            if self.spec.mvn_param.normalize_variance:
+                dx -= y * (row_dots(dx, y)[:, None] / y.shape[1])
+                dx /= self.deviation(x - self.mean(x))
 
-    def rows(self, array: Array) -> Array:
-        return array.reshape(math.prod(array.shape[: 1 if self.spec.mvn_param.across_channels else 2]), -1)
+    def by_rows(self, *arrays: Array) -> Iterator[list[Array]]:
+        rows = math.prod(arrays[0].shape[: 1 if self.spec.mvn_param.across_channels else 2])
+        return self.by_images(*(array.reshape(rows, -1) for array in arrays))
 
-    def centred(self, array: Array) -> Array:
-        return self.rows(array) - self.rows(array).mean(axis=1, keepdims=True)
+    def mean(self, rows: Array) -> Array:
+        return rows.mean(axis=1, keepdims=True)
 
     def deviation(self, centred: Array) -> Array:
         return np.sqrt(row_dots(centred, centred)[:, None] / centred.shape[1]) + self.spec.mvn_param.eps

@@ -28,28 +28,38 @@ class Normalize(Layer):
         return [bottom[0]]
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        x, y = self.channel_rows(self.data(bottom[0])), self.channel_rows(self.mutable_data(top[0]))
-        caffe_mul(x, x, y)
-        caffe_mul(x, (self.total(y) + self.norm.eps) ** -0.5, y)
-        y *= self.scale()
+        for x, y in self.by_images(*map(self.channel_rows, (self.data(bottom[0]), self.mutable_data(top[0])))):
+            caffe_mul(x, self.inverse_length(x), y)
+            y *= self.scale()
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
-        x, dy = self.channel_rows(self.data(bottom[0])), self.channel_rows(self.diff(top[0]))
-        inverse = (self.total(x * x) + self.norm.eps) ** -0.5
-        unit = x * inverse
-        if self.learns(0):
-            by_channel = (dy * unit).sum(axis=2).sum(axis=0)
-            self.add_diff(self.blobs[0], by_channel.sum(keepdims=True) if self.norm.channel_shared else by_channel)
-        if propagate_down[0]:
-            dy = dy * self.scale()
-            caffe_mul(dy - unit * self.total(dy * unit), inverse, self.channel_rows(self.mutable_diff(bottom[0])))
+        arrays = [self.data(bottom[0]), self.diff(top[0])]
+        arrays += [self.mutable_diff(bottom[0])] if propagate_down[0] else []
+        for x, dy, *diffs in self.by_images(*map(self.channel_rows, arrays)):
+            inverse = self.inverse_length(x)
+            unit = x * inverse
+            if self.learns(0):
+                by_channel = self.dots(dy.swapaxes(1, 2), unit.swapaxes(1, 2)).sum(axis=0)
+                self.add_diff(self.blobs[0], by_channel.sum(keepdims=True) if self.norm.channel_shared else by_channel)
+            for dx in diffs:
+                caffe_mul(dy, self.scale(), dx)
+                unit *= self.total(dx, unit)
+                dx -= unit
+                dx *= inverse
 
     def scale(self) -> Array:
         return self.data(self.blobs[0]).reshape(-1, 1)
 
-    def total(self, x: Array) -> Array:
-        by_pixel = x.sum(axis=1, keepdims=True)
+    def inverse_length(self, x: Array) -> Array:
+        return (self.total(x, x) + self.norm.eps) ** -0.5
+
+    def total(self, a: Array, b: Array) -> Array:
+        by_pixel = self.dots(a, b)[:, None]
         return by_pixel.sum(axis=2, keepdims=True) if self.norm.across_spatial else by_pixel
+
+    def dots(self, a: Array, b: Array) -> Array:
+        """Along the middle axis. CuPy's einsum calls cuBLAS, which a graph cannot capture."""
+        return (a * b).sum(axis=1) if self.device.is_gpu else np.einsum("ijk,ijk->ik", a, b)
 
     def sample_param(self, index: int, rng: np.random.Generator) -> Array:
         return rng.uniform(5, 20, self.blobs[0].shape)

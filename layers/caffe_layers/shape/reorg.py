@@ -33,4 +33,6 @@ class Reorg(Rearranging):
         deep, wide = (x, y) if param.reverse else (y, x)
         deep = deep.reshape(images, param.stride, param.stride, -1, height, width)
         wide = wide.reshape(images, -1, height, param.stride, width, param.stride).transpose(0, 3, 5, 1, 2, 4)
-        return [(deep, wide) if param.reverse else (wide, deep)]
+        # Apart, NumPy's innermost loop runs along a line, and not along the few values of one step.
+        pairs = [(deep[:, :, column], wide[:, :, column]) for column in range(param.stride)]
+        return pairs if param.reverse else [pair[::-1] for pair in pairs]
