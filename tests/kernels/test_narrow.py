@@ -35,7 +35,7 @@ def everything(text, precision):
     params = list(itertools.chain(*net.params.values()))
     for blob in (net.blobs["x"], *params):
         blob.data[...] = rounded(blob.data)
-    net.params["a"][0].data[:, :, 0, 0] = np.eye(net.blobs["x"].shape[1])
+    net.params["a"][0].data.flat = np.eye(net.blobs["x"].shape[1])
     for _ in range(2):
         net.forward()
         net.backward(y=rounded(normal(*net.blobs["y"].shape)))
@@ -136,3 +136,8 @@ def test_a_blob_inside_the_plan_reads_as_float32():
         found, wanted = (net.blobs["a"].cpu_data() for net in nets)
         assert_close(found, wanted, TOLERANCES["bf16"])
     np.testing.assert_array_equal(found, rounded(found))
+
+
+@pytest.mark.parametrize("kind", ["Convolution", "Deconvolution"])
+def test_convolution_over_three_axes(kind):
+    check((2, 8, 4, 5, 6), layer(kind, "a", "y", "convolution_param { num_output: 12 kernel_size: 3 pad: 1 }"))
