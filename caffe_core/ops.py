@@ -1,7 +1,7 @@
 """Ops: how a hot layer describes itself to the planner and the kernels, which never see the layer."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -129,6 +129,23 @@ class Pool:
     window: Window
     average: bool
 
+    MOST_PLACES = 2**24  # that a float32 tells apart
+
+
+@dataclass(frozen=True)
+class PoolAndLocate(Pool):
+    """Max pooling whose second top has each maximum's position in its plane, or −1 for an empty window."""
+
+
+@dataclass(frozen=True)
+class Unpool:
+    """Zeros, but for the first bottom's values at the second's positions in each plane.
+
+    `note` receives 0, then 0 or a position that is outside, and then the plane's area.
+    """
+
+    note: Blob
+
 
 @dataclass(frozen=True)
 class ResponseNorm:
@@ -147,15 +164,17 @@ class Logistic:
 
 @dataclass(frozen=True)
 class Formula:
-    """A function of each element x, and its derivative from x and the value.
+    """A function of the bottoms' elements, and slope(index, those, its value): its derivative by each.
 
-    They use only arithmetic, comparisons, and NumPy's maximum, minimum, sign and exp, which stops at e⁸⁸.
+    They use only arithmetic, comparisons, powers up to 3, and NumPy's maximum, minimum, logical_and, sign, tanh and
+    exp, which stops at e⁸⁸.
     """
 
     value: Callable[..., Array]
-    slope: Callable[[Array, Array], Array] = NotImplemented
+    slope: Callable[[int, Sequence[Array], Array], Array]
+    bottoms: int = 1
 
-    MOST_BOTTOMS = 3  # With more than one it has no slope, and no backward pass.
+    MOST_BOTTOMS = 3
 
 
 @dataclass(frozen=True)
@@ -239,4 +258,4 @@ Link: TypeAlias = Conv | Gemm | Normalize | Affine | Add | Activation
 Movement: TypeAlias = Join | Cut | Resample | Shuffle | Constant | Alias
 Pointwise: TypeAlias = Logistic | Formula | Excite | Drop
 Sequential: TypeAlias = RowGemm | Recurrence
-Op: TypeAlias = Link | Chain | Prologue | Sequential | Pool | ResponseNorm | Distribute | Pointwise | Movement
+Op: TypeAlias = Link | Chain | Prologue | Sequential | Pool | Unpool | ResponseNorm | Distribute | Pointwise | Movement

@@ -7,6 +7,7 @@ from caffe_kernels.binders.chain import ChainBinder
 from caffe_kernels.binders.constant import ConstantBinder
 from caffe_kernels.binders.excite import ExciteBinder
 from caffe_kernels.binders.formula import FormulaBinder
+from caffe_kernels.binders.pooling import LocatingBinder, PoolBinder, UnpoolBinder
 from caffe_kernels.binders.prologue import PrologueBinder
 from caffe_kernels.binders.resample import ResampleBinder
 from caffe_kernels.binders.sequences import RecurrenceBinder, RowGemmBinder
@@ -17,7 +18,6 @@ from caffe_kernels.binders.simple import (
     DropBinder,
     JoinBinder,
     LogisticBinder,
-    PoolBinder,
     ResponseNormBinder,
 )
 
@@ -32,12 +32,14 @@ _BINDERS: dict[type, type[Binder]] = {
     ops.Join: JoinBinder,
     ops.Logistic: LogisticBinder,
     ops.Pool: PoolBinder,
+    ops.PoolAndLocate: LocatingBinder,
     ops.Prologue: PrologueBinder,
     ops.Recurrence: RecurrenceBinder,
     ops.Resample: ResampleBinder,
     ops.ResponseNorm: ResponseNormBinder,
     ops.RowGemm: RowGemmBinder,
     ops.Shuffle: ShuffleBinder,
+    ops.Unpool: UnpoolBinder,
 }
 
 

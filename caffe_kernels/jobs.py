@@ -235,13 +235,17 @@ class PoolAxis(NamedTuple):
 
 
 class Pooling(NamedTuple):
-    """Each row is a window. `winners` receives each maximum's place in its window, in the back end's own form."""
+    """Each row is a window. `winners` receives each maximum's place in its window, in the back end's own form.
+
+    If it `locates`, they are floats as PoolAndLocate has them.
+    """
 
     rows: int
     channels: int
     down: PoolAxis
     across: PoolAxis
     average: int
+    locates: int
     x: Values
     y: Values
     winners: Floats
@@ -261,6 +265,23 @@ class PoolingGradient(NamedTuple):
     dx: Values
     addend: Values
     masks: int
+
+
+class Scatter(NamedTuple):
+    """Writes each value of x to its position in a plane of y, or if it `gathers` reads each of y from there in x.
+
+    A position outside the plane goes into the `note`, as in the Unpool op, and counts as 0.
+    """
+
+    rows: int
+    channels: int
+    area: int  # rows for each image
+    plane_area: int
+    gathers: int
+    positions: Floats
+    x: Floats
+    y: Floats
+    note: Floats
 
 
 # Resizing and cropping
@@ -390,13 +411,14 @@ class Opcode(enum.IntEnum):
     GREATER = 8
     NOT_BELOW = 9
     EXP = 10
+    TANH = 11
 
 
 MOST_INSTRUCTIONS = 32
 
 
 class Evaluate(NamedTuple):
-    """y is the result of the last instruction, on the inputs a, b and c."""
+    """y is the result of the last instruction, on the inputs a to e."""
 
     rows: int
     channels: int
@@ -405,6 +427,8 @@ class Evaluate(NamedTuple):
     a: Values
     b: Values
     c: Values
+    d: Values
+    e: Values
     y: Values
 
 

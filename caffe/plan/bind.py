@@ -85,8 +85,8 @@ class Binding:
         """The values whose data the step's backward pass reads."""
         if step.op is None:
             return step.bottoms + step.tops
-        bottoms, top = step.binder.rereads(step.op, self.shortcuts.relay(step))
-        return step.bottoms[:bottoms] + step.tops[:top]
+        bottoms, tops = step.binder.rereads(step.op, self.shortcuts.relay(step))
+        return step.bottoms[:bottoms] + step.tops[:tops]
 
     def _may_share_a_lasting_diff(self, step: Step) -> bool:
         hands_on = isinstance(step.op, Alias) or (isinstance(step.op, Chain) and step.op.add)

@@ -28,10 +28,10 @@ class Relay(NamedTuple):
 
 
 class Rereads(NamedTuple):
-    """The data that backward needs. The memory of the rest goes to other steps."""
+    """How many bottoms and tops, from the first on, backward reads. The memory of the rest goes to other steps."""
 
-    bottoms: int = 0  # from the first on
-    top: bool = False
+    bottoms: int = 0
+    tops: int = 0
 
 
 class Binder:

@@ -53,7 +53,7 @@ class ChainBinder(Binder):
         # Where x is being read anyway and there is no addend, it decides the activation's sign.
         gates_by_x = bool(op.normalize or op.affine or (op.activation and op.activation.slopes))
         gates_by_y = bool(op.activation and not relay.is_masked and (op.add or not gates_by_x))
-        return Rereads(bottoms=gates_by_x or bool(op.product), top=gates_by_y)
+        return Rereads(bottoms=gates_by_x or bool(op.product), tops=gates_by_y)
 
     @classmethod
     def can_space_pixels(cls, op: Chain) -> bool:
@@ -115,7 +115,7 @@ class ChainBinder(Binder):
         op, rereads = self.op, self.rereads(self.op, relay)
         epilogue = self.epilogue._replace(addend=ABSENT, slope=1 if relay.is_masked else self.epilogue.slope)
         x = self.x[0] if rereads.bottoms and not self.product else ABSENT
-        gate = jobs.Gate(dy, self.y if rereads.top else ABSENT, self.y_step, x, epilogue)
+        gate = jobs.Gate(dy, self.y if rereads.tops else ABSENT, self.y_step, x, epilogue)
         gated = dx[-1] if op.add and dx[-1] is not None and not is_same(dx[-1], dy) else None
         if self.product:
             return self.product_backward(self.product, gate, gated, dx[0], relay)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,7 @@ _OPCODES: dict[np.ufunc, Opcode] = {
     np.greater: Opcode.GREATER,
     np.greater_equal: Opcode.NOT_BELOW,
     np.exp: Opcode.EXP,
+    np.tanh: Opcode.TANH,
 }
 _REWRITES: dict[np.ufunc, Callable[..., Any]] = {
     np.negative: lambda a: a * -1,
@@ -30,6 +31,8 @@ _REWRITES: dict[np.ufunc, Callable[..., Any]] = {
     np.less: lambda a, b: np.greater(b, a),
     np.less_equal: lambda a, b: np.greater_equal(b, a),
     np.equal: lambda a, b: (a >= b) * (a <= b),
+    np.logical_and: np.multiply,
+    np.power: lambda a, count: functools.reduce(np.multiply, [a] * int(count)),
     np.sign: lambda a: (a > 0) - (a < 0),
 }
 
@@ -48,6 +51,24 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         return Symbol(self.program, _OPCODES[ufunc], symbols[0].slot, symbols[-1].slot)
 
 
+class Traced(NamedTuple):
+    program: list[tuple[float, ...]]
+    read: set[int]  # the inputs that it does not ignore
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], inputs: int) -> "Traced":
+        program: list[tuple[float, ...]] = []
+        last = function(*map(functools.partial(Symbol, program, Opcode.INPUT), range(inputs))).slot
+        assert last < jobs.MOST_INSTRUCTIONS
+        operands = {slot for opcode, *slots in program if opcode > Opcode.NUMBER for slot in slots}
+        return cls(program[: last + 1], set(range(inputs)) & (operands | {last}))
+
+    @classmethod
+    def gradient(cls, op: Formula, index: int) -> "Traced":
+        """Its inputs are dy, y and the bottoms."""
+        return cls.of(lambda dy, y, *xs: dy * op.slope(index, xs, y), 2 + op.bottoms)
+
+
 class FormulaBinder(Binder):
     name = "formula"
     op: Formula
@@ -58,20 +79,20 @@ class FormulaBinder(Binder):
 
     @classmethod
     def rereads(cls, op: Formula, relay: Relay) -> Rereads:
-        return Rereads(bottoms=1, top=True)
+        read = {0}.union(*(Traced.gradient(op, index).read for index in range(op.bottoms)))
+        return Rereads(bottoms=max(max(read) - 1, 0), tops=1 in read)
 
     def forward(self) -> list[Launch]:
-        return [self.evaluate(self.op.value, self.x, self.y)]
+        return [self.evaluate(Traced.of(self.op.value, len(self.x)), self.x, self.y)]
 
-    def backward(self, dy: Array, dx: Sequence[Array], relay: Relay) -> list[Launch]:
-        return [self.evaluate(lambda x, y, dy: dy * self.op.slope(x, y), [self.x[0], self.y, dy], dx[0])]
+    def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
+        return [
+            self.evaluate(Traced.gradient(self.op, index), [dy, self.y, *self.x], each)
+            for index, each in enumerate(dx)
+            if each is not None
+        ]
 
-    def evaluate(self, function: Callable[..., Any], inputs: Sequence[Array], result: Array) -> Launch:
-        program: list[tuple[float, ...]] = []
-        last = function(*map(functools.partial(Symbol, program, Opcode.INPUT), range(len(inputs)))).slot
-        assert last < jobs.MOST_INSTRUCTIONS
-        # An input that the formula ignores is not read.
-        read = {slot for opcode, *slots in program if opcode > Opcode.NUMBER for slot in slots} | {last}
-        a, b, c = (inputs[index] if index < len(inputs) and index in read else ABSENT for index in range(3))
-        caffe_copy(np.array(program), instructions := self.context.memory.keep(len(program), 3))
-        return self.launch(jobs.Evaluate(*as_any_rows(result), last + 1, instructions, a, b, c, result))
+    def evaluate(self, traced: Traced, inputs: Sequence[Array], result: Array) -> Launch:
+        a, b, c, d, e = (inputs[index] if index in traced.read else ABSENT for index in range(5))
+        caffe_copy(np.array(traced.program), instructions := self.context.memory.keep(len(traced.program), 3))
+        return self.launch(jobs.Evaluate(*as_any_rows(result), len(instructions), instructions, a, b, c, d, e, result))

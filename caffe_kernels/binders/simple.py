@@ -1,50 +1,15 @@
 """The ops that are one job in each direction."""
 
 import itertools
-import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from caffe_core import Array
-from caffe_core.ops import Distribute, Drop, Logistic, Pool, ResponseNorm
+from caffe_core.ops import Distribute, Drop, Logistic, ResponseNorm
 from caffe_kernels import jobs
 from caffe_kernels.backend import Launch
 from caffe_kernels.binders.base import Binder, Layout, Relay, Rereads, as_any_rows, as_rows, is_same
 
 MAX_RESPONSE_REACH = 4
-
-
-class PoolBinder(Binder):
-    name = "pooling"
-    op: Pool
-
-    def forward(self) -> list[Launch]:
-        x, window = self.x[0], self.op.window
-        down, across = map(jobs.PoolAxis, x.shape[1:3], self.y.shape[1:3], window.kernel, window.stride, window.pad)
-        winners = jobs.ABSENT
-        if self.context.backward and not self.op.average:
-            in_bytes = self.context.device.is_gpu and math.prod(window.kernel) <= jobs.PLACES_IN_A_BYTE
-            winners = self.context.memory.keep(*self.y.shape, dtype=np.uint8 if in_bytes else np.float32)
-        self.job = jobs.Pooling(*as_rows(self.y), down, across, self.op.average, x, self.y, winners)
-        return [self.launch(self.job)]
-
-    def backward(self, dy: Array, dx: Sequence[Array], relay: Relay) -> list[Launch]:
-        x, y = self.rereads(self.op, relay)
-        pooling = self.job._replace(x=self.job.x if x else jobs.ABSENT, y=self.y if y else jobs.ABSENT)
-        return [self.launch(jobs.PoolingGradient(*as_rows(dx[0]), pooling, dy, dx[0], relay.addend, relay.masks))]
-
-    @classmethod
-    def rereads(cls, op: Pool, relay: Relay) -> Rereads:
-        return Rereads(bottoms=relay.masks and relay.addend is not None, top=relay.masks)
-
-    @classmethod
-    def takes_inflow(cls, op: Pool) -> bool:
-        return not op.average
-
-    @classmethod
-    def accepts(cls, op: Pool) -> bool:
-        return op.window.kernel[0] * op.window.kernel[1] <= 2**24  # A winner's place is held in a float.
 
 
 class ResponseNormBinder(Binder):
@@ -77,7 +42,7 @@ class LogisticBinder(Binder):
 
     @classmethod
     def rereads(cls, op: Logistic, relay: Relay) -> Rereads:
-        return Rereads(top=True)
+        return Rereads(tops=1)
 
     def forward(self) -> list[Launch]:
         return [self.launch(jobs.Squash(*as_any_rows(self.y), self.x[0], self.y))]
@@ -99,7 +64,7 @@ class DistributeBinder(Binder):
 
     @classmethod
     def rereads(cls, op: Distribute, relay: Relay) -> Rereads:
-        return Rereads(top=True)
+        return Rereads(tops=1)
 
     def forward(self) -> list[Launch]:
         return [self.launch(jobs.Softmax(*as_rows(self.y), self.x[0], self.y))]

@@ -1,4 +1,4 @@
-"""Kernels built on exp: the logistic function and softmax."""
+"""Kernels built on exp: the logistic function, tanh and softmax."""
 
 import math
 
@@ -24,6 +24,7 @@ _ROUNDER = 1.5 * 2**23 + 127  # Adding it rounds to a whole number, left in the 
 _LN2_HIGH = 0.693359375  # few enough bits that multiples of it are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _LOWEST, _HIGHEST = -87.3, 88.0  # Beyond these, 2^n has no exponent.
+_NEAR_ZERO = 0.1  # x², below which tanh by way of exp would lose its digits
 _BLOCK = 4096  # elements of softmax at a time, which stay in the first cache
 
 
@@ -42,6 +43,14 @@ def exp(x: Vector) -> Vector:
 @inline
 def logistic(x: Vector) -> Vector:
     return splat(1, ONE_REGISTER) / (exp(x * -1) + 1)
+
+
+@inline
+def tanh(x: Vector) -> Vector:
+    square, series = x * x, splat(62 / 2835, ONE_REGISTER)
+    for coefficient in (-17 / 315, 2 / 15, -1 / 3, 1.0):
+        series = fma(series, square, coefficient)
+    return select(square < _NEAR_ZERO, x * series, fma(logistic(x * 2), 2, -1))
 
 
 @kernel()

@@ -1,7 +1,7 @@
 """The kernel that follows a formula's instructions, each on a block of elements that stays in the first cache."""
 
 from caffe_kernels.cpu.channels import get
-from caffe_kernels.cpu.exponential import exp
+from caffe_kernels.cpu.exponential import exp, tanh
 from caffe_kernels.cpu.kernel import kernel
 from caffe_kernels.cpu.language import ONE_REGISTER, Vector, inline, select, share, splat, store
 from caffe_kernels.cpu.movement import copy_floats
@@ -28,7 +28,9 @@ def combined(opcode: int, a: Vector, b: Vector) -> Vector:
         return select((a < b) | (a != a), a, b)
     if opcode == Opcode.GREATER:
         return select(a > b, 1, zero)
-    return select((a > b) | (a == b), 1, zero) if opcode == Opcode.NOT_BELOW else exp(a)
+    if opcode == Opcode.NOT_BELOW:
+        return select((a > b) | (a == b), 1, zero)
+    return exp(a) if opcode == Opcode.EXP else tanh(a)
 
 
 @kernel(scratch=lambda job: MOST_INSTRUCTIONS * _BLOCK)
@@ -41,7 +43,7 @@ def evaluate(job: Evaluate, task: int, tasks: int, scratch: Floats) -> None:
             instruction, result = job.instructions + 3 * index, scratch + index * _BLOCK
             opcode, first, second = int(instruction[0]), instruction[1], instruction[2]
             if opcode == Opcode.INPUT:
-                source = (job.a, job.b, job.c)[int(first)]
+                source = (job.a, job.b, job.c, job.d, job.e)[int(first)]
                 if source:
                     copy_floats(source + start, result, count)
             elif opcode != Opcode.NUMBER:

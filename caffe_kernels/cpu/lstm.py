@@ -1,21 +1,11 @@
 """The kernels of an LSTM's step, after its matrix product."""
 
 from caffe_kernels.cpu.channels import get
-from caffe_kernels.cpu.exponential import logistic
+from caffe_kernels.cpu.exponential import logistic, tanh
 from caffe_kernels.cpu.kernel import kernel, parts
-from caffe_kernels.cpu.language import ONE_REGISTER, Vector, fma, inline, select, share, splat, store
+from caffe_kernels.cpu.language import ONE_REGISTER, Vector, fma, inline, share, splat, store
 from caffe_kernels.cpu.target import LANES
 from caffe_kernels.jobs import Floats, Remember, RememberGradient
-
-_NEAR_ZERO = 0.1  # x², below which tanh by way of exp would lose its digits
-
-
-@inline
-def tanh(x: Vector) -> Vector:
-    square, series = x * x, splat(62 / 2835, ONE_REGISTER)
-    for coefficient in (-17 / 315, 2 / 15, -1 / 3, 1.0):
-        series = fma(series, square, coefficient)
-    return select(square < _NEAR_ZERO, x * series, fma(logistic(x * 2), 2, -1))
 
 
 @inline

@@ -2,11 +2,13 @@
 
 import math
 
-from caffe_kernels.cpu.kernel import kernel, parts
+from caffe_kernels.cpu.kernel import busy_tasks, kernel, parts
 from caffe_kernels.cpu.language import Width, fma, inline, lanes, load, select, share, splat, store
 from caffe_kernels.cpu.movement import prefetch_floats
 from caffe_kernels.cpu.target import LANES, REGISTERS
-from caffe_kernels.jobs import Floats, PoolAxis, Pooling, PoolingGradient
+from caffe_kernels.cpu.tile import LINE
+from caffe_kernels.jobs import Floats, PoolAxis, Pooling, PoolingGradient, Scatter
+from caffe_kernels.sizes import ceil_div
 
 WIDTH = Width(REGISTERS // 8 * LANES)
 _AHEAD = 1024  # floats
@@ -42,6 +44,8 @@ def weight(job: Pooling, i: int, j: int) -> float:
 
 @inline
 def place(job: Pooling, i: int, j: int, h: int, w: int) -> int:
+    if job.locates:
+        return h * job.across.size + w
     return (h - start(job.down, i)) * job.across.kernel + w - start(job.across, j)
 
 
@@ -50,7 +54,7 @@ def pool_window(job: Pooling, image: Floats, i: int, j: int, at: int, count: int
     heights, widths, width = covered(job.down, i), covered(job.across, j), job.across.size
     empty = heights.start >= heights.stop or widths.start >= widths.stop
     result = splat(0.0 if job.average or empty else -math.inf, WIDTH)
-    winner, odd = splat(place(job, i, j, heights.start, widths.start), WIDTH), splat(0, WIDTH)
+    winner, odd = splat(-1 if empty else place(job, i, j, heights.start, widths.start), WIDTH), splat(0, WIDTH)
     for h in heights:
         for w in widths:
             pixel = image + (h * width + w) * job.channels
@@ -109,3 +113,20 @@ def unpool(job: PoolingGradient, task: int, tasks: int, scratch: Floats) -> None
                             won = load(pooling.winners + at, count, WIDTH) == place(pooling, i, j, h, w)
                             gradient = select(won, gradient + dy, gradient)
                 store(job.dx + own, count, gradient)
+
+
+@kernel(tasks=lambda job: min(job.rows // job.area * ceil_div(job.channels, LINE), busy_tasks()))
+def scatter(job: Scatter, task: int, tasks: int, scratch: Floats) -> None:
+    """A task has whole planes, so that of values with one position the last always wins."""
+    channels, runs = job.channels, ceil_div(job.channels, LINE)
+    for piece in share(job.rows // job.area * runs, task, tasks):
+        image, first = piece // runs, piece % runs * LINE
+        for row in range(image * job.area, (image + 1) * job.area):
+            for channel in range(first, min(first + LINE, channels)):
+                own = row * channels + channel
+                position = job.positions[own]
+                is_inside = -1 < position < job.plane_area
+                if job.note and not is_inside:
+                    job.note[1] = position
+                placed = (image * job.plane_area + (int(position) if is_inside else 0)) * channels + channel
+                job.y[own if job.gathers else placed] = job.x[placed if job.gathers else own]

@@ -13,7 +13,8 @@ __device__ inline float combined(int opcode, float a, float b) {
     case MINIMUM: return smaller(a, b);
     case GREATER: return a > b;
     case NOT_BELOW: return a >= b;
-    default: return expf(a);
+    case EXP: return expf(a);
+    default: return tanhf(a);
   }
 }
 
@@ -22,9 +23,10 @@ KERNEL evaluate(const Evaluate job) {
   const int channel = first_channel();
   EACH_ROW(job) {
     const unsigned at = row * job.channels + channel;
-    Vector inputs[] = {load_or_zero(job.a, at), load_or_zero(job.b, at), load_or_zero(job.c, at)}, results[LENGTH];
+    const Value* inputs[] = {job.a, job.b, job.c, job.d, job.e};
+    Vector results[LENGTH];
     UNROLLED(index, LENGTH) {
-      if (OPCODES[index] == INPUT) results[index] = inputs[FIRST[index]];
+      if (OPCODES[index] == INPUT) results[index] = load_or_zero(inputs[FIRST[index]], at);
       else if (OPCODES[index] == NUMBER) results[index] = job.instructions[3 * index + 1];
       else EACH_LANE results[index][lane] = combined(OPCODES[index], results[FIRST[index]][lane], results[SECOND[index]][lane]);
     }

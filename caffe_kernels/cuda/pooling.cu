@@ -1,6 +1,6 @@
 // Pooling kernels. A small square window has its SIDE and its STRIDE as constants; any other has a SIDE of 0.
 
-// Each maximum's place in its window. Place is a byte if that is enough.
+// Each maximum's place in its window. Place is a byte if that is enough, and else a float.
 struct alignas(sizeof(Place) * WIDTH > 16 ? 16 : sizeof(Place) * WIDTH) Winners {
   Place lanes[WIDTH];
 };
@@ -32,7 +32,7 @@ __device__ float weight(const Pooling& job, int i, int j) {
 }
 
 __device__ int place(const Pooling& job, int i, int j, int h, int w) {
-  return (h - start(job.down, i)) * job.across.kernel + w - start(job.across, j);
+  return LOCATES ? h * job.across.size + w : (h - start(job.down, i)) * job.across.kernel + w - start(job.across, j);
 }
 
 // Calls visit(i, j, inside) over two ranges. With a `count`, the loops are unrolled so that their loads overlap:
@@ -83,7 +83,7 @@ KERNEL pool(const Pooling job) {
       result = result * weight(job, i, j);
     } else if (job.winners) {
       int winner[WIDTH];
-      EACH_LANE winner[lane] = place(job, i, j, heights.begin, widths.begin);
+      EACH_LANE winner[lane] = empty ? -1 : place(job, i, j, heights.begin, widths.begin);
       each_place<SIDE>(heights, widths, [&](int h, int w, bool) {
         Vector value = pixel(h, w);
         EACH_LANE if (value[lane] > result[lane] || isnan(value[lane])) winner[lane] = place(job, i, j, h, w);
@@ -102,6 +102,8 @@ KERNEL pool(const Pooling job) {
   }
 }
 
+constexpr int NOWHERE = -2;
+
 // What one window passes back.
 struct Window {
   Vector dy;
@@ -118,7 +120,7 @@ struct Window {
   }
 
   __device__ void add_to(Vector& gradient, int place) {
-    EACH_LANE if (AVERAGE ? place >= 0 : winners.lanes[lane] == place) gradient[lane] += dy[lane];
+    EACH_LANE if (AVERAGE ? place != NOWHERE : winners.lanes[lane] == place) gradient[lane] += dy[lane];
   }
 };
 
@@ -148,7 +150,8 @@ KERNEL unpool(const PoolingGradient job) {
       Window window(job, image, nearest_i, nearest_j, channel);
       UNROLLED(a, PATCH) UNROLLED(b, PATCH) {
         const unsigned r = a + (BEFORE - u) * STRIDE, s = b + (BEFORE - v) * STRIDE;
-        if (r < SIDE && s < SIDE) window.add_to(gradients[a][b], i == nearest_i && j == nearest_j ? r * SIDE + s : -1);
+        const int here = LOCATES ? place(pooling, i, j, top + a - down.pad, left + b - across.pad) : r * SIDE + s;
+        if (r < SIDE && s < SIDE) window.add_to(gradients[a][b], i == nearest_i && j == nearest_j ? here : NOWHERE);
       }
     } else if (pixel(0, 0) >= 0) {
       const int h = top - down.pad, w = left - across.pad;

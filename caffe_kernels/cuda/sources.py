@@ -51,6 +51,7 @@ SOURCES: dict[type, Source] = {
     jobs.InputGradient: Source("channels.cu", "input_gradient", "dx"),
     jobs.Pooling: Source("pooling.cu", "pool", "y winners"),
     jobs.PoolingGradient: Source("pooling.cu", "unpool", "dx"),
+    jobs.Scatter: Source("scatter.cu", "scatter", "y note"),
     jobs.Response: Source("response.cu", "respond", "y"),
     jobs.ResponseGradient: Source("response.cu", "respond_backward", "dx"),
     jobs.Squash: Source("logistic.cu", "squash", "y"),
@@ -100,7 +101,7 @@ def constants_of(job: Any) -> dict[str, Constant]:
 def _formula_constants(job: jobs.Evaluate) -> dict[str, Constant]:
     """Without the formula's numbers, which may differ from layer to layer."""
     instructions: Array = job.instructions
-    caffe_copy(instructions[: job.length], program := np.empty((job.length, 3), np.float32))
+    caffe_copy(instructions, program := np.empty((job.length, 3), np.float32))
     program[program[:, 0] == jobs.Opcode.NUMBER, 1] = 0
     return dict(zip(("OPCODES", "FIRST", "SECOND"), map(tuple, program.T.astype(int).tolist()), strict=True))
 
@@ -118,7 +119,8 @@ def pooling_constants(job: jobs.Pooling | jobs.PoolingGradient) -> dict[str, int
         "PATCH": patch,
         "AVERAGE": pooling.average,
         "SHARED": pooling.average and is_large and is_sparse,
-        "FEW_PLACES": down.kernel * across.kernel <= jobs.PLACES_IN_A_BYTE,
+        "FEW_PLACES": down.kernel * across.kernel <= jobs.PLACES_IN_A_BYTE and not pooling.locates,
+        "LOCATES": pooling.locates,
         "BY_MAXIMA": isinstance(job, jobs.PoolingGradient) and job.masks and pooling.x is None,
     }
 
@@ -146,7 +148,7 @@ def translation_unit(file: str, **constants: Constant) -> str:
     for name, flag in (("Value", "NARROW"), ("Foreign", "NARROW_FOREIGN")):
         definitions.append(f"using {name} = {'unsigned short' if constants[flag] else 'float'};")
     if "FEW_PLACES" in constants:
-        definitions.append(f"using Place = {'unsigned char' if constants['FEW_PLACES'] else 'int'};")
+        definitions.append(f"using Place = {'unsigned char' if constants['FEW_PLACES'] else 'float'};")
     if isinstance(columns := constants.get("COLUMNS"), int):
         definitions += _team_products(columns, "f16" if constants["HALF"] else "bf16")
     structs: dict[type, str] = {}

@@ -37,14 +37,14 @@ def test_a_gradient_wrong_by_a_thousandth_fails(cli, on, monkeypatch):
 
 
 def test_a_gradient_wrong_in_one_element_fails(report, monkeypatch):
-    right = LAYER_TYPES["TanH"].backward
+    right = LAYER_TYPES["BNLL"].backward
 
     def backward(self, top, propagate_down, bottom):
         right(self, top, propagate_down, bottom)
         self.mutable_diff(bottom[0])[3, 3, 3, 3] += 1
 
-    monkeypatch.setattr(LAYER_TYPES["TanH"], "backward", backward)
-    assert failed_checks(report("test-layer", "--type", "TanH", *LARGE, status=1)) == {"gradient": "bottom 0"}
+    monkeypatch.setattr(LAYER_TYPES["BNLL"], "backward", backward)
+    assert failed_checks(report("test-layer", "--type", "BNLL", *LARGE, status=1)) == {"gradient": "bottom 0"}
 
 
 def test_overwriting_a_parameters_diff_fails(report, monkeypatch):

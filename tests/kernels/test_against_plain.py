@@ -69,7 +69,7 @@ def test_pooling(device, depth, height, width, method, kernel, stride, pad):
 @given(
     channels,
     st.integers(2, 40),
-    st.sampled_from(["LRN", "Softmax", "Sigmoid", "PReLU", "Dropout", "Bias", "BatchNorm", "ELU", "Swish"]),
+    st.sampled_from(["LRN", "Softmax", "Sigmoid", "PReLU", "Dropout", "Bias", "BatchNorm", "ELU", "Swish", "TanH"]),
 )
 def test_layers_that_work_row_by_row(device, depth, side, kind):
     check((3, depth, side, side + 1), layer(kind, "x", "y"))
@@ -103,6 +103,25 @@ def test_resampling(device, depth, side, case):
 def test_pooling_large_windows(device, depth, kernel, stride, pad):
     param = f"pooling_param {{ pool: AVE kernel_size: {kernel} stride: {stride} pad: {pad} }}"
     check((2, depth, 20, 27), layer("Pooling", "x", "y", param))
+
+
+@given(channels, sides, st.integers(1, 4), st.integers(0, 1))
+def test_pooling_undone_by_its_positions(device, depth, side, kernel, pad):
+    pooling = f"pooling_param {{ kernel_size: {kernel} stride: {kernel} pad: {min(pad, kernel - 1)} }}"
+    unpooling = f"upsample_param {{ upsample_h: {side + 3} upsample_w: {side + 4} }}"
+    squeezed = [layer("Pooling", "x", "p where", pooling), layer("TanH", "p", "t")]
+    check((2, depth, side + 3, side + 4), *squeezed, layer("Upsample", "t where", "y", unpooling))
+
+
+@pytest.mark.parametrize("position", [-1, 16, np.nan])
+def test_a_position_outside_the_plane_is_an_error_for_that_pass_alone(device, position):
+    net = make_net(inputs(x=(1, 4, 2, 2), where=(1, 4, 2, 2)), layer("Upsample", "x where", "y"))
+    net.blobs["where"].data[0, 1, 1, 0] = position
+    with pytest.raises(caffe.CaffeError, match=f"position {position:g} is outside the range 0 to 15"):
+        net.forward()
+    net.blobs["where"].data[0, 1, 1, 0] = 15
+    net.blobs["x"].data[...] = 1
+    assert net.forward()["y"][0, 1, 3, 3] == 1
 
 
 def normalised_depthwise(bottom, top, depth, stride, activation="ReLU", stored=False):
@@ -149,7 +168,7 @@ def test_winograd(monkeypatch, taps, depth, outputs, data):
     check(shape, layer(data.draw(st.sampled_from(["Convolution", "Deconvolution"])), "x", "y", param))
 
 
-@pytest.mark.parametrize("kind", ["AbsVal", "ELU", "Swish", "Power"])
+@pytest.mark.parametrize("kind", ["AbsVal", "ELU", "Swish", "Power", "TanH"])
 def test_a_formula_treats_special_values_as_its_plain_layer_does(device, kind):
     x, results = np.array([[0, -0.0, 1e-30, -50, 50, np.nan, -1, 3]], np.float32), []
     for tuned in (True, False):

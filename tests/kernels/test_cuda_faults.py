@@ -10,11 +10,11 @@ from tests.support import ROOT
 WILD_WRITE = """
 import cupy
 from caffe_cli.main import main
-from caffe_layers.activation.tanh import TanH
+from caffe_layers.activation.bnll import BNLL
 
 wild = cupy.RawKernel('extern "C" __global__ void wild() { *(int*)8 = 1; }', "wild")
-TanH.forward = lambda self, bottom, top: wild((1,), (1,), ())
-main(["time", "--type", "TanH", "--shape", "2x3", "--gpu", "0"])
+BNLL.forward = lambda self, bottom, top: wild((1,), (1,), ())
+main(["time", "--type", "BNLL", "--shape", "2x3", "--gpu", "0"])
 """
 
 
@@ -23,4 +23,4 @@ def test_a_fault_on_the_gpu_is_reported_with_its_layer():
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run([sys.executable, "-c", WILD_WRITE], cwd=ROOT, env=environment, capture_output=True, text=True)
     assert done.returncode == 2 and "Traceback" not in done.stderr, done.stderr
-    assert "layer 'TanH' (TanH): CUDA failed: cudaErrorIllegalAddress" in done.stderr
+    assert "layer 'BNLL' (BNLL): CUDA failed: cudaErrorIllegalAddress" in done.stderr

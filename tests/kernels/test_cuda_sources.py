@@ -27,7 +27,7 @@ def named(kinds, names, *rows):
 TILING = "COLUMNS TEAMS TERMS HALF STAGES READ"
 WIDE_TILINGS = named(WIDE, TILING, (128, 2, 2, 1, 3, 4), (16, 1, 1, 0, 3, 4))
 NARROW_TILINGS = named(NARROW, TILING, (256, 2, 1, 0, 4, 8), (32, 1, 1, 0, 6, 4))
-POOLING = "SIDE STRIDE PATCH AVERAGE FEW_PLACES BY_MAXIMA SHARED"
+POOLING = "SIDE STRIDE PATCH AVERAGE FEW_PLACES BY_MAXIMA SHARED LOCATES"
 STENCIL = " ".join(Stencil._fields).upper()
 STENCILS = named(
     WIDE + NARROW[1:], STENCIL, (3, 3, 1, 2, 1, 1, 1, 1, 2, 4, 0, 1, 0), (5, 5, 2, 2, 0, 3, 1, 2, 2, 2, 1, 0, 1)
@@ -35,6 +35,7 @@ STENCILS = named(
 CONSTANTS = {
     "softmax.cu": WIDE,
     "lstm.cu": WIDE,
+    "scatter.cu": WIDE,
     "formula.cu": named(WIDE + NARROW, "OPCODES FIRST SECOND", [(0, 1, 6, 10), (0, 0, 0, 2), (0, 0, 1, 2)]),
     "filters.cu": WIDE_TILINGS + NARROW_TILINGS,
     "convolve.cu": WIDE_TILINGS + NARROW_TILINGS,
@@ -43,7 +44,9 @@ CONSTANTS = {
     "depthwise.cu": STENCILS,
     "depthwise_filters.cu": STENCILS,
     "response.cu": named(WIDE + NARROW, "REACH", [0], [MAX_RESPONSE_REACH], [2]),
-    "pooling.cu": named(WIDE + NARROW, POOLING, (0, 1, 1, 0, 0, 1, 0), (0, 1, 1, 1, 1, 0, 1), (3, 1, 2, 0, 1, 1, 0)),
+    "pooling.cu": named(
+        WIDE + NARROW, POOLING, (2, 2, 2, 0, 0, 1, 0, 1), (0, 1, 1, 1, 1, 0, 1, 0), (3, 1, 2, 0, 1, 1, 0, 0)
+    ),
 }
 VARIANTS = [(file, constants) for file in FILES for constants in CONSTANTS.get(file, WIDE + NARROW)]
 

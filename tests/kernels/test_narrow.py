@@ -119,7 +119,7 @@ def test_squeeze_and_excitation():
 def test_layers_without_a_narrow_kernel_get_float32():
     check(
         (4, 16, 5, 5),
-        layer("TanH", "a", "t"),
+        layer("BNLL", "a", "t"),
         conv("t", "c", 8),
         dense("c", "d", 10),
         layer("Softmax", "d", "y"),

@@ -76,7 +76,7 @@ def test_layouts_change_only_at_the_ends_of_a_net_of_common_layers(device):
 
 def test_inference_reuses_its_buffers(device):
     def size(depth):
-        layers = [layer("TanH", f"x{index}", f"x{index + 1}") for index in range(depth)]
+        layers = [layer("Sigmoid", f"x{index}", f"x{index + 1}") for index in range(depth)]
         return plan_of(make_net(inputs(x0=(4, 100)), *layers)).nbytes
 
     assert size(300) == size(30) <= 30 * 4 * 400

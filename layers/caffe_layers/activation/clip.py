@@ -1,5 +1,7 @@
 from collections.abc import Sequence
 
+import numpy as np
+
 from caffe_core import Array, Shape
 from caffe_core.ops import Activation, Op
 from caffe_layers.activation.neuron import Neuron
@@ -12,7 +14,6 @@ from caffe_prototxt.errors import require
 class Clip(Neuron):
     """x, held between `min` and `max`."""
 
-    op_runs_backward = False  # Clip passes a gradient at the bounds themselves, and the op does not.
     cases = (Case("min: -0.5 max: 1"), Case("min: 0 max: 1", phase="TEST"))
 
     def setup(self, bottom: Sequence[Shape]) -> None:
@@ -20,12 +21,14 @@ class Clip(Neuron):
         require(param.HasField("min") and param.HasField("max"), "it needs both min and max")
         require(param.min <= param.max, f"min, {param.min:g}, is above max, {param.max:g}")
         self.low, self.high = param.min, param.max
+        self.is_activation = self.low == 0 < self.high
+        self.op_runs_backward = not self.is_activation  # Clip passes a gradient at the bounds, and that op does not.
 
     def value(self, x: Array) -> Array:
-        return x.clip(self.low, self.high)
+        return np.minimum(np.maximum(x, self.low), self.high)
 
     def slope(self, x: Array, y: Array) -> Array:
         return x == y
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
-        return Activation(ceiling=self.high) if self.low == 0 < self.high else None
+        return Activation(ceiling=self.high) if self.is_activation else self.formula()

@@ -30,4 +30,7 @@ class Neuron(Layer):
         return self
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
-        return Formula(self.value, self.slope) if self.is_formula else None
+        return self.formula() if self.is_formula else None
+
+    def formula(self) -> Formula:
+        return Formula(self.value, lambda _, xs, y: self.slope(xs[0], y))

@@ -15,11 +15,11 @@ class Power(Shifted):
     def setup(self, bottom: Sequence[Shape]) -> None:
         self.read_shift(self.spec.power_param)
         self.power = self.spec.power_param.power
-        self.is_formula = self.power == 1
+        self.is_formula = self.power in (1, 2, 3)
         self.needs_positive = self.power < 0 or not self.power.is_integer()
 
     def value(self, x: Array) -> Array:
-        return self.inner(x) if self.power == 1 else self.inner(x) ** self.power
+        return self.inner(x) ** self.power
 
     def slope(self, x: Array, y: Array) -> Array:
         factor = self.power * self.scale

@@ -9,6 +9,8 @@ from caffe_layers.registry import register
 class TanH(Neuron):
     """The hyperbolic tangent."""
 
+    is_formula = True
+
     def value(self, x: Array) -> Array:
         return np.tanh(x)
 

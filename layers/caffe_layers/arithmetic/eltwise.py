@@ -36,7 +36,6 @@ class Eltwise(Layer):
         self.coeffs = list(param.coeff) or [1.0] * len(bottom)
         require(len(self.coeffs) == len(bottom), "give one coeff for each bottom, or none")
         require(not param.coeff or self.operation == param.SUM, "only SUM takes coeff")
-        self.op_runs_backward = self.operation == param.SUM and self.coeffs == [1, 1]
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         require_same_shapes(bottom)
@@ -57,11 +56,11 @@ class Eltwise(Layer):
             for dy, dx, *xs in self.in_pieces(*arrays):
                 caffe_mul(dy, self.slope(index, xs), dx)
 
-    def slope(self, index: int, xs: list[Array]) -> Array:
+    def slope(self, index: int, xs: Sequence[Array]) -> Array:
         if self.operation == EltwiseParameter.SUM:
             return self.coeffs[index]
         if self.operation == EltwiseParameter.PROD:
-            return functools.reduce(np.multiply, xs[:index] + xs[index + 1 :])
+            return functools.reduce(np.multiply, [*xs[:index], *xs[index + 1 :]])
         # A tie between the first two bottoms goes to the second; a later one must be larger to win.
         order = [1, 0, *range(2, len(xs))]
         place = order.index(index)
@@ -73,6 +72,7 @@ class Eltwise(Layer):
         return self
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
-        if self.op_runs_backward:
+        if self.operation == EltwiseParameter.SUM and self.coeffs == [1, 1]:
             return Add()
-        return Formula(self.value) if len(bottom) <= Formula.MOST_BOTTOMS else None
+        formula = Formula(self.value, lambda index, xs, _: self.slope(index, xs), len(bottom))
+        return formula if len(bottom) <= Formula.MOST_BOTTOMS else None

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Blob, Shape, caffe_set
-from caffe_core.ops import Links, Op, Resample
+from caffe_core.ops import Links, Op, Resample, Unpool
 from caffe_layers.labels import Indexing
-from caffe_layers.layer import Case, Layer, require_four_axes, require_same_shapes
+from caffe_layers.layer import Case, require_four_axes, require_same_shapes
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require
 
@@ -56,45 +56,31 @@ class Upsample(Indexing):
             caffe_set(0, y)
             y.reshape(-1)[self.places(bottom[1], y)] = x.reshape(-1)
         else:
-            copies = self.copies(x, y)
-            for across in range(self.scales[1]):  # NumPy is slow to broadcast along a short last axis.
-                copies[:, :, :, across] = x.reshape(len(copies), 1, -1, copies.shape[-1])
+            self.copies(x, y)[...] = x[:, :, :, None, :, None]
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
         dy = self.diff(top[0])
         if self.unpools:
             self.set_diff(bottom[0], dy.reshape(-1).take(self.places(bottom[1], dy)))
         else:
-            rows = self.copies(self.data(bottom[0]), dy).sum(axis=1)
-            self.set_diff(bottom[0], sum(rows[:, :, across] for across in range(self.scales[1])))
+            self.set_diff(bottom[0], self.copies(self.data(bottom[0]), dy).sum(axis=(3, 5)))
 
     def copies(self, x: Array, y: Array) -> Array:
-        """y as (x's rows, their copies, x's columns, their copies, the channels if those are last)."""
-        width, inner = x.shape[2:] if self.channel_axis == -1 else (x.shape[3], 1)
-        return y.reshape(-1, self.scales[0], width, self.scales[1], inner)
+        """y with the copies of x's rows, and of its columns, on axes of their own."""
+        return y.reshape(*x.shape[:3], self.scales[0], x.shape[3], self.scales[1])
 
     def places(self, positions: Blob, y: Array) -> Array:
-        down, across = self.plane_axes
-        planes, area, inner = (
-            math.prod(y.shape[:down]),
-            y.shape[down] * y.shape[across],
-            math.prod(y.shape[across + 1 :]),
-        )
-        places = self.indices(self.data(positions).reshape(planes, -1, inner), area)[0]
-        places *= inner
-        places += self.xp.arange(planes)[:, None, None] * (area * inner) + self.xp.arange(inner)
-        return places.ravel()
+        planes, area = math.prod(y.shape[:2]), math.prod(y.shape[2:])
+        places = self.indices(self.data(positions).reshape(planes, -1), area)[0]
+        return (places + self.xp.arange(planes)[:, None] * area).ravel()
 
     def verify(self) -> None:
         if self.unpools:
             super().verify()
 
-    def in_channels_last(self, bottom: Sequence[Shape]) -> Layer | None:
-        return self.with_channels_last()
-
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         repeats = (np.arange(size).repeat(scale) for size, scale in zip(bottom[0][2:], self.scales, strict=True))
-        return None if self.unpools else Resample(*map(Links.copying, repeats))
+        return Unpool(self.state[0]) if self.unpools else Resample(*map(Links.copying, repeats))
 
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
         if index == 0:

@@ -1,0 +1,97 @@
+"""Pooling, and SegNet's way of undoing it."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from caffe_core import Array, caffe_copy
+from caffe_core.ops import Pool, PoolAndLocate, Unpool
+from caffe_kernels import jobs
+from caffe_kernels.backend import Launch
+from caffe_kernels.binders import movement
+from caffe_kernels.binders.base import Binder, Relay, Rereads, as_any_rows, as_rows
+from caffe_kernels.jobs import ABSENT
+
+
+class PoolBinder(Binder):
+    name = "pooling"
+    op: Pool
+
+    @classmethod
+    def accepts(cls, op: Pool) -> bool:
+        return math.prod(op.window.kernel) <= Pool.MOST_PLACES
+
+    @classmethod
+    def rereads(cls, op: Pool, relay: Relay) -> Rereads:
+        return Rereads(bottoms=relay.masks and relay.addend is not None, tops=relay.masks)
+
+    @classmethod
+    def takes_inflow(cls, op: Pool) -> bool:
+        return not op.average
+
+    def forward(self) -> list[Launch]:
+        winners = ABSENT
+        if self.context.backward and not self.op.average:
+            in_bytes = self.context.device.is_gpu and math.prod(self.op.window.kernel) <= jobs.PLACES_IN_A_BYTE
+            winners = self.context.memory.keep(*self.y.shape, dtype=np.uint8 if in_bytes else np.float32)
+        return self.pool(self.y, winners, locates=False)
+
+    def pool(self, y: Array, winners: Array, locates: bool) -> list[Launch]:
+        x, window = self.x[0], self.op.window
+        down, across = map(jobs.PoolAxis, x.shape[1:3], y.shape[1:3], window.kernel, window.stride, window.pad)
+        self.job = jobs.Pooling(*as_rows(y), down, across, self.op.average, locates, x, y, winners)
+        return [self.launch(self.job)]
+
+    def backward(self, dy: Array, dx: Sequence[Array], relay: Relay) -> list[Launch]:
+        x, y = PoolBinder.rereads(self.op, relay)
+        pooling = self.job._replace(x=self.job.x if x else ABSENT, y=self.job.y if y else ABSENT)
+        return [self.launch(jobs.PoolingGradient(*as_rows(dx[0]), pooling, dy, dx[0], relay.addend, relay.masks))]
+
+
+class LocatingBinder(PoolBinder):
+    """The second top serves as the winners."""
+
+    has_several_tops = True
+
+    @classmethod
+    def wants_narrow(cls, op: PoolAndLocate) -> bool:
+        return False
+
+    @classmethod
+    def rereads(cls, op: Pool, relay: Relay) -> Rereads:
+        return super().rereads(op, relay)._replace(tops=2)
+
+    def forward(self) -> list[Launch]:
+        return self.pool(self.y[0], self.y[1], locates=True)
+
+    def backward(self, dy: Array, dx: Sequence[Array], relay: Relay) -> list[Launch]:
+        return super().backward(dy[0], dx, relay)
+
+
+class UnpoolBinder(Binder):
+    name = "unpool"
+    op: Unpool
+
+    @classmethod
+    def wants_narrow(cls, op: Unpool) -> bool:
+        return False
+
+    @classmethod
+    def rereads(cls, op: Unpool, relay: Relay) -> Rereads:
+        return Rereads(bottoms=2)
+
+    def forward(self) -> list[Launch]:
+        (x, positions), memory = self.x, self.context.memory
+        areas, note = (
+            [math.prod(each.shape[1:3]) for each in (x, self.y)],
+            self.op.note.view("data", self.context.device),
+        )
+        caffe_copy(np.array([0, 0, areas[1]], np.float32), blank := memory.keep(3))
+        self.job = jobs.Scatter(*as_rows(x), areas[0], areas[1], False, positions, x, self.y, note)
+        rows, length = as_any_rows(self.y)
+        zeroing = jobs.Copy(rows, length, memory.keep(length), 0, self.y, length)
+        return [movement.copy(self.context.backend, blank, note), self.launch(zeroing), self.launch(self.job)]
+
+    def backward(self, dy: Array, dx: Sequence[Array], relay: Relay) -> list[Launch]:
+        return [self.launch(self.job._replace(gathers=True, x=dy, y=dx[0], note=ABSENT))]
