@@ -60,7 +60,7 @@ class Binding:
         }
         self.shortcuts = Shortcuts(steps if settings.fuse else [], shapes, lasting)
         self._producers = {top: step for step in steps for top in step.tops}
-        self._read_backward = {value for step in steps if step.backward for value in self._reread(step)}
+        self._read_backward = self._kept_for_backward(steps)
         self.steps: list[BoundStep] = []
         read = {value for step in steps for value in step.bottoms}
         for step in steps:
@@ -80,6 +80,13 @@ class Binding:
 
     def _dtype(self, value: Value) -> np.dtype[np.generic]:
         return NARROW if value in self._producers and self._producers[value].narrow else self.dtype
+
+    def _kept_for_backward(self, steps: Sequence[Step]) -> set[Value]:
+        kept = {value for step in steps if step.backward for value in self._reread(step)}
+        for step in reversed(steps):
+            if isinstance(step.op, Alias) and kept.intersection(step.tops):
+                kept.update(step.bottoms)
+        return kept
 
     def _reread(self, step: Step) -> Sequence[Value]:
         """The values whose data the step's backward pass reads."""
@@ -177,9 +184,12 @@ class Binding:
             tensor = self._tensor(whole.memory, value)
             self.tensors[part][value] = dataclasses.replace(tensor, start=home.start, spacing=whole.shape[1])
         elif value not in self.tensors[part]:
-            # What lasts would keep a larger free buffer from those that need it.
-            get = self.buffers.fresh if value in self.lasting else self.buffers.take
-            self.tensors[part][value] = self._tensor(get(self._bytes(value)), value)
+            size = self._bytes(value)
+            if value in self.lasting:
+                memory = self.buffers.fresh(size)
+            else:
+                memory = self.buffers.take(size, for_good=part == "data" and value in self._read_backward)
+            self.tensors[part][value] = self._tensor(memory, value)
 
     def _alias(self, part: Part, value: Value, tensor: Tensor) -> None:
         self.buffers.hold(tensor.memory)

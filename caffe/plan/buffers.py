@@ -68,12 +68,14 @@ class Buffers:
         self.hold(memory)
         return memory
 
-    def take(self, size: int) -> SyncedMemory:
+    def take(self, size: int, for_good: bool = False) -> SyncedMemory:
+        """What is taken `for_good` must not keep a much larger buffer from those that need it."""
         # Among equals, the last one freed comes first: it is the likeliest to be in the cache.
         index = bisect.bisect_left(self._free, size, key=_size)
         while index < len(self._free) and self._free[index] in self._resting:
             index += 1
-        if index == len(self._free) or (size < self._small <= self._free[index].size):
+        found = self._free[index].size if index < len(self._free) else None
+        if found is None or size < self._small <= found or (for_good and found > 1.1 * size):
             return self.fresh(size)
         self.hold(memory := self._free.pop(index))
         return memory

@@ -82,6 +82,19 @@ def test_inference_reuses_its_buffers(device):
     assert size(300) == size(30) <= 30 * 4 * 400
 
 
+def test_training_keeps_only_the_data_that_backward_reads(device):
+    pooling = layer("Pooling", "a", "p", "pooling_param { kernel_size: 2 stride: 2 }")
+    lines = (
+        conv("x", "a", 8),
+        layer("ReLU", "a", "a", name="act"),
+        pooling,
+        layer("Dropout", "p", "d"),
+        conv("d", "y", 8),
+    )
+    net = make_net(FORCE, inputs(x=(2, 3, 8, 8)), *lines, phase=caffe.TRAIN)
+    assert {value.name for value in plan_of(net).stored["data"]} == {"x", "p", "d", "y"}
+
+
 def test_a_pyramid_of_sizes_is_planned_once(device, plans_made):
     net = make_net(inputs(x=(1, 3, 4, 4)), conv("x", "y", 4))
     counts = []
