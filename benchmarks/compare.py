@@ -7,6 +7,7 @@ It exits with 1 if a geometric mean of the speed-ups over the fastest peer is be
 
 import argparse
 import itertools
+import math
 import multiprocessing
 import statistics
 import sys
@@ -31,6 +32,7 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 NETS = ("alexnet", "googlenet", "vgg_a", "resnet50", "mobilenet_v2", "squeezenet")
 OURS, CAFFE = "caffe-py", "BVLC Caffe"
 TURNS = 3
+QUEUED_MS = 20  # of iterations in a GPU's sample, so that starting and waiting do not count
 
 
 def our_pass(request: Request, train: bool, folder: Path) -> Callable[[], object]:
@@ -43,9 +45,9 @@ def our_pass(request: Request, train: bool, folder: Path) -> Callable[[], object
 
 def medians(passes: dict[str, Callable[[], object]], seconds: float) -> dict[str, float]:
     on_gpu = current_device().is_gpu
-    queued, wait = (10, torch.cuda.synchronize) if on_gpu else (1, lambda: None)
+    wait = torch.cuda.synchronize if on_gpu else lambda: None
 
-    def sample(run: Callable[[], object]) -> float:
+    def sample(run: Callable[[], object], queued: int) -> float:
         wait()
         start = time.perf_counter()
         for _ in range(queued):
@@ -57,11 +59,12 @@ def medians(passes: dict[str, Callable[[], object]], seconds: float) -> dict[str
     for _ in range(TURNS):
         for name, run in passes.items():
             time.sleep(0 if on_gpu else 0.3)  # The last contender's threads stop spinning.
-            sample(run)
+            rough = sample(run, 1)
+            queued = math.ceil(QUEUED_MS / rough) if on_gpu else 1
             end = time.perf_counter() + seconds / TURNS
-            samples[name].append(sample(run))
+            samples[name].append(sample(run, queued))
             while time.perf_counter() < end:
-                samples[name].append(sample(run))
+                samples[name].append(sample(run, queued))
     return {name: statistics.median(values) for name, values in samples.items()}
 
 
