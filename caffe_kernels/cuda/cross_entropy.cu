@@ -51,6 +51,6 @@ KERNEL loss_gradient(const LossGradient job) {
     const float label = guesses.labels[row];
     Vector errors = load(guesses.probabilities + at);
     EACH_LANE errors[lane] -= channel + lane == class_of(guesses, label);
-    store(job.dx + at, errors * Vector(counts(guesses, label) ? each : 0.f));
+    store(job.dx + at, counts(guesses, label) ? errors * each : 0);
   }
 }
