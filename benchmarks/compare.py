@@ -13,7 +13,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,11 +36,11 @@ QUEUED_MS = 20  # of iterations in a GPU's sample, so that starting and waiting 
 
 
 def our_pass(request: Request, train: bool, folder: Path) -> Callable[[], object]:
-    """The iteration that `caffe-py time` measures."""
+    """The iteration that `caffe-py time` measures. Its first call plans and tunes."""
     net = timed_net(load_model(request, "TRAIN" if train else "TEST", folder), request, backward=train)
     runner = Runner(net)
-    runner.first_run()
-    return runner.iterate
+    first_run = cache(runner.first_run)
+    return lambda: (first_run(), runner.iterate())
 
 
 def medians(passes: dict[str, Callable[[], object]], seconds: float) -> dict[str, float]:
@@ -75,7 +75,7 @@ class Result(NamedTuple):
 
 
 def gpu_peak(name: str, run: Callable[[], object], torch_bytes_before: int) -> int:
-    """What the contender's allocator must hold for one more iteration."""
+    """What the contender's allocator must hold for one more iteration, once it is tuned."""
     pool = cuda.cupy().get_default_memory_pool()
     pool.free_all_blocks()
     torch.cuda.reset_peak_memory_stats()
@@ -93,15 +93,17 @@ def compare(options: argparse.Namespace, case: tuple[str, str, Path]) -> Result:
         makers |= {peer: partial(peer_pass, peer, path, batch, train, gpu, precision, turn.take) for peer in peers}
         if options.caffe:
             makers[CAFFE] = partial(pycaffe_pass, options.caffe, path, batch, train, folder)
-        passes, peaks = {}, {}
-        for name in sorted(makers, key=lambda name: name != "compile"):
-            if name != "compile":
-                turn.take()
-            before = 0 if gpu is None else torch.cuda.memory_allocated()
-            passes[name] = makers[name]()
-            passes[name]()
+        allocated = torch.cuda.memory_allocated if gpu is not None else int
+        passes, own_bytes, peaks = {}, {}, {}
+        for name in sorted(makers, key=lambda name: name == "compile"):  # Only that one runs as it is made.
+            before, passes[name] = allocated(), makers[name]()
+            own_bytes[name] = allocated() - before
+        turn.take()
+        for name, run in passes.items():
+            before = allocated() - own_bytes[name]
+            run()
             if gpu is not None and name in (OURS, "eager"):
-                peaks[name] = gpu_peak(name, passes[name], before)
+                peaks[name] = gpu_peak(name, run, before)
         with turn.alone():
             times = medians({name: passes[name] for name in makers}, options.seconds)
         result = Result(times, peaks, hardware.device_facts(current_device())["name"])

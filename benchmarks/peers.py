@@ -74,6 +74,8 @@ def translate(layer: LayerParameter, x: torch.Tensor) -> nn.Module:
             return nn.Dropout(layer.dropout_param.dropout_ratio)
         case "ReLU" if not layer.relu_param.negative_slope:
             return nn.ReLU(inplace=layer.top == layer.bottom)
+        case "PReLU" if not layer.prelu_param.channel_shared:
+            return nn.PReLU(x.shape[1])
         case "Softmax":
             return nn.Softmax(1)
         case "Concat":
