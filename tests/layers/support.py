@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from caffe import CaffeError
 from tests.support import inputs, layer, make_net, normal
 
 both_paths = pytest.mark.parametrize("tuned", [True, False], ids=["tuned", "plain"])
@@ -24,3 +25,8 @@ def layer_net(kind, param, *, tops="y", **arrays):
 
 def run_layer(kind, param="", **arrays):
     return layer_net(kind, param, **arrays).forward(**arrays)["y"]
+
+
+def assert_refused(kind, param, complaint):
+    with pytest.raises(CaffeError, match=f"layer 'y'.*{complaint}"):
+        layer_net(kind, param, x=X)

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import caffe
-from tests.layers.support import X, run, run_layer
+from tests.layers.support import X, both_paths, run, run_layer
 from tests.support import FORCE, assert_close, conv, inputs, layer, make_net, normal
 
 
-@pytest.mark.parametrize("tuned", [True, False])
+@both_paths
 def test_dropout_draws_a_new_mask_on_each_pass_and_reuses_it_backward(tuned, device):
     dropout = layer("Dropout", "x", "y", "dropout_param { dropout_ratio: 0.2 }")
     net = make_net(FORCE, inputs(x=(4, 50, 10, 10)), dropout, phase=caffe.TRAIN, tuned=tuned)

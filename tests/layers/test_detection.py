@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import caffe
 from caffe_layers.detection.boxes import ranked
-from tests.layers.support import X, layer_net, run_layer
+from tests.layers.support import assert_refused, run_layer
 from tests.support import FORCE, assert_close, inputs, layer, make_net, normal
 
 SEEDS = st.integers(0, 999)
@@ -268,5 +268,4 @@ def test_yolo(version, device):
 
 
 def test_prior_boxes_need_the_images_size():
-    with pytest.raises(caffe.CaffeError, match=r"layer 'y'.*needs the image"):
-        layer_net("PriorBox", "prior_box_param { min_size: 3 }", x=X)
+    assert_refused("PriorBox", "prior_box_param { min_size: 3 }", "needs the image")

@@ -3,13 +3,13 @@ import pytest
 
 import caffe
 from caffe_prototxt.weights import read_weights, write_caffemodel
-from tests.layers.support import X, layer_net, run, run_layer
+from tests.layers.support import X, assert_refused, both_paths, layer_net, run, run_layer
 from tests.support import FORCE, assert_close, inputs, layer, make_net, normal
 
 MEAN, VARIANCE, SCALE, SHIFT = abs(normal(4, 1, 8, 1, 1, seed=3))
 
 
-@pytest.mark.parametrize("tuned", [True, False])
+@both_paths
 def test_batch_norm_is_accurate_when_the_mean_dwarfs_the_deviation(tuned, device):
     x = normal(8, 16, 20, 20) + 100
     net = make_net(inputs(x=x.shape), layer("BatchNorm", "x", "y"), phase=caffe.TRAIN, tuned=tuned)
@@ -101,9 +101,5 @@ def test_five_blob_batch_norm_loads_in_each_order_and_saves_plain_statistics(sto
     assert_close(saved, np.concatenate([MEAN, VARIANCE, 1, SCALE, SHIFT], axis=None))
 
 
-@pytest.mark.parametrize(
-    ("kind", "param", "complaint"), [("BN", "bn_param { bn_mode: LEARN frozen: true }", "mixes SegNet's")]
-)
-def test_mistakes_are_named(kind, param, complaint):
-    with pytest.raises(caffe.CaffeError, match=f"layer 'y'.*{complaint}"):
-        layer_net(kind, param, x=X)
+def test_a_bn_of_two_forks_is_refused():
+    assert_refused("BN", "bn_param { bn_mode: LEARN frozen: true }", "mixes SegNet's")

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-import caffe
-from tests.layers.support import X, layer_net, run, run_layer
+from tests.layers.support import X, assert_refused, run, run_layer
 from tests.support import FORCE, assert_close, conv, dense, inputs, layer, make_net, normal
 
 OPENCV_REORG = [0, 2, 8, 10, 1, 3, 9, 11, 4, 6, 12, 14, 5, 7, 13, 15]
@@ -53,5 +52,4 @@ def test_reorg_is_darknets(device):
     ],
 )
 def test_mistakes_are_named(kind, param, complaint):
-    with pytest.raises(caffe.CaffeError, match=f"layer 'y'.*{complaint}"):
-        layer_net(kind, param, x=X)
+    assert_refused(kind, param, complaint)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import caffe
 from caffe import CaffeError
-from tests.layers.support import X, both_paths, layer_net, run, run_layer
+from tests.layers.support import X, assert_refused, both_paths, layer_net, run, run_layer
 from tests.support import FORCE, assert_close, conv, inputs, layer, make_net, normal
 
 
@@ -169,5 +169,4 @@ def test_upsample_puts_each_maximum_back_where_pooling_found_it(device):
     ],
 )
 def test_mistakes_are_named(kind, param, complaint):
-    with pytest.raises(caffe.CaffeError, match=f"layer 'y'.*{complaint}"):
-        layer_net(kind, param, x=X)
+    assert_refused(kind, param, complaint)
