@@ -92,6 +92,8 @@ class Affine:
 class Add:
     """The sum of two bottoms."""
 
+    is_last: bool = False  # In a Chain, it comes after the activation.
+
 
 @dataclass(frozen=True)
 class Activation:

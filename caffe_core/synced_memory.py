@@ -53,6 +53,7 @@ class SyncedMemory:
         self.head = Head.UNINITIALIZED
         self._host: Array = None
         self._gpu: Array = None
+        self._is_pinned = self._is_read_in_place = False
 
     def cpu_data(self) -> Array:
         return self.on(CPU)
@@ -70,7 +71,7 @@ class SyncedMemory:
         """Use the caller's array as the host copy, without copying it."""
         require(array.nbytes == self.size, f"the array holds {array.nbytes} bytes, not {self.size}")
         require(array.flags.c_contiguous and array.flags.writeable, "the array must be contiguous and writable")
-        self._host = array.reshape(-1).view(np.uint8)
+        self._host, self._is_pinned = array.reshape(-1).view(np.uint8), False
         self.head = Head.HEAD_AT_CPU
 
     def on(self, device: Device) -> Array:
@@ -94,6 +95,21 @@ class SyncedMemory:
         self.head, _ = _heads(device)
         return array
 
+    def seldom_read_on(self, device: Device) -> Array:
+        """As `on`, but a GPU without a copy gets none: its kernels read the host's pinned bytes, which is slow."""
+        if not (device.is_gpu and self._is_pinned and self._gpu is None):
+            return self.on(device)
+        self._is_read_in_place, cupy = True, device.xp
+        host = cupy.cuda.UnownedMemory(address(self._host), self.size, self._host, device.gpu)
+        return cupy.ndarray(self.size, np.uint8, cupy.cuda.MemoryPointer(host, 0))
+
+    def refresh_for(self, device: Device) -> None:
+        """Bring up to date whatever the kernels of `device` point to."""
+        if self._is_read_in_place:
+            self.on(CPU)
+        if self._gpu is not None or not self._is_read_in_place:
+            self.on(device)
+
     @property
     def head_device(self) -> Device:
         """Where the bytes can be read without a transfer, preferring the GPU."""
@@ -102,7 +118,8 @@ class SyncedMemory:
     def _storage(self, device: Device) -> Array:
         if not device.is_gpu:
             if self._host is None:
-                self._host = host_zeros(self.size, _pinned_zeros if current_device().is_gpu else _aligned_zeros)
+                self._is_pinned = current_device().is_gpu
+                self._host = host_zeros(self.size, _pinned_zeros if self._is_pinned else _aligned_zeros)
             return self._host
         if self._gpu is None or self._gpu.device.id != device.gpu:
             with device.active():

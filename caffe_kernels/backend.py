@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from caffe_core import Array, Device, Shape
+from caffe_core import Array, Device, Shape, caffe_copy
 from caffe_core.ops import Conv, Param
 from caffe_kernels.jobs import Epilogue, Job
 
@@ -45,9 +45,22 @@ class Memory(Protocol):
         """At least so many bytes of scratch for one launch, which the caller's other launches may share."""
 
 
+def table(memory: Memory, numbers: ArrayLike, dtype: DTypeLike = np.int32) -> Array:
+    """Numbers from the host, kept on the device in a row."""
+    row = np.append(numbers, 0).astype(dtype)  # An empty table needs an address too.
+    caffe_copy(row, kept := memory.keep(len(row), dtype=dtype))
+    return kept
+
+
 class Packed(NamedTuple):
     packing: list[Launch]  # These put the weights in the order that the rest read them.
     computing: list[Launch]
+
+    @classmethod
+    def joined(cls, parts: Sequence["Packed"]) -> "Packed":
+        return cls(
+            [each for part in parts for each in part.packing], [each for part in parts for each in part.computing]
+        )
 
 
 class Convolver(Protocol):
@@ -109,6 +122,13 @@ class Context:
 
     def data(self, param: Param | None) -> Array:
         return param and param.blob.view("data", self.device)
+
+    def data_to_pack(self, param: Param) -> Array:
+        """Weights that only packing reads. If that is seldom, a GPU need not hold them beside the packed ones."""
+        if self.repacks:
+            return self.data(param)
+        blob = param.blob
+        return blob.memory["data"].seldom_read_on(self.device)[: blob.nbytes].view(blob.dtype).reshape(blob.shape)
 
     def diff(self, param: Param | None) -> Array:
         """Where a parameter's gradient is added, or None if it needs none."""

@@ -5,15 +5,10 @@ channels-last, seen as `rows` of `channels`. A pointer left as None switches its
 """
 
 import enum
-import functools
 import math
-import struct
-import typing
-from collections.abc import Iterator
 from typing import Annotated, Any, NamedTuple, Protocol, Self, TypeAlias
 
 from caffe_core import Array
-from caffe_core.synced_memory import address
 
 Job: TypeAlias = tuple[Any, ...]
 ABSENT: Array = None
@@ -37,27 +32,6 @@ class Words(Protocol):
 # A blob's numbers, which a GPU may hold in bfloat16. All of a job's Values are held alike; the Foreign need not be.
 Values: TypeAlias = Annotated[Floats, "Value"]
 Foreign: TypeAlias = Annotated[Floats, "Foreign"]
-
-
-@functools.cache
-def field_types(kind: type) -> dict[str, type]:
-    return typing.get_type_hints(kind)
-
-
-def leaves(job: Job) -> Iterator[tuple[type, Any]]:
-    """The type and the value of each field, with nested tuples spelled out."""
-    for kind, value in zip(field_types(type(job)).values(), job, strict=True):
-        yield from leaves(value) if issubclass(kind, tuple) else [(kind, value)]
-
-
-def encode(job: Job) -> bytes:
-    """Eight bytes for each leaf."""
-    return b"".join(
-        struct.pack("<f4x", value)
-        if kind is float
-        else struct.pack("<q", value if issubclass(kind, int) else 0 if value is None else address(value))
-        for kind, value in leaves(job)
-    )
 
 
 # Moving and adding
@@ -103,7 +77,7 @@ class Epilogue(NamedTuple):
     """v = (x − centre)·scale + shift + addend, then slope·v where v is negative, and `ceiling` at most.
 
     `slopes` has a slope for each channel. A slope of 1 means that there is no activation.
-    The addend may be where the result goes.
+    The addend may be where the result goes. With `adds_last`, it is added after the activation.
     In place of an activation, `mask` zeroes the result where it is not positive itself.
     """
 
@@ -115,6 +89,7 @@ class Epilogue(NamedTuple):
     slopes: Floats = ABSENT
     ceiling: float = math.inf
     mask: Values = ABSENT
+    adds_last: int = False
 
     @property
     def is_identity(self) -> bool:

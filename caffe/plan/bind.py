@@ -157,8 +157,9 @@ class Binding:
     def _hands_diff_on(self, bound: BoundStep) -> bool:
         """Whether the step's addend has the very diff of its top."""
         step, op = bound.step, bound.step.op
-        unchanged = isinstance(op, Chain) and op.add and (not op.activation or step.tops[0] in self.shortcuts.rectified)
-        return bool(unchanged) and step.bottoms[-1].needs_diff
+        if not (isinstance(op, Chain) and op.add and step.bottoms[-1].needs_diff):
+            return False
+        return op.add.is_last or not op.activation or step.tops[0] in self.shortcuts.rectified
 
     def _relay(self, step: Step) -> Relay:
         relay = self.shortcuts.relay(step)

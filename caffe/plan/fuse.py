@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Sequence
 
 from caffe.graph import Shapes, Value
 from caffe.plan.steps import Step
-from caffe_core.ops import Chain, Conv, Pool, Prologue, Window
+from caffe_core.ops import Add, Chain, Conv, Pool, Prologue, Window
 from caffe_kernels.backend import Backend
 from caffe_kernels.binders.base import Layout
 
@@ -38,20 +38,30 @@ def _merge(first: Step, second: Step) -> Step | None:
     head, tail = first.op, second.op
     if not isinstance(head, Chain) or not isinstance(tail, Chain) or first.tops[0] not in second.bottoms:
         return None
-    links = _links(tail)
-    if _ORDER.index(links[0]) <= _ORDER.index(_links(head)[-1]):
-        return None
-    # Folding leaves no product for a gradient or for the batch's statistics to be taken from.
-    folds = head.product and (tail.normalize or tail.affine)
-    if folds and (second.backward or (tail.normalize and tail.normalize.batch_statistics)):
-        return None
-    if second.backward and tail.activation and tail.activation.slopes:  # Their gradient needs their input.
+    if _may_add_last(head, tail, first.backward or second.backward):
+        tail = Chain(add=Add(is_last=True))
+    elif not _may_follow(head, tail, second.backward):
         return None
     addend = tuple(value for value in second.bottoms if value is not first.tops[0])
-    chain = dataclasses.replace(head, **{link: getattr(tail, link) for link in links})
+    chain = dataclasses.replace(head, **{link: getattr(tail, link) for link in _links(tail)})
     return Step(
         first.nodes + second.nodes, first.bottoms + addend, second.tops, chain, first.backward or second.backward
     )
+
+
+def _may_follow(head: Chain, tail: Chain, backward: bool) -> bool:
+    if _ORDER.index(_links(tail)[0]) <= _ORDER.index(_links(head)[-1]):
+        return False
+    if backward and tail.activation and tail.activation.slopes:  # Their gradient needs their input.
+        return False
+    # Folding leaves no product for a gradient or for the batch's statistics to be taken from.
+    folds = head.product and (tail.normalize or tail.affine)
+    return not (folds and (backward or (tail.normalize and tail.normalize.batch_statistics)))
+
+
+def _may_add_last(head: Chain, tail: Chain, backward: bool) -> bool:
+    """The sum hides the activation's sign, which backward can work out again unless that takes a product."""
+    return bool(tail == Chain(add=Add()) and head.activation and not head.add and not (backward and head.product))
 
 
 def _links(chain: Chain) -> list[str]:
@@ -83,9 +93,8 @@ def _with_pooling(backend: Backend, shapes: Shapes, first: Step, second: Step) -
         return None
     if not isinstance(chain, Chain) or not isinstance(chain.product, Conv) or chain.add:
         return None
-    rises = not (chain.activation and chain.activation.slopes)  # Then the maximum may be taken before it.
     x, y = (Layout.CHANNELS_LAST.arrange(shapes[value]) for value in first.bottoms + first.tops)
-    if not (rises and backend.takes_pooling(chain.product, x, y)):
+    if not backend.takes_pooling(chain.product, x, y):
         return None
     chain = dataclasses.replace(chain, product=dataclasses.replace(chain.product, pools=True))
     return first.replace(nodes=first.nodes + second.nodes, tops=second.tops, op=chain)

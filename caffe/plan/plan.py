@@ -80,7 +80,7 @@ class Plan:
         }
         touched = (*port_blobs.values(), *self._params, *self.hidden["diff"])
         self._bound_to = [(blob, blob.memory, blob.shape) for blob in touched]
-        self._weights_version = -1
+        self._weights_version, self._has_preparation = -1, any(bound.prepare for bound in self.steps)
         self._programs: dict[tuple[Phase, bool], Program] = {}
 
     def is_still_bound(self) -> bool:
@@ -91,8 +91,10 @@ class Plan:
         """Take in the weights, unless it already has this version of them."""
         if weights_version != self._weights_version:
             for blob in self._params:
-                blob.memory["data"].on(self.device)
-            self._program("prepare", False).run()
+                blob.memory["data"].refresh_for(self.device)
+            if self._has_preparation:
+                self._program("prepare", False).run()
+                self.device.synchronize()  # It may be reading the host's memory, which the user is free to write.
             self._weights_version = weights_version
 
     def run(self, part: Part) -> None:

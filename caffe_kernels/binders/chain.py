@@ -50,6 +50,8 @@ class ChainBinder(Binder):
 
     @classmethod
     def rereads(cls, op: Chain, relay: Relay) -> Rereads:
+        if _adds_last(op):
+            return Rereads(bottoms=1)
         # Where x is being read anyway and there is no addend, it decides the activation's sign.
         gates_by_x = bool(op.normalize or op.affine or (op.activation and op.activation.slopes))
         gates_by_y = bool(op.activation and not relay.is_masked and (op.add or not gates_by_x))
@@ -66,7 +68,7 @@ class ChainBinder(Binder):
 
     @classmethod
     def prefers_masked(cls, op: Chain) -> bool:
-        return op.activation == Activation() and bool(op.product or op.add)
+        return op.activation == Activation() and bool(op.product or op.add) and not _adds_last(op)
 
     def forward(self) -> list[Launch]:
         launches = self.fill_epilogue()
@@ -90,6 +92,7 @@ class ChainBinder(Binder):
             slope=activation.slope,
             slopes=self.context.data(self.slopes),
             ceiling=activation.ceiling,
+            adds_last=_adds_last(op),
         )
         if op.normalize or op.affine:
             (launches if self.measures else self.prepare).extend(self.coefficients())
@@ -160,3 +163,7 @@ class ChainBinder(Binder):
     def sums(self) -> jobs.Sums:
         parts = self.context.backend.parts(self.rows, self.channels)
         return jobs.Sums(parts, self.context.memory.scratch(parts, 2, self.channels))
+
+
+def _adds_last(op: Chain) -> bool:
+    return bool(op.add and op.add.is_last)

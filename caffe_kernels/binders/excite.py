@@ -20,9 +20,9 @@ class ExciteBinder(Binder):
         return Rereads(bottoms=2)
 
     def forward(self) -> list[Launch]:
-        self.factors, self.scaled = self.x[self.op.factors], self.x[1 - self.op.factors]
+        factors, scaled = self.x[self.op.factors], self.x[1 - self.op.factors]
         (rows, channels), addend = as_rows(self.y), self.x[2] if len(self.x) > 2 else ABSENT
-        self.job = jobs.Weigh(rows, channels, rows // len(self.y), self.factors, self.scaled, addend, self.y)
+        self.job = jobs.Weigh(rows, channels, rows // len(self.y), factors, scaled, addend, self.y)
         return [self.launch(self.job)]
 
     def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, caffe_copy
+from caffe_core import Array
 from caffe_core.ops import Links, Resample
 from caffe_kernels import jobs
-from caffe_kernels.backend import Context, Launch, Memory
+from caffe_kernels.backend import Context, Launch, Memory, table
 from caffe_kernels.binders.base import Binder, Relay, as_rows
 
 
@@ -32,11 +32,5 @@ def _axis(memory: Memory, links: Links, size: int, outputs: int) -> jobs.BlendAx
     order = np.argsort(links.outputs, kind="stable")
     order = order[links.weights[order] != 0]
     starts = np.searchsorted(links.outputs[order], np.arange(outputs + 1))
-    starts, places = (_table(memory, each, np.uint32) for each in (starts, links.inputs[order]))
-    return jobs.BlendAxis(size, outputs, starts, places, _table(memory, links.weights[order], np.float32))
-
-
-def _table(memory: Memory, numbers: Array, dtype: type) -> Array:
-    numbers = np.append(numbers, 0).astype(dtype)  # An empty table needs an address too.
-    caffe_copy(numbers, table := memory.keep(len(numbers), dtype=dtype))
-    return table
+    places, weights = table(memory, links.inputs[order]), table(memory, links.weights[order], np.float32)
+    return jobs.BlendAxis(size, outputs, table(memory, starts), places, weights)

@@ -36,12 +36,13 @@ def finished(x: Vector, rescaler: Rescaler, epilogue: Epilogue, at: int, count: 
     """All of the epilogue but its centre."""
     scale, shift, slopes = rescaler
     x = fma(x, scale, shift)
-    if epilogue.addend:
+    if epilogue.addend and not epilogue.adds_last:
         x += load(epilogue.addend + at, count, width)
     if epilogue.mask:
         return select(load(epilogue.mask + at, count, width) > 0, x, splat(0, width))
     x = select(x < 0, fma(x, slopes, 0), x)  # Adding 0 turns −0 into Caffe's 0.
-    return select(x > epilogue.ceiling, epilogue.ceiling, x)
+    x = select(x > epilogue.ceiling, epilogue.ceiling, x)
+    return x + load(epilogue.addend + at, count, width) if epilogue.adds_last else x
 
 
 @inline

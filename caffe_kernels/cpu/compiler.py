@@ -17,14 +17,17 @@ from numba.extending import intrinsic, register_jitable
 
 from caffe_kernels.cpu import language, target
 from caffe_kernels.cpu.lowering import FLOATS, I64, LONGS, WidthType
-from caffe_kernels.jobs import Floats, Job, Words, field_types
+from caffe_kernels.encoding import field_types
+from caffe_kernels.jobs import Floats, Foreign, Job, Values, Words
 
 # Nothing in a kernel allocates or raises.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-_LEAVES = {
+_LEAVES: dict[Any, Any] = {
     int: types.int64,
     float: types.float32,
     Floats: FLOATS,
+    Values: FLOATS,
+    Foreign: FLOATS,
     Words: types.CPointer(types.uint32),
     language.Longs: LONGS,
 }
@@ -64,13 +67,13 @@ def compile_kernel(function: Callable[..., Any], job: Job, name: str) -> bytes:
 def _numba_type(kind: type, value: Any) -> Any:
     if kind is language.Width:
         return WidthType(int(value))
-    if issubclass(kind, tuple):
+    if isinstance(value, tuple):
         return types.NamedTuple(tuple(map(_numba_type, field_types(kind).values(), value)), kind)
     return _LEAVES[kind]
 
 
 def _decoder(job_type: Any) -> Any:
-    """The reverse of `jobs.encode`, inside a kernel."""
+    """The reverse of `encoding.encode`, inside a kernel."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         def read(kind: Any, slots: Iterator[int]) -> Any:

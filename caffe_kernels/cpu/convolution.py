@@ -1,7 +1,6 @@
 """Choosing and sizing the kernels of one convolution."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -66,7 +65,7 @@ class _Sweeping:
     def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> Packed:
         phases = map(ascending, backward_phases(self.op.window, dy, dx, self.zeros))
         filters = filter_view(self.op, self.weights, turned=True)
-        return _joined([self.bind(phase, filters, phase.aligned(epilogue), lasting) for phase in phases])
+        return Packed.joined([self.bind(phase, filters, phase.aligned(epilogue), lasting) for phase in phases])
 
     def allocate(self, size: int, lasting: bool) -> Array:
         """Before a backward pass, each forward one packs the weights anew, so they need not last."""
@@ -181,13 +180,13 @@ class MultiplierConvolver(DepthwiseConvolver):
             phase = phase._replace(taps=phase.taps + index * self.taps)
             parts.append(self.bind(phase, self.filters, Epilogue(), lasting=True))
         interleaving = launch(Transpose(as_rows(y)[0], self.outputs, self.op.groups, apart, y))
-        return _joined([*parts, Packed([], [interleaving, *finishing])])
+        return Packed.joined([*parts, Packed([], [interleaving, *finishing])])
 
     def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> Packed:
         apart = self.memory.scratch(*dy.shape)
         parting = launch(Transpose(as_rows(dy)[0], self.op.groups, self.outputs, dy, apart))
         phases = (self.widened(ascending(each)) for each in backward_phases(self.op.window, apart, dx, self.zeros))
-        return _joined(
+        return Packed.joined(
             [
                 Packed([], [parting]),
                 *(self.bind(each, self.filters, each.aligned(epilogue), lasting) for each in phases),
@@ -204,12 +203,6 @@ class MultiplierConvolver(DepthwiseConvolver):
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
         return DirectConvolver(self.context, self.op, self.x, dy).weight_gradient(dy, gradient)
-
-
-def _joined(parts: Sequence[Packed]) -> Packed:
-    return Packed(
-        [each for part in parts for each in part.packing], [each for part in parts for each in part.computing]
-    )
 
 
 def _cuts(sweep: Sweep, panels: int, weights: int) -> Cuts:

@@ -23,7 +23,8 @@ from caffe_kernels.backend import Launch, Program, Task
 from caffe_kernels.cpu.clock import Reading, Stopwatch
 from caffe_kernels.cpu.language import Longs, acquire, call, fetch_add, longs_at, pause
 from caffe_kernels.cpu.native import native_address
-from caffe_kernels.jobs import Floats, Job, encode
+from caffe_kernels.encoding import encode
+from caffe_kernels.jobs import Floats, Job
 from caffe_kernels.sizes import ceil_div
 from caffe_prototxt.errors import located
 

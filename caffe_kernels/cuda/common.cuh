@@ -144,6 +144,7 @@ __device__ inline Vector masked(Vector y, Vector mask) {
 }
 
 __device__ inline Vector finished(const Epilogue& epilogue, Rescaler rescale, Vector x, Vector addend, Vector mask) {
+  if (epilogue.adds_last) return activated(rescale(x), rescale.slopes, epilogue.ceiling) + addend;
   const Vector y = rescale(x) + addend;
   return epilogue.mask ? masked(y, mask) : activated(y, rescale.slopes, epilogue.ceiling);
 }

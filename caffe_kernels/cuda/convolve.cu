@@ -63,7 +63,8 @@ TENSOR_KERNEL convolve(const Convolve job) {
   UNROLLED(i, AHEAD + 1) taps[i] = tap_of(steps.first + i);
   prefetch_filters<16 * CELLS>(job, steps, filters, 16 * step_cells);
   prefetch_tile(job, corner, job.epilogue.mask);
-  if (HALF) prefetch_tile(job, corner, job.epilogue.addend);
+  const bool adds_last = job.epilogue.adds_last;
+  if (HALF || adds_last) prefetch_tile(job, corner, job.epilogue.addend);
   await_previous();
   UNROLLED(i, AHEAD) {
     if (steps.first + i < steps.end) fetch(steps.first + i, stage_address(i), taps[i]);
@@ -72,7 +73,10 @@ TENSOR_KERNEL convolve(const Convolve job) {
 
   // Sums without a boost start from the epilogue's terms, since the block must wait for memory now anyway.
   Tile tile = {};
-  if (!HALF && blockIdx.z == 0) add_addend(job, corner, tile), restore_and_shift(job, corner, tile);
+  if (!HALF && blockIdx.z == 0) {
+    if (!adds_last) add_addend(job, corner, tile);
+    restore_and_shift(job, corner, tile);
+  }
   float boosts[2] = {LARGEST_BOOST, LARGEST_BOOST};
   auto fetch_next = [&](int step, unsigned stage) { fetch(step, stage, taps[AHEAD]), taps[AHEAD] = tap_of(step + 1); };
   each_step(tile, steps, fetch_next, [&](int, unsigned stage) {
@@ -80,7 +84,10 @@ TENSOR_KERNEL convolve(const Convolve job) {
   });
   if (HALF) UNROLLED(panel, COLUMNS / 8) UNROLLED(row, 2) UNROLLED(i, 2) tile.sums[panel][row][i] *= inverse(boosts[row]);
   if (gridDim.z > 1 && !collect_parts(job, corner, tile)) return;
+  if (HALF) restore_and_shift(job, corner, tile);
+  if (HALF && !adds_last) add_addend(job, corner, tile);
+  activate(job, corner, tile);
+  if (adds_last) add_addend(job, corner, tile);
   if (job.walk.pools) keep_largest(corner, tile);
-  if (HALF) restore_and_shift(job, corner, tile), add_addend(job, corner, tile);
-  activate_and_store(job, corner, tile);
+  store_tile(job, corner, tile);  // All loads come before the first store, which would hold them up.
 }

@@ -39,7 +39,7 @@ class CudnnConvolver:
         copying, x = self.dense(self.x)
         arrays = {"x": x, "w": packed, "y": y}
         ways = [Way(self.problem, arrays, finishing)]
-        fusable = rest.slopes is None and rest.mask is None and rest.ceiling == math.inf
+        fusable = rest.slopes is None and rest.mask is None and rest.ceiling == math.inf and not rest.adds_last
         if finishing and _is_dense(self.y) and fusable and rest.slope in (0, 1):
             extras = {letter: array for letter, array in (("z", rest.addend), ("b", rest.shift)) if array is not None}
             fused = self.problem._replace(addend="z" in extras, bias="b" in extras, relu=rest.slope == 0)

@@ -13,7 +13,7 @@ from caffe_core.ops import Conv
 from caffe_kernels.backend import NO_PROLOGUE, Context, Launch, Memory, Packed
 from caffe_kernels.cuda import jobs
 from caffe_kernels.cuda.grids import parts
-from caffe_kernels.cuda.kernel import launch, table
+from caffe_kernels.cuda.kernel import add_partials, launch
 from caffe_kernels.cuda.race import outline, quickest, spared
 from caffe_kernels.jobs import Epilogue, Transpose
 from caffe_kernels.sizes import ceil_div, round_up
@@ -53,19 +53,13 @@ class DepthwiseConvolver:
         return self._convolve(dy, dx, epilogue, backward=True)
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
-        places = table(self.memory, np.arange(len(self.filters)) * len(gradient))
+        taps = np.arange(len(self.filters))
 
         def way(cut: Cut, memory: Memory) -> Packed:
-            count = parts(cut.rows, cut.channels, at_once=1)
-            partials = memory.scratch(count, gradient.size)
-            target = spared(gradient, memory)
-            total = jobs.AddPartials(
-                gradient.size, len(self.filters), places, 1, count, gradient.size, partials, target
-            )
-            return Packed(
-                [],
-                [launch(jobs.DepthwiseFilterGradient(*cut, self.prologue, self.x, dy, count, partials)), launch(total)],
-            )
+            partials = memory.scratch(parts(cut.rows, cut.channels, at_once=1), *self.filters.shape)
+            product = jobs.DepthwiseFilterGradient(*cut, self.prologue, self.x, dy, len(partials), partials)
+            total = add_partials(memory, partials.swapaxes(1, 2), taps, spared(gradient, memory))
+            return Packed([], [launch(product), total])
 
         return self._quickest("filters", way, self.x, dy, backward=False, finishes=False)
 

@@ -58,8 +58,7 @@ __device__ void keep_largest(Corner& corner, Tile& tile) {
   corner.targets[0] = threadIdx.x & 4 ? -1 : corner.targets[0], corner.targets[1] = -1;
 }
 
-// All loads come before the first store, which would hold them up.
-__device__ void activate_and_store(const Convolve& job, const Corner& corner, Tile& tile) {
+__device__ void activate(const Convolve& job, const Corner& corner, Tile& tile) {
   const Epilogue& epilogue = job.epilogue;
   if (epilogue.mask) each_vector(job, corner, tile, [&](int at, bool exists, Vector (&sums)[2]) {
     UNROLLED(row, 2) sums[row] = masked(sums[row], load_if(exists, epilogue.mask + corner.place(job, row) + at));
@@ -72,6 +71,9 @@ __device__ void activate_and_store(const Convolve& job, const Corner& corner, Ti
       UNROLLED(row, 2) sums[row] = activated(sums[row], slopes, epilogue.ceiling);
     });
   }
+}
+
+__device__ void store_tile(const Convolve& job, const Corner& corner, Tile& tile) {
   each_vector(job, corner, tile, [&](int at, bool exists, Vector (&sums)[2]) {
     UNROLLED(row, 2) if (exists && corner.targets[row] >= 0) store(job.y + corner.place(job, row) + at, sums[row]);
   });

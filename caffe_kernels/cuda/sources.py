@@ -3,8 +3,6 @@
 import functools
 import hashlib
 import re
-import typing
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,13 +12,14 @@ from caffe_core import Array, caffe_copy
 from caffe_kernels import jobs
 from caffe_kernels.backend import NARROW
 from caffe_kernels.cuda import jobs as own_jobs
+from caffe_kernels.encoding import field_types, leaves
 
 Constant = int | tuple[int, ...]
 
 _MOST_FOR_A_THREAD = 25  # places in a window
 _ENOUGH_FOR_THE_CARD = 1 << 20  # results, if each has its own thread
 _FOLDER = Path(__file__).parent
-# Every field takes eight bytes, as `jobs.encode` lays them out.
+# Every field takes eight bytes, as `encoding.encode` lays them out.
 _C_TYPES: dict[Any, str] = {
     int: "alignas(8) int",
     float: "alignas(8) float",
@@ -96,7 +95,7 @@ def constants_of(job: Any) -> dict[str, Constant]:
         constants |= pooling_constants(job)
     if not isinstance(job, jobs.Transpose | jobs.Copy | jobs.Finish):  # One module then serves a whole file.
         constants["NARROW_FOREIGN"] = constants["NARROW"]
-    constants |= {name.upper(): value for name, _, value in _fields(getattr(job, "constants", ()))}
+    constants |= {name.upper(): value for name, _, value in leaves(getattr(job, "constants", ()))}
     formula = _formula_constants(job) if isinstance(job, jobs.Evaluate) else {}
     return {name: int(value) for name, value in constants.items()} | formula
 
@@ -129,18 +128,7 @@ def pooling_constants(job: jobs.Pooling | jobs.PoolingGradient) -> dict[str, int
 
 
 def _holds_narrow(job: Any, wanted: object) -> int:
-    return any(kind == wanted and value is not None and value.dtype == NARROW for _, kind, value in _fields(job))
-
-
-def _fields(job: Any) -> Iterator[tuple[str, Any, Any]]:
-    """The name, the type and the value of each field, with nested tuples spelled out."""
-    for (name, kind), value in zip(_types(job.__class__).items(), job, strict=True):
-        yield from _fields(value) if isinstance(value, tuple) else [(name, kind, value)]
-
-
-@functools.cache
-def _types(kind: type) -> dict[str, Any]:
-    return typing.get_type_hints(kind, include_extras=True)
+    return any(kind == wanted and value is not None and value.dtype == NARROW for _, kind, value in leaves(job))
 
 
 def translation_unit(file: str, **constants: Constant) -> str:
@@ -194,6 +182,6 @@ def _declare(kind: type, structs: dict[type, str]) -> str:
     if kind in _C_TYPES:
         return _C_TYPES[kind]
     if kind not in structs:
-        fields = " ".join(f"{_declare(field, structs)} {name};" for name, field in _types(kind).items())
+        fields = " ".join(f"{_declare(field, structs)} {name};" for name, field in field_types(kind).items())
         structs[kind] = f"struct {kind.__name__} {{ {fields} }};"
     return kind.__name__

@@ -10,12 +10,12 @@ import numpy as np
 from caffe_core import Array, Shape
 from caffe_core.ops import Conv
 from caffe_core.synced_memory import address
-from caffe_kernels.backend import NARROW, Context, Launch, Memory, Packed
+from caffe_kernels.backend import NARROW, Context, Launch, Memory, Packed, table
 from caffe_kernels.binders.base import as_rows
 from caffe_kernels.cuda import jobs, tilings
 from caffe_kernels.cuda.driver import current_card
 from caffe_kernels.cuda.jobs import Divisor, Numbers, Tiling, Walk
-from caffe_kernels.cuda.kernel import add_partials, launch, table
+from caffe_kernels.cuda.kernel import add_partials, launch
 from caffe_kernels.cuda.race import quickest, spared
 from caffe_kernels.jobs import ABSENT, Epilogue
 from caffe_kernels.sizes import ceil_div, pixel_step, round_up
@@ -69,7 +69,7 @@ class TensorCoreConvolver:
 
     def __init__(self, context: Context, op: Conv, x: Array, y: Array) -> None:
         self.memory, self.op, self.x, self.y = context.memory, op, x, y
-        self.weights, self.backward = context.data(op.weights), context.backward
+        self.weights, self.backward = context.data_to_pack(op.weights), context.backward
         narrow = x.dtype == NARROW
         self.numbers = Arithmetic(*(each._replace(narrow=narrow) for each in _NUMBERS[context.precision]))
         self.padded_x: Array = None
@@ -89,12 +89,13 @@ class TensorCoreConvolver:
         return Packed(packing, padding + product)
 
     def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> Packed:
-        (launches, dy), packing = self._in_fours(dy, self.memory.scratch), []
-        for phase in backward_phases(self.op.window, dy, dx, ABSENT):
-            bound = self._bind(phase, filter_view(self.op, self.weights, turned=True), phase.aligned(epilogue), lasting)
-            packing += bound.packing
-            launches += bound.computing
-        return Packed(packing, launches)
+        (padding, dy), filters = (
+            self._in_fours(dy, self.memory.scratch),
+            filter_view(self.op, self.weights, turned=True),
+        )
+        phases = backward_phases(self.op.window, dy, dx, ABSENT)
+        sweeps = [self._bind(phase, filters, phase.aligned(epilogue), lasting) for phase in phases]
+        return Packed.joined([Packed([], padding), *sweeps])
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
         return self.weight_and_bias_gradients(dy, gradient, ABSENT)

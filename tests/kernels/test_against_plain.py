@@ -20,6 +20,10 @@ channels = st.sampled_from([1, 3, 4, 15, 16, 24, 33, 48, 64, 100, 200])
 sides = st.integers(1, 24)
 
 
+def random_window(data, axes, **bounds):
+    return " ".join(f"{name}: {[data.draw(st.integers(*each)) for _ in axes]}" for name, each in bounds.items())
+
+
 def everything(text, **options):
     caffe.set_random_seed(0)
     net = load(text, **options)
@@ -47,8 +51,7 @@ def check(shape, *layers, precision="fp32"):
 def test_convolution(device, kind, depth, outputs, groups, data):
     if groups == "all":
         groups, depth, outputs = depth, 1, 1
-    bounds = {"kernel_size": (1, 5), "stride": (1, 3), "pad": (0, 3), "dilation": (1, 2)}
-    window = " ".join(f"{name}: {[data.draw(st.integers(*each)) for _ in 'hw']}" for name, each in bounds.items())
+    window = random_window(data, "hw", kernel_size=(1, 5), stride=(1, 3), pad=(0, 3), dilation=(1, 2))
     shape = (data.draw(st.integers(1, 3)), depth * groups, data.draw(sides), data.draw(sides))
     check(
         shape, layer(kind, "x", "y", f"convolution_param {{ num_output: {outputs * groups} group: {groups} {window} }}")
@@ -58,8 +61,7 @@ def test_convolution(device, kind, depth, outputs, groups, data):
 @given(st.sampled_from(["Convolution", "Deconvolution"]), st.sampled_from([16, 33, 70]), st.integers(2, 5), st.data())
 def test_a_few_filters_for_each_channel(device, kind, groups, multiplier, data):
     depth, outputs = (groups, groups * multiplier)[:: 1 if kind == "Convolution" else -1]
-    bounds = {"kernel_size": (1, 5), "stride": (1, 3), "pad": (0, 3)}
-    window = " ".join(f"{name}: {[data.draw(st.integers(*each)) for _ in 'hw']}" for name, each in bounds.items())
+    window = random_window(data, "hw", kernel_size=(1, 5), stride=(1, 3), pad=(0, 3))
     window += f" dilation: [{data.draw(st.integers(1, 2))}, 1]"
     shape = (data.draw(st.integers(1, 3)), depth, data.draw(sides), data.draw(sides))
     check(shape, layer(kind, "x", "y", f"convolution_param {{ num_output: {outputs} group: {groups} {window} }}"))
@@ -68,8 +70,7 @@ def test_a_few_filters_for_each_channel(device, kind, groups, multiplier, data):
 @given(st.sampled_from(["Convolution", "Deconvolution"]), st.sampled_from([1, 1, 2, 12]), st.data())
 def test_convolution_over_three_axes(device, kind, groups, data):
     depth, outputs = (groups * data.draw(st.sampled_from([1, 3, 8, 20])) for _ in range(2))
-    bounds = {"kernel_size": (1, 5), "stride": (1, 2), "pad": (0, 2), "dilation": (1, 2)}
-    window = " ".join(f"{name}: {[data.draw(st.integers(*each)) for _ in 'dhw']}" for name, each in bounds.items())
+    window = random_window(data, "dhw", kernel_size=(1, 5), stride=(1, 2), pad=(0, 2), dilation=(1, 2))
     shape = (data.draw(st.integers(1, 2)), depth, *(data.draw(st.integers(1, 8)) for _ in "dhw"))
     check(shape, layer(kind, "x", "y", f"convolution_param {{ num_output: {outputs} group: {groups} {window} }}"))
 

@@ -8,11 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from caffe_kernels import cuda, jobs
+from caffe_kernels import cuda
 from caffe_kernels.binders.simple import MAX_RESPONSE_REACH
 from caffe_kernels.cuda.jobs import Divisor, Stencil
 from caffe_kernels.cuda.nvrtc import machine_code
 from caffe_kernels.cuda.sources import SOURCES, translation_unit
+from caffe_kernels.encoding import field_types
 
 FILES = {source.file: source.file for source in SOURCES.values()}
 FILES["correlate_narrow.cu"] = "correlate.cu"  # with the same function
@@ -56,7 +57,7 @@ pytest.importorskip("cuda.pathfinder", reason="needs the 'dev' extra, on Linux")
 
 
 def slots(kind):
-    return sum(map(slots, jobs.field_types(kind).values())) if issubclass(kind, tuple) else 1
+    return sum(map(slots, field_types(kind).values())) if hasattr(kind, "_fields") else 1
 
 
 @pytest.mark.parametrize("newest", [False, True])

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import caffe
 from caffe_cli.layer_checks import TOLERANCES
 from tests.conformance.procedure import load
-from tests.kernels.test_against_plain import RESAMPLING, channels, normalised_depthwise, sides
+from tests.kernels.test_against_plain import RESAMPLING, channels, normalised_depthwise, random_window, sides
 from tests.net.test_planning import plan_of
 from tests.support import FORCE, assert_close, conv, dense, inputs, layer, normal
 
@@ -64,8 +64,7 @@ def check(shape, *layers, narrow="y"):
 def test_convolution(kind, depth, outputs, groups, data):
     if groups == "all":
         groups, depth, outputs = depth, 1, 1
-    bounds = {"kernel_size": (1, 5), "stride": (1, 3), "pad": (0, 3), "dilation": (1, 2)}
-    window = " ".join(f"{name}: {[data.draw(st.integers(*each)) for _ in 'hw']}" for name, each in bounds.items())
+    window = random_window(data, "hw", kernel_size=(1, 5), stride=(1, 3), pad=(0, 3), dilation=(1, 2))
     param = f"convolution_param {{ num_output: {outputs * groups} group: {groups} {window} }}"
     shape = (data.draw(st.integers(1, 3)), depth * groups, data.draw(sides), data.draw(sides))
     check(shape, layer(kind, "a", "y", param), narrow="a")

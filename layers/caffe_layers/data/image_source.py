@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from google.protobuf.message import Message
 
 from caffe_core import Array, Blob, Shape, get_threads
 from caffe_layers.data.source import Batch, Source
+from caffe_layers.data.threads import Threads
 from caffe_layers.data.transformer import Images, Transformer
 from caffe_prototxt.upgrade import TRANSFORM_FIELDS
 
@@ -34,8 +34,8 @@ class ImageSource(Source):
             # Models were trained with these having no effect, so obeying them would change results.
             message = "%s: %s has no effect outside transform_param, as in Caffe"
             logging.getLogger("caffe").warning(message, self, ", ".join(ignored))
-        self._threads = ThreadPoolExecutor(get_threads(), "caffe-decode")
-        self._finishers = ThreadPoolExecutor(get_threads(), "caffe-transform")  # The net must not wait for decoding.
+        self._threads = Threads(get_threads(), "decode")
+        self._finishers = Threads(get_threads(), "transform")  # The net must not wait for decoding.
         (first,), _ = self.images(0, 1)
         self.transformer = Transformer(self.spec.transform_param, self.training)
         return [self.batch_shape(first), (self.batch_size,)]

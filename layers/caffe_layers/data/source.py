@@ -4,15 +4,16 @@ import collections
 import functools
 import os
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any, Protocol
 
 from numpy.typing import DTypeLike
 
-from caffe_core import CPU, Array, Blob, Device, Shape, cuda, get_threads
+from caffe_core import CPU, Array, Blob, Device, Shape, cuda
 from caffe_core.random import new_seed
+from caffe_layers.data.threads import Threads
 from caffe_layers.layer import Layer
 from caffe_prototxt.errors import require
 from caffe_prototxt.schema import LayerParameter
@@ -76,11 +77,9 @@ class Source(Layer):
         self.seed, self.position = new_seed(), 0  # The position counts the records that all ranks have used.
         self.rank, self.ranks = 0, 1
         self.shapes = self.open()
-        self._reader = ThreadPoolExecutor(1, f"caffe-{self.type}")
+        self._reader = Threads(1, self.type)
         self._ahead: collections.deque[Future[Batch]] = collections.deque()
-        if hasattr(os, "register_at_fork"):
-            # The latest hook runs first. This one must come before h5py's, which takes a lock that a read needs.
-            os.register_at_fork(before=_weakly(self._finish_reading), after_in_child=_weakly(self._renew_threads))
+        _finished_before_a_fork(self.type).add(self)
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         return self.shapes
@@ -105,19 +104,13 @@ class Source(Layer):
         return self.batch_size * self.ranks
 
     def seek(self, seed: int, position: int) -> None:
-        self._finish_reading()
+        self.finish_reading()
         self.device.synchronize()  # The batches may still be being copied.
         self._ahead.clear()
         self.seed, self.position = seed, position
 
-    def _finish_reading(self) -> None:
+    def finish_reading(self) -> None:
         wait(list(self._ahead))
-
-    def _renew_threads(self) -> None:
-        """A forked child has its parent's pools, a subclass's included, but none of their threads."""
-        for name, pool in vars(self).items():
-            if isinstance(pool, ThreadPoolExecutor):
-                setattr(self, name, ThreadPoolExecutor(1 if pool is self._reader else get_threads(), f"caffe-{name}"))
 
     def _request(self, batch: Batch) -> None:
         start = self.position + len(self._ahead) * self.stride + self.rank * self.batch_size
@@ -135,15 +128,18 @@ class Source(Layer):
         return batch
 
 
-def _weakly(method: Callable[[], None]) -> Callable[[], None]:
-    """A hook cannot be taken back, so it must not keep its layer alive."""
-    reference = weakref.WeakMethod(method)
+@functools.cache
+def _finished_before_a_fork(kind: str) -> weakref.WeakSet[Source]:
+    """The latest hook runs first. With one for each kind, HDF5's comes before h5py's, which locks out its reads."""
+    sources = weakref.WeakSet[Source]()
 
-    def call() -> None:
-        if alive := reference():
-            alive()
+    def finish() -> None:
+        for source in list(sources):
+            source.finish_reading()
 
-    return call
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=finish)
+    return sources
 
 
 @functools.cache

@@ -1,6 +1,5 @@
 import functools
 import math
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from caffe_layers.data import samples
 from caffe_layers.data.images import decode_image, resize_image
 from caffe_layers.data.lists import listed_path
 from caffe_layers.data.source import Batch, Source
+from caffe_layers.data.threads import Threads
 from caffe_layers.data.transformer import Transformer
 from caffe_layers.data.window_file import Box, read_boxes
 from caffe_layers.layer import Case
@@ -62,7 +62,7 @@ class WindowData(Source):
         self.mean = np.broadcast_to(
             mean[:, margin : margin + self.size, margin : margin + self.size], (3, self.size, self.size)
         )
-        self.decoders = ThreadPoolExecutor(get_threads(), "caffe-decode")
+        self.decoders = Threads(get_threads(), "decode")
         self.content = functools.cache(Path.read_bytes) if param.cache_images else Path.read_bytes
         return [shape, (self.batch_size,)]
 
