@@ -150,6 +150,42 @@ class Unpool:
 
 
 @dataclass(frozen=True)
+class Pyramid:
+    """Several poolings of one bottom, each with its height and width of results, flattened side by side."""
+
+    levels: tuple[tuple[Pool, Shape], ...]
+
+
+@dataclass(frozen=True)
+class RegionPool:
+    """ROIPooling, or if it `averages` PSROIPooling. `note` is as Unpool's, for the regions' images."""
+
+    scale: float
+    averages: bool
+    note: Blob
+
+
+@dataclass(frozen=True)
+class Rank:
+    """For each row of `length`: the indices of its `count` largest values, then those values. Later ones win a tie."""
+
+    length: int
+    count: int
+    gives_indices: bool
+    gives_values: bool
+    over_channels: bool  # The rows are cut with the channels last.
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """The rows that the last bottom names, of `table` or else of the first bottom. `note` is as Unpool's."""
+
+    note: Blob
+    table: Param | None = None
+    bias: Param | None = None
+
+
+@dataclass(frozen=True)
 class ResponseNorm:
     """x·(k + alpha/size·Σx²)^−beta, summing over `size` neighbouring channels."""
 
@@ -166,17 +202,46 @@ class Logistic:
 
 @dataclass(frozen=True)
 class Formula:
-    """A function of the bottoms' elements, and slope(index, those, its value): its derivative by each.
+    """A function of the bottoms' elements, and gradient(index, those, its value, that value's diff): a bottom's diff.
 
-    They use only arithmetic, comparisons, powers up to 3, and NumPy's maximum, minimum, logical_and, sign, tanh and
-    exp, which stops at e⁸⁸.
+    They use only arithmetic, comparisons, powers other than 0, and NumPy's maximum, minimum,
+    logical_and, sign, sqrt, exp, log, log1p and tanh.
     """
 
     value: Callable[..., Array]
-    slope: Callable[[int, Sequence[Array], Array], Array]
+    gradient: Callable[[int, Sequence[Array], Array, Array], Array]
     bottoms: int = 1
 
-    MOST_BOTTOMS = 3
+    MOST_BOTTOMS = 4
+    HIGHEST_POWER = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowFormula(Formula):
+    """Its arrays are cut into rows of `length` elements, along which it may take their `sum` and `mean`."""
+
+    length: int
+
+
+@dataclass(frozen=True)
+class Total(RowFormula):
+    """The top has the sum of each row's values. The gradient is given that sum's diff."""
+
+
+@dataclass(frozen=True)
+class Rescaled:
+    """A RowFormula whose rows are cut with the channels last, and then an Affine."""
+
+    formula: RowFormula
+    affine: Affine
+
+
+@dataclass(frozen=True)
+class WindowFormula:
+    """A Formula of one bottom. It is made from a function that averages an array over each element's window."""
+
+    formula: Callable[[Callable[[Array], Array]], Formula]
+    window: Window
 
 
 @dataclass(frozen=True)
@@ -239,10 +304,12 @@ class Resample:
 
 
 @dataclass(frozen=True)
-class Shuffle:
-    """The channels, cut into so many runs and interleaved. It has no backward pass."""
+class Swap:
+    """The elements are a stack of matrices, each of which is transposed."""
 
-    groups: int
+    rows: int
+    columns: int
+    in_pixels: bool = False  # Each matrix is a pixel's channels.
 
 
 @dataclass(frozen=True, eq=False)
@@ -272,10 +339,9 @@ class Alias:
 
 
 Link: TypeAlias = Conv | Gemm | Normalize | Affine | Add | Activation
-Movement: TypeAlias = Join | Cut | Resample | Shuffle | Constant | Alias
-Pointwise: TypeAlias = Logistic | Formula | Excite | Drop
+Movement: TypeAlias = Join | Cut | Resample | Swap | Constant | Alias
+Pointwise: TypeAlias = Logistic | Formula | Rescaled | Excite | Drop
+Windowed: TypeAlias = Pool | Unpool | Pyramid | RegionPool | ResponseNorm | WindowFormula
 Sequential: TypeAlias = RowGemm | Recurrence
-Probabilistic: TypeAlias = Distribute | CrossEntropy
-Op: TypeAlias = (
-    Link | Chain | Prologue | Sequential | Pool | Unpool | ResponseNorm | Probabilistic | Pointwise | Movement
-)
+Choice: TypeAlias = Distribute | CrossEntropy | Rank | Lookup
+Op: TypeAlias = Link | Chain | Prologue | Sequential | Windowed | Choice | Pointwise | Movement

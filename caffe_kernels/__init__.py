@@ -4,15 +4,22 @@ from caffe_core import Device, ops
 from caffe_kernels.backend import Backend
 from caffe_kernels.binders.base import Binder
 from caffe_kernels.binders.chain import ChainBinder
+from caffe_kernels.binders.choosing import LookupBinder, RankBinder
 from caffe_kernels.binders.constant import ConstantBinder
 from caffe_kernels.binders.cross_entropy import CrossEntropyBinder
 from caffe_kernels.binders.excite import ExciteBinder
-from caffe_kernels.binders.formula import FormulaBinder
+from caffe_kernels.binders.formula import (
+    FormulaBinder,
+    RescaledBinder,
+    RowFormulaBinder,
+    TotalBinder,
+    WindowFormulaBinder,
+)
 from caffe_kernels.binders.pooling import LocatingBinder, PoolBinder, UnpoolBinder
 from caffe_kernels.binders.prologue import PrologueBinder
+from caffe_kernels.binders.regions import PyramidBinder, RegionBinder
 from caffe_kernels.binders.resample import ResampleBinder
 from caffe_kernels.binders.sequences import RecurrenceBinder, RowGemmBinder
-from caffe_kernels.binders.shuffle import ShuffleBinder
 from caffe_kernels.binders.simple import (
     CutBinder,
     DistributeBinder,
@@ -21,6 +28,7 @@ from caffe_kernels.binders.simple import (
     LogisticBinder,
     ResponseNormBinder,
 )
+from caffe_kernels.binders.swap import SwapBinder
 
 _BINDERS: dict[type, type[Binder]] = {
     ops.Chain: ChainBinder,
@@ -33,15 +41,23 @@ _BINDERS: dict[type, type[Binder]] = {
     ops.Formula: FormulaBinder,
     ops.Join: JoinBinder,
     ops.Logistic: LogisticBinder,
+    ops.Lookup: LookupBinder,
     ops.Pool: PoolBinder,
     ops.PoolAndLocate: LocatingBinder,
     ops.Prologue: PrologueBinder,
+    ops.Pyramid: PyramidBinder,
+    ops.Rank: RankBinder,
     ops.Recurrence: RecurrenceBinder,
+    ops.RegionPool: RegionBinder,
     ops.Resample: ResampleBinder,
+    ops.Rescaled: RescaledBinder,
     ops.ResponseNorm: ResponseNormBinder,
+    ops.RowFormula: RowFormulaBinder,
     ops.RowGemm: RowGemmBinder,
-    ops.Shuffle: ShuffleBinder,
+    ops.Swap: SwapBinder,
+    ops.Total: TotalBinder,
     ops.Unpool: UnpoolBinder,
+    ops.WindowFormula: WindowFormulaBinder,
 }
 
 

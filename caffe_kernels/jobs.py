@@ -259,6 +259,83 @@ class Scatter(NamedTuple):
     note: Floats
 
 
+class RegionAxis(NamedTuple):
+    size: int
+    bins: int
+
+
+class Regions(NamedTuple):
+    """The RegionPool op. For `averages`, each pixel has the channels of one bin after those of another."""
+
+    boxes: Floats
+    scale: float
+    averages: int
+    images: int
+    down: RegionAxis
+    across: RegionAxis
+
+
+class PoolRegions(NamedTuple):
+    """Each row is a bin. `winners` receives each maximum's position in its plane."""
+
+    rows: int
+    channels: int
+    regions: Regions
+    x: Floats
+    y: Floats
+    winners: Floats
+    note: Floats
+
+
+class RegionGradient(NamedTuple):
+    """Adds to dx."""
+
+    rows: int
+    channels: int
+    regions: Regions
+    winners: Floats
+    dy: Floats
+    dx: Floats
+
+
+# Giving indices and following them
+
+
+class RankRows(NamedTuple):
+    """The Rank op. `step` is the distance between the results of neighbouring rows."""
+
+    rows: int
+    channels: int
+    top_k: int
+    x: Floats
+    indices: Floats
+    values: Floats
+    step: int
+
+
+class TakeRows(NamedTuple):
+    """An index that is not below `limit` goes into the `note`, as in the Unpool op, and counts as 0."""
+
+    rows: int
+    channels: int
+    limit: int
+    indices: Floats
+    table: Floats
+    y: Floats
+    note: Floats
+
+
+class AddToRows(NamedTuple):
+    """The reverse: adds each row of `terms` to the table's row of its index."""
+
+    rows: int
+    channels: int
+    limit: int
+    indices: Floats
+    terms: Floats
+    table: Floats
+
+
 # Resizing and cropping
 
 
@@ -419,42 +496,49 @@ class LossGradient(NamedTuple):
     dx: Floats
 
 
-# Any function of single elements
+# Any function of single elements, and of their sums along rows
+
+
+INSTRUCTION = 4  # floats: the opcode, two earlier instructions that it combines, and whether it varies along a row
 
 
 class Opcode(enum.IntEnum):
-    """An instruction is three floats: this, and the numbers of two earlier ones, whose results it combines."""
-
-    INPUT = 0  # Its first operand says which,
-    NUMBER = 1  # and this one's is the number itself.
-    ADD = 2
-    SUBTRACT = 3
-    MULTIPLY = 4
-    DIVIDE = 5
-    MAXIMUM = 6
-    MINIMUM = 7
-    GREATER = 8
-    NOT_BELOW = 9
-    EXP = 10
-    TANH = 11
-
-
-MOST_INSTRUCTIONS = 32
+    INPUT = 0  # Its first operand says which.
+    ROW_INPUT = 1  # Likewise, for an input with one value for each row.
+    NUMBER = 2  # Its first operand is the number itself.
+    SUM = 3  # It ends a stage. Later instructions read nothing before it but other sums.
+    ADD = 4
+    SUBTRACT = 5
+    MULTIPLY = 6
+    DIVIDE = 7
+    MAXIMUM = 8
+    MINIMUM = 9
+    GREATER = 10
+    NOT_BELOW = 11
+    SQRT = 12
+    EXP = 13
+    LOG = 14
+    TANH = 15
 
 
 class Evaluate(NamedTuple):
-    """y is the result of the last instruction, on the inputs a to e."""
+    """y is the result of the last instruction, on the inputs from `a` on.
+
+    Rows are cut into pieces, and a sum runs over one of those. If the last instruction is a sum, y has one for each.
+    """
 
     rows: int
     channels: int
+    piece: int  # elements
     length: int
     instructions: Floats
-    a: Values
-    b: Values
-    c: Values
-    d: Values
-    e: Values
     y: Values
+    a: Values
+    b: Values = ABSENT
+    c: Values = ABSENT
+    d: Values = ABSENT
+    e: Values = ABSENT
+    f: Values = ABSENT
 
 
 # Dropout

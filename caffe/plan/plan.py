@@ -73,6 +73,7 @@ class Plan:
 
         layers = [node.layer for node in nodes]
         self.has_backward = any(node.backward for node in nodes)
+        self._waits = any(step.op is None and step.nodes[0].layer.waits for step in steps)
         self._params = [blob for layer in layers for blob in layer.blobs]
         self._updated = {
             "data": [blob for layer in layers for blob in layer.written_blobs()],
@@ -121,7 +122,7 @@ class Plan:
     def _program(self, phase: Phase, timed: bool) -> Program:
         if (phase, timed) not in self._programs:
             tasks = [Task(bound.step.label, getattr(bound, phase)) for bound in self._working(phase)]
-            self._programs[phase, timed] = self._backend.program(tasks, timed, self.settings.debug)
+            self._programs[phase, timed] = self._backend.program(tasks, timed, self.settings.debug or self._waits)
         return self._programs[phase, timed]
 
     def _working(self, phase: Phase) -> list[BoundStep]:

@@ -53,7 +53,7 @@ class ChainBinder(Binder):
         if _adds_last(op):
             return Rereads(bottoms=1)
         # Where x is being read anyway and there is no addend, it decides the activation's sign.
-        gates_by_x = bool(op.normalize or op.affine or (op.activation and op.activation.slopes))
+        gates_by_x = bool(op.normalize or (op.affine and op.affine.scale) or (op.activation and op.activation.slopes))
         gates_by_y = bool(op.activation and not relay.is_masked and (op.add or not gates_by_x))
         return Rereads(bottoms=gates_by_x or bool(op.product), tops=gates_by_y)
 

@@ -1,4 +1,4 @@
-"""Softmax with its loss. The probabilities are kept for the backward pass."""
+"""Softmax with its loss. The probabilities and the labels are kept for the backward pass."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,8 @@ from caffe_core import Array
 from caffe_core.ops import CrossEntropy
 from caffe_kernels import jobs
 from caffe_kernels.backend import Launch
-from caffe_kernels.binders.base import Binder, Relay, Rereads, as_rows
+from caffe_kernels.binders import movement
+from caffe_kernels.binders.base import Binder, Relay, as_rows
 
 
 class CrossEntropyBinder(Binder):
@@ -18,24 +19,23 @@ class CrossEntropyBinder(Binder):
     def wants_narrow(cls, op: CrossEntropy) -> bool:
         return False
 
-    @classmethod
-    def rereads(cls, op: CrossEntropy, relay: Relay) -> Rereads:
-        return Rereads(bottoms=2)
-
     def forward(self) -> list[Launch]:
-        context, op, (scores, labels) = self.context, self.op, self.x
+        context, op, (scores, given) = self.context, self.op, self.x
         allocate = context.memory.keep if context.backward else context.memory.scratch
-        (rows, classes), probabilities = as_rows(scores), allocate(scores.size)
+        (rows, classes), probabilities, labels = as_rows(scores), allocate(scores.size), allocate(given.size)
         work: list[jobs.Job] = [jobs.Softmax(rows, classes, scores, probabilities)]
-        if labels.ndim > 2 and labels.shape[-1] > 1:  # Their second axis was moved last, but holds no channels.
-            moved, labels = labels, allocate(rows)
-            work.append(jobs.Transpose(len(moved), math.prod(moved.shape[1:-1]), moved.shape[-1], moved, labels))
+        if given.ndim > 2 and given.shape[-1] > 1:  # Their second axis was moved last, but holds no channels.
+            taking = self.launch(
+                jobs.Transpose(len(given), math.prod(given.shape[1:-1]), given.shape[-1], given, labels)
+            )
+        else:
+            taking = movement.copy(context.backend, given, labels)
         self.guesses = jobs.Guesses(classes, probabilities, labels, math.nan if op.ignored is None else op.ignored)
         self.divisor, parts = allocate(1), context.backend.parts(rows, 1)
         tallies, note = context.memory.scratch(parts, jobs.TALLY), op.note.view("data", context.device)
         work.append(jobs.TallyLosses(rows, 1, parts, self.guesses, tallies))
         work.append(jobs.TotalLoss(parts, 1, 1, tallies, classes, op.divisor or 0, self.divisor, note, self.y))
-        return [*map(self.launch, work)]
+        return [taking, *map(self.launch, work)]
 
     def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
         if (diff := dx[0]) is None:

@@ -1,98 +1,131 @@
-"""A Formula as one pass: running its functions on symbols gives the instructions of an Evaluate job."""
+"""The kinds of Formula. Each result is one pass over memory."""
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from caffe_core import Array, caffe_copy
-from caffe_core.ops import Formula
+from caffe_core import Array
+from caffe_core.ops import Chain, Formula, Pool, Rescaled, RowFormula, Total, WindowFormula
 from caffe_kernels import jobs
-from caffe_kernels.backend import Launch
-from caffe_kernels.binders.base import Binder, Layout, Relay, Rereads, as_any_rows
-from caffe_kernels.jobs import ABSENT, Opcode
+from caffe_kernels.backend import Launch, table
+from caffe_kernels.binders.base import Binder, Layout, Relay, Rereads
+from caffe_kernels.binders.chain import ChainBinder
+from caffe_kernels.binders.pooling import PoolBinder
+from caffe_kernels.jobs import Opcode
+from caffe_kernels.sizes import ceil_div
+from caffe_kernels.symbols import Symbol, Traced
 
-_OPCODES: dict[np.ufunc, Opcode] = {
-    np.add: Opcode.ADD,
-    np.subtract: Opcode.SUBTRACT,
-    np.multiply: Opcode.MULTIPLY,
-    np.divide: Opcode.DIVIDE,
-    np.maximum: Opcode.MAXIMUM,
-    np.minimum: Opcode.MINIMUM,
-    np.greater: Opcode.GREATER,
-    np.greater_equal: Opcode.NOT_BELOW,
-    np.exp: Opcode.EXP,
-    np.tanh: Opcode.TANH,
-}
-_REWRITES: dict[np.ufunc, Callable[..., Any]] = {
-    np.negative: lambda a: a * -1,
-    np.absolute: lambda a: np.maximum(a, 0 - a),
-    np.less: lambda a, b: np.greater(b, a),
-    np.less_equal: lambda a, b: np.greater_equal(b, a),
-    np.equal: lambda a, b: (a >= b) * (a <= b),
-    np.logical_and: np.multiply,
-    np.power: lambda a, count: functools.reduce(np.multiply, [a] * int(count)),
-    np.sign: lambda a: (a > 0) - (a < 0),
-}
-
-
-class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
-    """The result of an instruction, which it adds to a program."""
-
-    def __init__(self, program: list[tuple[float, ...]], opcode: Opcode, first: float, second: float = 0) -> None:
-        self.program, self.slot = program, len(program)
-        program.append((opcode, first, second))
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any) -> "Symbol":
-        if ufunc in _REWRITES:
-            return _REWRITES[ufunc](*operands)
-        symbols = [each if isinstance(each, Symbol) else Symbol(self.program, Opcode.NUMBER, each) for each in operands]
-        return Symbol(self.program, _OPCODES[ufunc], symbols[0].slot, symbols[-1].slot)
-
-
-class Traced(NamedTuple):
-    program: list[tuple[float, ...]]
-    read: set[int]  # the inputs that it does not ignore
-
-    @classmethod
-    def of(cls, function: Callable[..., Any], inputs: int) -> "Traced":
-        program: list[tuple[float, ...]] = []
-        last = function(*map(functools.partial(Symbol, program, Opcode.INPUT), range(inputs))).slot
-        assert last < jobs.MOST_INSTRUCTIONS
-        operands = {slot for opcode, *slots in program if opcode > Opcode.NUMBER for slot in slots}
-        return cls(program[: last + 1], set(range(inputs)) & (operands | {last}))
-
-    @classmethod
-    def gradient(cls, op: Formula, index: int) -> "Traced":
-        """Its inputs are dy, y and the bottoms."""
-        return cls.of(lambda dy, y, *xs: dy * op.slope(index, xs, y), 2 + op.bottoms)
+_PIECE = 2048  # elements
 
 
 class FormulaBinder(Binder):
     name = "formula"
     op: Formula
+    dy_opcode = Opcode.INPUT
 
     @classmethod
-    def layout(cls, op: Formula) -> Layout | None:
+    def layout(cls, op: Any) -> Layout | None:
         return None
 
     @classmethod
     def rereads(cls, op: Formula, relay: Relay) -> Rereads:
-        read = {0}.union(*(Traced.gradient(op, index).read for index in range(op.bottoms)))
-        return Rereads(bottoms=max(max(read) - 1, 0), tops=1 in read)
+        dy, y, *xs = (Symbol(Opcode.INPUT, content=number, length=1) for number in range(-1, op.bottoms + 1))
+        read = {each for index in range(op.bottoms) for each in Traced.of(op.gradient(index, xs, y, dy)).inputs}
+        return Rereads(bottoms=max(0, *read), tops=0 in read)
+
+    @property
+    def length(self) -> int:
+        return self.x[0].size
 
     def forward(self) -> list[Launch]:
-        return [self.evaluate(Traced.of(self.op.value, len(self.x)), self.x, self.y)]
+        return self.evaluate(self.op.value(*map(self.symbol, self.x)), self.y)
 
     def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
-        return [
-            self.evaluate(Traced.gradient(self.op, index), [dy, self.y, *self.x], each)
-            for index, each in enumerate(dx)
-            if each is not None
-        ]
+        terms = [*map(self.symbol, self.x)], self.symbol(self.y), Symbol(self.dy_opcode, content=dy, length=self.length)
+        wanted = [(index, diff) for index, diff in enumerate(dx) if diff is not None]
+        return [each for index, diff in wanted for each in self.evaluate(self.op.gradient(index, *terms), diff)]
 
-    def evaluate(self, traced: Traced, inputs: Sequence[Array], result: Array) -> Launch:
-        a, b, c, d, e = (inputs[index] if index in traced.read else ABSENT for index in range(5))
-        caffe_copy(np.array(traced.program), instructions := self.context.memory.keep(len(traced.program), 3))
-        return self.launch(jobs.Evaluate(*as_any_rows(result), len(instructions), instructions, a, b, c, d, e, result))
+    def symbol(self, array: Array) -> Symbol:
+        return Symbol(Opcode.INPUT, content=array, length=self.length)
+
+    def evaluate(self, result: Symbol, target: Array) -> list[Launch]:
+        (instructions, inputs), rows, length = Traced.of(result), self.x[0].size // self.length, result.length
+        has_inner_sums = any(opcode == Opcode.SUM for opcode, *_ in instructions[:-1])
+        piece = length if has_inner_sums else min(length, _PIECE)
+        if result.opcode == Opcode.SUM and piece < length:
+            partials = self.context.memory.scratch(rows, ceil_div(length, piece))
+            rest = self.evaluate(Symbol(Opcode.INPUT, content=partials, length=partials.shape[1]).sum(), target)
+        else:
+            partials, rest = target, []
+        program = len(instructions), table(self.context.memory, instructions, np.float32)
+        return [self.launch(jobs.Evaluate(rows, length, piece, *program, partials, *inputs)), *rest]
+
+
+class RowFormulaBinder(FormulaBinder):
+    op: RowFormula
+
+    @classmethod
+    def layout(cls, op: RowFormula) -> Layout | None:
+        return Layout.NCHW
+
+    @property
+    def length(self) -> int:
+        return self.op.length
+
+
+class TotalBinder(RowFormulaBinder):
+    op: Total
+    dy_opcode = Opcode.ROW_INPUT
+
+    def forward(self) -> list[Launch]:
+        return self.evaluate(self.op.value(*map(self.symbol, self.x)).sum(), self.y)
+
+
+class WindowFormulaBinder(Binder):
+    """What is averaged is stored first, and pooled."""
+
+    name = "formula"
+    op: WindowFormula
+
+    @classmethod
+    def rereads(cls, op: WindowFormula, relay: Relay) -> Rereads:
+        return Rereads(bottoms=1, tops=1)
+
+    def forward(self) -> list[Launch]:
+        self.formula = FormulaBinder(self.context, self.op.formula(self.mean), self.x, self.y)
+        self.pooling: list[Launch] = []
+        last = self.formula.forward()
+        return self.pooling + last
+
+    def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
+        self.pooling = []
+        last = self.formula.backward(dy, dx, relay)
+        return self.pooling + last
+
+    def mean(self, terms: Symbol) -> Symbol:
+        stored, means = (self.context.memory.scratch(*self.y.shape, dtype=self.y.dtype) for _ in range(2))
+        self.pooling += self.formula.evaluate(terms, stored)
+        self.pooling += PoolBinder(self.context, Pool(self.op.window, average=True), [stored], means).forward()
+        return self.formula.symbol(means)
+
+
+class RescaledBinder(Binder):
+    name = "formula"
+    op: Rescaled
+
+    @classmethod
+    def rereads(cls, op: Rescaled, relay: Relay) -> Rereads:
+        return Rereads(bottoms=1)
+
+    def forward(self) -> list[Launch]:
+        context = self.context
+        between = context.memory.keep(*self.y.shape, dtype=self.y.dtype) if context.backward else self.y
+        self.formula = RowFormulaBinder(context, self.op.formula, self.x, between)
+        self.scaling = ChainBinder(context, Chain(affine=self.op.affine), [between], self.y)
+        self.prepare = self.scaling.prepare
+        return self.formula.forward() + self.scaling.forward()
+
+    def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
+        between = None if dx[0] is None else self.context.memory.scratch(*dy.shape, dtype=dy.dtype)
+        return self.scaling.backward(dy, [between], relay) + self.formula.backward(between, dx, relay)

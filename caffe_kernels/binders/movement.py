@@ -3,9 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from caffe_core import Array, Shape
+import numpy as np
+
+from caffe_core import Array, Blob, Shape
 from caffe_kernels import jobs
-from caffe_kernels.backend import NARROW, Backend, Context, Launch
+from caffe_kernels.backend import NARROW, Backend, Context, Launch, table
 from caffe_kernels.binders.base import Layout, as_any_rows, as_rows, is_same
 from caffe_kernels.jobs import Epilogue
 from caffe_kernels.sizes import pixel_step
@@ -14,6 +16,17 @@ from caffe_kernels.sizes import pixel_step
 def copy(backend: Backend, x: Array, y: Array) -> Launch:
     rows, length = as_any_rows(x)
     return backend.launch(jobs.Copy(rows, length, x, length, y, length))
+
+
+def zero(context: Context, y: Array) -> Launch:
+    rows, length = as_any_rows(y)
+    return context.backend.launch(jobs.Copy(rows, length, context.memory.keep(length), 0, y, length))
+
+
+def blank_note(context: Context, blob: Blob, limit: int) -> tuple[Array, Launch]:
+    """Where a kernel notes an index that is not below `limit`, and the launch that clears the last pass's."""
+    note = blob.view("data", context.device)
+    return note, copy(context.backend, table(context.memory, [0, 0, limit], np.float32)[:3], note)
 
 
 def convert(backend: Backend, shape: Shape, x: Array, y: Array, layout: Layout) -> Launch:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, caffe_copy
+from caffe_core import Array
 from caffe_core.ops import Pool, PoolAndLocate, Unpool
 from caffe_kernels import jobs
 from caffe_kernels.backend import Launch
 from caffe_kernels.binders import movement
-from caffe_kernels.binders.base import Binder, Relay, Rereads, as_any_rows, as_rows
+from caffe_kernels.binders.base import Binder, Relay, Rereads, as_rows
 from caffe_kernels.jobs import ABSENT
 
 
@@ -82,16 +82,11 @@ class UnpoolBinder(Binder):
         return Rereads(bottoms=2)
 
     def forward(self) -> list[Launch]:
-        (x, positions), memory = self.x, self.context.memory
-        areas, note = (
-            [math.prod(each.shape[1:3]) for each in (x, self.y)],
-            self.op.note.view("data", self.context.device),
-        )
-        caffe_copy(np.array([0, 0, areas[1]], np.float32), blank := memory.keep(3))
-        self.job = jobs.Scatter(*as_rows(x), areas[0], areas[1], False, positions, x, self.y, note)
-        rows, length = as_any_rows(self.y)
-        zeroing = jobs.Copy(rows, length, memory.keep(length), 0, self.y, length)
-        return [movement.copy(self.context.backend, blank, note), self.launch(zeroing), self.launch(self.job)]
+        x, positions = self.x
+        area, plane_area = (math.prod(each.shape[1:3]) for each in (x, self.y))
+        note, blanking = movement.blank_note(self.context, self.op.note, plane_area)
+        self.job = jobs.Scatter(*as_rows(x), area, plane_area, False, positions, x, self.y, note)
+        return [blanking, movement.zero(self.context, self.y), self.launch(self.job)]
 
     def backward(self, dy: Array, dx: Sequence[Array], relay: Relay) -> list[Launch]:
         return [self.launch(self.job._replace(gathers=True, x=dy, y=dx[0], note=ABSENT))]

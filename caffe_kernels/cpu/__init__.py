@@ -7,6 +7,7 @@ from caffe_core.ops import Conv
 from caffe_kernels.cpu import (  # noqa: F401
     blend,
     channels,
+    choosing,
     cross_entropy,
     dropout,
     excite,
@@ -15,6 +16,7 @@ from caffe_kernels.cpu import (  # noqa: F401
     lstm,
     movement,
     pooling,
+    regions,
     response,
 )
 from caffe_kernels.cpu.convolution import convolver

@@ -7,6 +7,7 @@ import numpy as np
 from caffe_kernels.cpu.channels import get
 from caffe_kernels.cpu.kernel import kernel
 from caffe_kernels.cpu.language import inline, share, store
+from caffe_kernels.cpu.movement import zero_floats
 from caffe_kernels.cpu.target import LANES
 from caffe_kernels.jobs import TALLY, Floats, Guesses, LossGradient, TallyLosses, TotalLoss
 
@@ -52,7 +53,10 @@ def total_loss(job: TotalLoss, task: int, tasks: int, scratch: Floats) -> None:
 def loss_gradient(job: LossGradient, task: int, tasks: int, scratch: Floats) -> None:
     guesses, each = job.guesses, job.dy[0] / job.divisor[0]
     for row in share(job.rows, task, tasks):
-        weight, end, own = each if counts(guesses, row) else 0, (row + 1) * job.channels, place(guesses, row)
+        if not counts(guesses, row):
+            zero_floats(job.dx + row * job.channels, job.channels)
+            continue
+        end, own = (row + 1) * job.channels, place(guesses, row)
         for at in range(row * job.channels, end, LANES):
-            store(job.dx + at, end - at, get(guesses.probabilities + at, end - at) * weight)
-        job.dx[own] = (guesses.probabilities[own] - 1) * weight
+            store(job.dx + at, end - at, get(guesses.probabilities + at, end - at) * each)
+        job.dx[own] = (guesses.probabilities[own] - 1) * each

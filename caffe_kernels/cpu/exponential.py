@@ -1,4 +1,4 @@
-"""Kernels built on exp: the logistic function, tanh and softmax."""
+"""Exponentials and logarithms, and the kernels built on exp: the logistic function and softmax."""
 
 import math
 
@@ -11,6 +11,7 @@ from caffe_kernels.cpu.language import (
     fma,
     inline,
     into_exponent,
+    out_of_exponent,
     select,
     share,
     splat,
@@ -39,6 +40,28 @@ def exp(x: Vector) -> Vector:
     for coefficient in (1 / 120, 1 / 24, 1 / 6, 1 / 2, 1.0, 1.0):
         series = fma(series, r, coefficient)
     return select(x < _LOWEST, 0, series * into_exponent(rounded))
+
+
+@inline
+def unbounded_exp(x: Vector) -> Vector:
+    """It goes on to the largest float32, and then overflows."""
+    held = exp(select(x > _HIGHEST, x - 1, x))
+    return select(x > _HIGHEST, held * math.e, held)
+
+
+@inline
+def log(x: Vector) -> Vector:
+    """n·ln 2 + 2·atanh((m − 1) / (m + 1)), where x = m·2^n and m is near 1."""
+    one = splat(1, ONE_REGISTER)
+    shift = select(x < 1, 64, one * -64)  # It keeps denormal and huge numbers clear of the exponent's ends.
+    moved = x * into_exponent(shift + _ROUNDER)
+    n = out_of_exponent(moved * math.sqrt(2)) - 127
+    m, n = moved * into_exponent(fma(n, -1, _ROUNDER)), n - shift
+    ratio, series = (m - 1) / (m + 1), one * (2 / 9)
+    for coefficient in (2 / 7, 2 / 5, 2 / 3, 2.0):
+        series = fma(series, ratio * ratio, coefficient)
+    result = fma(n, _LN2_HIGH, fma(n, _LN2_LOW, series * ratio))
+    return select(x > 0, select(x < math.inf, result, x), select(x == 0, -math.inf, one * math.nan))
 
 
 @inline

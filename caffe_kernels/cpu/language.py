@@ -73,6 +73,8 @@ select: Callable[[Mask, Vector | float, Vector], Vector] = _word("select")
 sqrt: Callable[[Vector], Vector] = _word("sqrt")
 into_exponent: Callable[[Vector], Vector] = _word("into_exponent")
 """The floats whose exponent fields are the low bits of these."""
+out_of_exponent: Callable[[Vector], Vector] = _word("out_of_exponent")
+"""The exponent fields of positive floats, as numbers."""
 total: Callable[[Vector], float] = _word("total")
 turn: Callable[[Floats, int, Floats, int], None] = _word("turn")
 """turn(source, its row step, target, its row step): transposes a square whose rows fill one register each."""

@@ -157,6 +157,12 @@ def _into_exponent(e: Emitter) -> Any:
     return e.each(lambda value: e.b.bitcast(e.b.shl(e.b.bitcast(value, bits), bits([23] * LANES)), REGISTER))
 
 
+@word(language.out_of_exponent, VectorType, VectorType)
+def _out_of_exponent(e: Emitter) -> Any:
+    bits = ir.VectorType(I32, LANES)
+    return e.each(lambda value: e.b.sitofp(e.b.lshr(e.b.bitcast(value, bits), bits([23] * LANES)), REGISTER))
+
+
 @word(language.total, types.float32, VectorType)
 def _total(e: Emitter) -> Any:
     lanes = reduce(e.b.fadd, e.registers(0))

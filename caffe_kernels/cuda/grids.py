@@ -77,9 +77,10 @@ def grid_and_block(job: Any, width: int) -> tuple[Shape, Shape]:
             return _shared_down(job.size, min(1 << (ceil_div(job.parts, 8) - 1).bit_length(), 32))
         case jobs.Coefficients() | jobs.ChannelGradients():
             return _shared_down(job.channels, 64)
-        case jobs.Softmax() | jobs.SoftmaxGradient():
-            grid, block = _shared_down(job.rows, min(1 << (ceil_div(job.channels, 2) - 1).bit_length(), _THREADS))
-            return grid, block[::-1]
+        case jobs.Softmax() | jobs.SoftmaxGradient() | jobs.RankRows():
+            return _along_rows(job.rows, job.channels)
+        case jobs.Evaluate():
+            return _along_rows(job.rows * ceil_div(job.channels, job.piece), job.piece // width)
         case jobs.FactorGradient():
             return _shared_rows(job.rows, job.channels // width)
         case jobs.Pooling() if pooling_constants(job)["SHARED"]:
@@ -97,6 +98,12 @@ def grid_and_block(job: Any, width: int) -> tuple[Shape, Shape]:
 def _shared_down(results: int, sharing: int) -> tuple[Shape, Shape]:
     """So many threads, along the block's second axis, work on each result."""
     return (ceil_div(results, _THREADS // sharing),), (_THREADS // sharing, sharing)
+
+
+def _along_rows(rows: int, lanes: int) -> tuple[Shape, Shape]:
+    """As rows.cuh has them."""
+    grid, block = _shared_down(rows, min(1 << (ceil_div(lanes, 2) - 1).bit_length(), _THREADS))
+    return grid, block[::-1]
 
 
 def _shared_rows(rows: int, lanes: int) -> tuple[Shape, Shape]:

@@ -51,6 +51,11 @@ SOURCES: dict[type, Source] = {
     jobs.Pooling: Source("pooling.cu", "pool", "y winners"),
     jobs.PoolingGradient: Source("pooling.cu", "unpool", "dx"),
     jobs.Scatter: Source("scatter.cu", "scatter", "y note"),
+    jobs.PoolRegions: Source("regions.cu", "pool_regions", "y winners note"),
+    jobs.RegionGradient: Source("regions.cu", "region_gradient", "dx"),
+    jobs.RankRows: Source("choosing.cu", "rank_rows", "indices values"),
+    jobs.TakeRows: Source("choosing.cu", "take_rows", "y note"),
+    jobs.AddToRows: Source("choosing.cu", "add_to_rows", "table"),
     jobs.Response: Source("response.cu", "respond", "y"),
     jobs.ResponseGradient: Source("response.cu", "respond_backward", "dx"),
     jobs.Squash: Source("logistic.cu", "squash", "y"),
@@ -103,9 +108,10 @@ def constants_of(job: Any) -> dict[str, Constant]:
 def _formula_constants(job: jobs.Evaluate) -> dict[str, Constant]:
     """Without the formula's numbers, which may differ from layer to layer."""
     instructions: Array = job.instructions
-    caffe_copy(instructions, program := np.empty((job.length, 3), np.float32))
+    program = np.empty((job.length, jobs.INSTRUCTION), np.float32)
+    caffe_copy(instructions[: program.size], program)
     program[program[:, 0] == jobs.Opcode.NUMBER, 1] = 0
-    return dict(zip(("OPCODES", "FIRST", "SECOND"), map(tuple, program.T.astype(int).tolist()), strict=True))
+    return dict(zip(("OPCODES", "FIRST", "SECOND"), map(tuple, program.T.astype(int).tolist()), strict=False))
 
 
 def pooling_constants(job: jobs.Pooling | jobs.PoolingGradient) -> dict[str, int]:
@@ -134,7 +140,7 @@ def _holds_narrow(job: Any, wanted: object) -> int:
 def translation_unit(file: str, **constants: Constant) -> str:
     """Every file needs the constants NARROW, NARROW_FOREIGN and WIDTH: the values that a thread moves at once."""
     if file == "formula.cu":
-        constants |= {each.name: each.value for each in jobs.Opcode}
+        constants |= {each.name: each.value for each in jobs.Opcode} | {"INSTRUCTION": jobs.INSTRUCTION}
     definitions = [_definition(name, value) for name, value in constants.items()]
     for name, flag in (("Value", "NARROW"), ("Foreign", "NARROW_FOREIGN")):
         definitions.append(f"using {name} = {'unsigned short' if constants[flag] else 'float'};")

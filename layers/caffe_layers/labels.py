@@ -2,13 +2,9 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from caffe_core import CPU, Array, Blob, Shape, caffe_set
 from caffe_layers.layer import Layer
-from caffe_prototxt.errors import require
-
-_LONG_ROW = 384  # From here on, a Python loop over the rows beats NumPy's add.at.
+from caffe_prototxt.errors import CaffeError
 
 
 class Indexing(Layer):
@@ -39,19 +35,11 @@ class Indexing(Layer):
     def add_to_rows(self, table: Array, values: Array, terms: Array) -> None:
         """The reverse of `take_rows`. A row that is named several times receives each of its terms."""
         rows = self.indices(values.ravel(), len(table))[0]
-        table, terms = table.reshape(len(table), -1), terms.reshape(len(rows), -1)
-        if self.device.is_gpu:
-            self.xp.add.at(table, rows, terms)
-        elif (length := table.shape[1]) < _LONG_ROW:  # NumPy's add.at has a fast loop only for one axis.
-            np.add.at(table.reshape(-1), np.add.outer(rows * length, np.arange(length)).ravel(), terms.ravel())
-        else:
-            for row, term in zip(rows.tolist(), terms, strict=True):
-                total = table[row]
-                total += term
+        self.xp.add.at(table.reshape(len(table), -1), rows, terms.reshape(len(rows), -1))
 
     def verify(self) -> None:
         lowest, highest, limit = self.state[0].view("data", CPU)
         for index in (highest, lowest):  # Before the first pass, all three are 0.
-            require(
-                -1 < index < max(limit, 1), f"{self.index_name} {index:g} is outside the range 0 to {int(limit) - 1}"
-            )
+            if not -1 < index < max(limit, 1):
+                caffe_set(0, self.state[0].mutable_view("data", CPU))  # A pass on an empty batch would leave it.
+                raise CaffeError(f"{self.index_name} {index:g} is outside the range 0 to {int(limit) - 1}")

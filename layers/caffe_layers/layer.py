@@ -38,8 +38,8 @@ class Layer:
     """A layer's meaning, in NCHW. It judges every tuned kernel, and runs where none applies.
 
     It keeps nothing about a pass or a shape: `backward` works from the blobs that it is given, and a top
-    never shares memory with a bottom. Unless `on_host` is set, its work may be captured in a CUDA graph,
-    so it must not move values between the host and the device.
+    never shares memory with a bottom. Unless `on_host` or `waits` is set, its work may be captured in a CUDA
+    graph, so it must not move values between the host and the device.
     """
 
     bottoms: ClassVar[tuple[int, int]] = (1, 1)  # the fewest and the most
@@ -48,6 +48,7 @@ class Layer:
     param_field: ClassVar[str | None] = None  # where it is not the field named after the type
     is_loss: ClassVar[bool] = False  # The first top has a loss weight of 1 and needs no name.
     on_host: ClassVar[bool] = False  # It runs between plans, and `forward` gives its tops their shapes.
+    waits: ClassVar[bool] = False  # It reads values on the host, so a plan that runs it plain is no graph.
     detects: ClassVar[bool] = False  # Its top's rows are (image, label, score, left, top, right, bottom), in 0 to 1.
     graded_bottoms: ClassVar[int] = MANY  # Only so many leading bottoms can receive a gradient,
     graded_tops: ClassVar[int] = MANY  # and only so many leading tops pass one back.

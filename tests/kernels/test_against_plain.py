@@ -14,7 +14,7 @@ from caffe_cli.layer_checks import TOLERANCES
 from caffe_core import get_threads
 from caffe_kernels.cpu import winograd_plans
 from tests.conformance.procedure import load
-from tests.support import FORCE, ROOT, assert_close, inputs, layer, make_net, normal
+from tests.support import FORCE, ROOT, assert_close, conv, inputs, layer, make_net, normal
 
 channels = st.sampled_from([1, 3, 4, 15, 16, 24, 33, 48, 64, 100, 200])
 sides = st.integers(1, 24)
@@ -202,11 +202,22 @@ def test_winograd(monkeypatch, taps, depth, outputs, data):
     check(shape, layer(data.draw(st.sampled_from(["Convolution", "Deconvolution"])), "x", "y", param))
 
 
-@pytest.mark.parametrize("kind", ["AbsVal", "ELU", "Swish", "Power", "TanH"])
-def test_a_formula_treats_special_values_as_its_plain_layer_does(device, kind):
-    x, results = np.array([[0, -0.0, 1e-30, -50, 50, np.nan, -1, 3]], np.float32), []
-    for tuned in (True, False):
-        net = make_net(FORCE, inputs(x=x.shape), layer(kind, "x", "y"), tuned=tuned)
-        results.append([net.forward(x=x)["y"], net.backward(y=np.ones(x.shape))["x"][:, ~np.isnan(x[0])]])
-    for found, wanted in zip(*results, strict=True):
-        np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=1e-7)
+@given(channels, st.integers(8, 30), st.integers(1, 3), st.sampled_from(["MAX", "AVE"]))
+def test_pyramid(device, depth, side, height, method):
+    shape = (2, depth, side // 4 * 4, side // 4 * 4 + 3)
+    check(shape, layer("SPP", "x", "y", f"spp_param {{ pyramid_height: {height} pool: {method} }}"))
+
+
+@given(st.permutations(range(4)), st.lists(st.sampled_from([1, 2, 5, 18]), min_size=4, max_size=4))
+def test_reordering_axes(device, order, shape):
+    check(shape, layer("Permute", "x", "y", f"permute_param {{ order: {order} }}"))
+
+
+@given(channels.filter(lambda depth: depth > 1), sides, st.sampled_from(["PReLU", "ReLU", "ReLU6"]), st.booleans())
+def test_a_sum_after_an_activation(device, depth, side, activation, normalised):
+    lines = [conv("x", "c", depth, f"kernel_size: 3 pad: 1 bias_term: {not normalised}")]
+    lines += [layer("BatchNorm", "c", "c", name="norm")] * normalised
+    lines += [layer(activation, "c", "a"), layer("Eltwise", "x a", "y")]
+    check((3, depth, side + 1, side + 2), *lines)
+    text = "\n".join(["# phase: TEST", inputs(x=(3, depth, side, side + 1)), *lines])
+    assert_close(*(load(text, precision=precision).forward()["y"] for precision in ("fp32", "fp64")))

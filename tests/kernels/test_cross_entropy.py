@@ -40,3 +40,10 @@ def test_a_bad_label_among_many_is_reported(device, bad):
     labels[7777] = bad
     with pytest.raises(caffe.CaffeError, match=f"label {bad} is outside the range 0 to 4"):
         loss_net((9000, 5), labels.shape).forward(x=normal(9000, 5), label=labels)
+
+
+@pytest.mark.parametrize("tuned", [True, False])
+def test_an_ignored_label_passes_nothing_back_whatever_its_scores(device, tuned):
+    net = loss_net((2, 2), (2,), "loss_param { ignore_label: 9 }", tuned=tuned)
+    net.forward(x=np.array([[np.nan, 1], [0, 0]]), label=np.array([9, 1]))
+    assert net.backward()["x"].tolist() == [[0, 0], [0.5, -0.5]]

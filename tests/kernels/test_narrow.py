@@ -110,6 +110,21 @@ def test_resampling(kind, param):
     check((2, 24, 7, 9), layer(kind, "a", "y", param))
 
 
+@pytest.mark.parametrize(
+    ("kind", "param"),
+    [
+        ("BNLL", ""),
+        ("LRN", "lrn_param { norm_region: WITHIN_CHANNEL }"),
+        ("Normalize", "norm_param { across_spatial: false channel_shared: false }"),
+        ("ShuffleChannel", "shuffle_channel_param { group: 3 }"),
+        ("SPP", "spp_param { pyramid_height: 3 }"),
+    ],
+)
+@pytest.mark.parametrize("depth", [24, 15])
+def test_layers_of_several_jobs(kind, param, depth):
+    check((2, depth, 8, 11), layer(kind, "a", "y", param))
+
+
 def test_squeeze_and_excitation():
     squeeze = layer("Pooling", "a", "p", "pooling_param { pool: AVE global_pooling: true }")
     check((3, 24, 7, 9), squeeze, layer("Sigmoid", "p", "s"), layer("Axpy", "s a a", "y"))
@@ -118,7 +133,7 @@ def test_squeeze_and_excitation():
 def test_layers_without_a_narrow_kernel_get_float32():
     check(
         (4, 16, 5, 5),
-        layer("BNLL", "a", "t"),
+        layer("Reverse", "a", "t"),
         conv("t", "c", 8),
         dense("c", "d", 10),
         layer("Softmax", "d", "y"),

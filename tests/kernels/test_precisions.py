@@ -55,10 +55,12 @@ def test_a_module_with_every_shortcut(card):
 )
 def test_a_convolution_pools_its_own_result(shape, window, rounding, precision):
     pooling = layer("Pooling", "c", "y", f"pooling_param {{ kernel_size: 2 stride: 2 round_mode: {rounding} }}")
-    leaky = layer("ReLU", "c", "c", "relu_param { negative_slope: 0.5 }", name="act")
+    leaky = layer("PReLU", "c", "c", name="act")
     text = "\n".join([inputs(x=shape), conv("x", "c", 40, window), leaky, pooling])
-    net = load(text, precision=precision)
-    assert_close(net.forward()["y"], load(text, precision="fp64").forward()["y"], TOLERANCES[precision])
+    net, judge = (load(text, precision=each) for each in (precision, "fp64"))
+    for each in (net, judge):
+        each.params["act"][0].data[::2] *= -1  # These do not commute with the maximum.
+    assert_close(net.forward()["y"], judge.forward()["y"], TOLERANCES[precision])
     assert max(len(bound.step.nodes) for bound in plan_of(net).steps) == 3
 
 

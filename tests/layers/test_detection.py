@@ -201,8 +201,8 @@ def average_bins(first, last, bins):
 
 
 @pytest.mark.parametrize("averages", [False, True])
-@pytest.mark.parametrize("seed", range(5))
-def test_region_pooling_with_ties_and_regions_that_are_outside_or_inverted(averages, seed, device):
+@pytest.mark.parametrize(("seed", "tuned"), [(0, False), *((seed, True) for seed in range(5))])
+def test_region_pooling_with_ties_and_regions_that_are_outside_or_inverted(averages, seed, tuned, device):
     rng = np.random.default_rng(seed)
     x, dy = rng.integers(-9, 2, (2, 18, 19, 13)), rng.normal(size=(30, 2 if averages else 18, 3, 3))
     regions = np.column_stack([rng.integers(2, size=30), rng.integers(-60, 200, (30, 4)) / 2])
@@ -221,15 +221,30 @@ def test_region_pooling_with_ties_and_regions_that_are_outside_or_inverted(avera
         ("ROIPooling", "roi_pooling_param { pooled_h: 3 pooled_w: 3 spatial_scale: 0.25 }"),
         ("PSROIPooling", "psroi_pooling_param { output_dim: 2 group_size: 3 spatial_scale: 0.25 }"),
     ][averages]
-    net = make_net(FORCE, inputs(x=x.shape, r=(1, 5)), layer(kind, "x r", "y", param))
+    net = make_net(FORCE, inputs(x=x.shape, r=(1, 5)), layer(kind, "x r", "y", param), tuned=tuned)
     net.blobs["r"].reshape(30, 5)
-    assert_close(net.forward(x=x, r=regions)["y"], expected)
-    assert_close(net.backward(y=dy)["x"], dx)
+    for _ in range(3):  # The first pass, the capture and a replay.
+        assert_close(net.forward(x=x, r=regions)["y"], expected)
+        assert_close(net.backward(y=dy)["x"], dx)
     net.blobs["r"].data[3, 0] = 2
-    with pytest.raises(caffe.CaffeError, match="a region is of image 2, and the batch has 2"):
+    with pytest.raises(caffe.CaffeError, match="a region's image 2 is outside the range 0 to 1"):
         net.forward()
     net.blobs["r"].reshape(0, 5)
     assert net.forward()["y"].shape == (0, *dy.shape[1:]) and not net.backward()["x"].any()
+
+
+@pytest.mark.parametrize(
+    ("kind", "param"),
+    [
+        ("ROIPooling", "roi_pooling_param { pooled_h: 7 pooled_w: 6 spatial_scale: 0.3 }"),
+        ("PSROIPooling", "psroi_pooling_param { output_dim: 4 group_size: 7 spatial_scale: 0.3 }"),
+    ],
+)
+def test_kernels_round_each_edge_as_the_plain_layer_does(kind, param, device):
+    regions = np.column_stack([np.zeros(60), np.sort(np.random.default_rng(0).integers(-9, 99, (60, 4)))])
+    regions[:4, 3], x = [np.nan, np.inf, -np.inf, 1e30], normal(1, 196, 30, 25)
+    lines = inputs(x=x.shape, r=regions.shape), layer(kind, "x r", "y", param)
+    assert_close(*(make_net(*lines, tuned=tuned).forward(x=x, r=regions)["y"] for tuned in (True, False)))
 
 
 def sigmoid(x):

@@ -205,3 +205,23 @@ def test_a_partial_pass_starts_from_what_the_user_wrote(device):
         net.forward()
         net.blobs["b"].diff[...] = 3
         assert net.backward(start="b")["x"] == 12
+
+
+def test_a_sum_follows_an_activation_in_one_step(device):
+    lines = *BLOCK[:4], layer("ReLU", "c", "c", name="act"), BLOCK[4]
+    assert groups(make_net(*lines)) == ["c norm scale act sum"]
+    assert groups(make_net(FORCE, *lines, phase=caffe.TRAIN)) == ["c", "norm scale act sum"]
+
+
+@pytest.mark.gpu
+def test_inference_keeps_only_packed_filters_on_the_gpu_and_follows_edits_on_both_sides():
+    caffe.set_mode_gpu()
+    net = make_net(inputs(x=(1, 8, 1, 1)), conv("x", "y", 8, "kernel_size: 1 bias_term: false"))
+    weights, x = net.params["y"][0], np.ones((1, 8, 1, 1))
+    for step in range(1, 4):
+        weights.data[...] = step
+        assert net.forward(x=x)["y"].ravel().tolist() == [8 * step] * 8
+    assert not weights.memory["data"].head_device.is_gpu
+    for step in range(4, 7):
+        weights.mutable_gpu_data()[...] = step
+        assert net.forward(x=x)["y"].ravel().tolist() == [8 * step] * 8

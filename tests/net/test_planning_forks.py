@@ -85,7 +85,7 @@ def test_priors_are_worked_out_once_for_each_shape(device):
         assert_close(*(net.forward()["y"] for net in nets))
 
 
-@pytest.mark.parametrize(("groups", "kernel"), [(1, "shuffle"), (2, "shuffle"), (3, "shuffle"), (6, "plain")])
+@pytest.mark.parametrize(("groups", "kernel"), [(1, "transpose"), (2, "transpose"), (3, "transpose"), (6, "plain")])
 def test_shuffling_after_a_convolution(groups, kernel, device):
     shuffle = layer("ShuffleChannel", "c", "y", f"shuffle_channel_param {{ group: {groups} }}")
     net = make_net(inputs(x=(2, 3, 6, 5)), conv("x", "c", 150), shuffle, phase=caffe.TEST)

@@ -10,6 +10,8 @@ from caffe_layers.registry import register
 class BNLL(Neuron):
     """log(1 + exp(x))"""
 
+    is_formula = True
+
     def value(self, x: Array) -> Array:
         return np.maximum(x, 0) + np.log1p(np.exp(-abs(x)))
 

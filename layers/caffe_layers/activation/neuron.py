@@ -33,4 +33,4 @@ class Neuron(Layer):
         return self.formula() if self.is_formula else None
 
     def formula(self) -> Formula:
-        return Formula(self.value, lambda _, xs, y: self.slope(xs[0], y))
+        return Formula(self.value, lambda _, xs, y, dy: dy * self.slope(xs[0], y))

@@ -1,6 +1,7 @@
 from collections.abc import Sequence
 
 from caffe_core import Array, Shape
+from caffe_core.ops import Formula
 from caffe_layers.activation.shifted import Shifted
 from caffe_layers.layer import Case
 from caffe_layers.registry import register
@@ -10,12 +11,19 @@ from caffe_layers.registry import register
 class Power(Shifted):
     """(shift + scale·x)^power"""
 
-    cases = (Case("scale: -2 shift: 0.5"), Case("power: 3 scale: 0.5"), Case("power: -0.7 shift: 1"), Case("power: 0"))
+    cases = (
+        Case("scale: -2 shift: 0.5"),
+        Case("power: 3 scale: 0.5"),
+        Case("power: -0.7 shift: 1"),
+        Case("power: 0.5"),
+        Case("power: -2"),
+        Case("power: 0"),
+    )
 
     def setup(self, bottom: Sequence[Shape]) -> None:
         self.read_shift(self.spec.power_param)
         self.power = self.spec.power_param.power
-        self.is_formula = self.power in (1, 2, 3)
+        self.is_formula = 0 < abs(self.power) <= Formula.HIGHEST_POWER
         self.needs_positive = self.power < 0 or not self.power.is_integer()
 
     def value(self, x: Array) -> Array:

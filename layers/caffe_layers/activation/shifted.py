@@ -15,6 +15,7 @@ class Shifted(Neuron):
     scale: float
     shift: float
     needs_positive = False
+    is_formula = True
 
     def read_shift(self, param: PowerParameter | ExpParameter | LogParameter) -> None:
         self.scale, self.shift = param.scale, param.shift

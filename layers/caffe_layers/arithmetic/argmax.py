@@ -3,8 +3,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape
+from caffe_core import Blob, Shape
 from caffe_core.blob import canonical_axis
+from caffe_core.ops import Op, Rank
 from caffe_layers.layer import Case, Layer, around_axis
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require
@@ -29,9 +30,6 @@ class ArgMax(Layer):
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         xp, param = self.xp, self.spec.argmax_param
         x = self.data(bottom[0]).reshape(self.around(bottom[0].shape))
-        if param.top_k == 1 and x.shape[2] > x.shape[1]:
-            self.set_data(top[0], self.best_of_each_position(x))
-            return
         # Rows are reversed since argmax takes the first of equals, and floored to free −inf for what is taken.
         left = xp.empty((len(x), x.shape[2], x.shape[1]), self.dtype)
         xp.maximum(x[:, ::-1].swapaxes(1, 2), np.finfo(self.dtype).min, out=left)
@@ -44,15 +42,14 @@ class ArgMax(Layer):
         wanted = indices if not param.out_max_val else values if param.HasField("axis") else indices + values
         self.set_data(top[0], xp.concatenate(wanted, axis=1))
 
-    def best_of_each_position(self, x: Array) -> Array:
-        """Whole planes are compared, which spares transposing them."""
-        largest = x.max(axis=1, keepdims=True)
-        if self.spec.argmax_param.out_max_val:
-            return largest
-        indices = self.xp.arange(x.shape[1], dtype=np.min_scalar_type(x.shape[1]))
-        return (~(x < largest) * indices[:, None]).max(axis=1)
-
     def around(self, shape: Shape) -> tuple[int, int, int]:
         param = self.spec.argmax_param
         axis = canonical_axis(param.axis, shape)
         return around_axis(shape, axis) if param.HasField("axis") else (shape[0], math.prod(shape[1:]), 1)
+
+    def op(self, bottom: Sequence[Shape]) -> Op | None:
+        param, (_, length, inner) = self.spec.argmax_param, self.around(bottom[0])
+        if inner > 1 and canonical_axis(param.axis, bottom[0]) != 1:
+            return None
+        gives_indices = not (param.out_max_val and param.HasField("axis"))
+        return Rank(length, param.top_k, gives_indices, param.out_max_val, over_channels=inner > 1)

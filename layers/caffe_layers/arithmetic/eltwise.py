@@ -74,5 +74,5 @@ class Eltwise(Layer):
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         if self.operation == EltwiseParameter.SUM and self.coeffs == [1, 1]:
             return Add()
-        formula = Formula(self.value, lambda index, xs, _: self.slope(index, xs), len(bottom))
+        formula = Formula(self.value, lambda index, xs, _, dy: dy * self.slope(index, xs), len(bottom))
         return formula if len(bottom) <= Formula.MOST_BOTTOMS else None

@@ -3,6 +3,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Blob, Shape
+from caffe_core.ops import Lookup, Op
 from caffe_layers.labels import Indexing
 from caffe_layers.layer import Case
 from caffe_layers.registry import register
@@ -44,3 +45,6 @@ class Embed(Indexing):
 
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
         return rng.integers(self.rows, size=bottom[0])
+
+    def op(self, bottom: Sequence[Shape]) -> Op | None:
+        return Lookup(self.state[0], self.param(0), self.optional_param(1))

@@ -1,12 +1,14 @@
 """The base of layers that pool each of a list of regions into a grid of bins."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from caffe_core import CPU, Array, Blob, Shape
-from caffe_layers.layer import Layer, shapes_text
+from caffe_core import Array, Blob, Shape, caffe_copy, caffe_set
+from caffe_core.ops import Op, Pool, RegionPool
+from caffe_layers.labels import Indexing
+from caffe_layers.layer import shapes_text
 from caffe_prototxt.errors import require
 
 
@@ -15,15 +17,17 @@ def rounded(values: Array) -> Array:
     return np.trunc(values.astype(float) + np.copysign(0.5, values)).astype(np.float32)
 
 
-class RegionPooling(Layer):
+class RegionPooling(Indexing):
     """The second bottom's rows are (image, left, top, right, bottom). `scale` takes those pixels to the feature map's.
 
-    Bins are laid out on the host and in float32, whose rounding decides their edges in the forks.
+    Bins are laid out in float32, whose rounding decides their edges in the forks.
     """
 
     bottoms = (2, 2)
     graded_bottoms = 1
-    on_host = True
+    waits = True
+    index_name = "a region's image"
+    averages: bool
     scale: float
     grid: Shape
 
@@ -34,8 +38,9 @@ class RegionPooling(Layer):
         """Along one axis, where the bins start and end, for a column of regions from pixel `first` to `last`."""
         raise NotImplementedError
 
-    def pool(self, x: Array, bottom: Sequence[Blob]) -> Array:
-        raise NotImplementedError
+    def cells(self, array: Array, image: int, i: int, j: int) -> Array:
+        """The planes of an image that bin (i, j) pools."""
+        return array[image]
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         features, regions = bottom
@@ -44,21 +49,39 @@ class RegionPooling(Layer):
         return [(regions[0], self.pooled_channels(features[1]), *self.grid)]
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        top[0].reshape(*self.reshape([blob.shape for blob in bottom])[0])
-        if top[0].count:
-            self.set_data(top[0], self.pool(self.data(bottom[0]), bottom))
+        x, y = self.data(bottom[0]), self.mutable_data(top[0])
+        caffe_set(0, y)
+        for result, (values,) in self.bins(bottom, y, x):
+            result[...] = (values.mean if self.averages else values.max)(axis=(1, 2))
 
-    def bins(self, bottom: Sequence[Blob]) -> Sequence[Array]:
-        """Each bin's image, top, bottom, left and right, as host arrays of (regions, *grid). Ends are exclusive."""
+    def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
+        caffe_set(0, self.mutable_diff(bottom[0]))
+        for dy, (x, dx) in self.bins(bottom, self.diff(top[0]), self.data(bottom[0]), self.mutable_diff(bottom[0])):
+            if self.averages:
+                dx += dy[:, None, None] / x[0].size
+            else:
+                rows, columns = self.xp.divmod(x.reshape(len(x), -1).argmax(axis=1), x.shape[2])
+                dx[self.xp.arange(len(x)), rows, columns] += dy
+
+    def bins(self, bottom: Sequence[Blob], pooled: Array, *maps: Array) -> Iterator[tuple[Array, list[Array]]]:
+        """For each bin that is not empty: its channels in `pooled`, and its part of each feature map."""
         count, _, height, width = bottom[0].shape
-        images, *corners = bottom[1].view("data", CPU).reshape(-1, 5).astype(np.float32).T[:, :, None]
-        outside = images[~((images >= 0) & (images < count))]
-        require(not outside.size, f"a region is of image {outside.max(initial=-np.inf):g}, and the batch has {count}")
+        images = self.indices(self.data(bottom[1]).reshape(-1, 5)[:, 0], count)[0].tolist()
+        caffe_copy(self.data(bottom[1]), boxes := np.empty((len(images), 5), np.float32))
+        _, *corners = boxes.T[:, :, None]
         rows, columns = (
-            np.nan_to_num(self.edges(first, last, bins)).clip(0, size).astype(int)
+            np.nan_to_num(np.stack(self.edges(first, last, bins), axis=2)).clip(0, size).astype(int).tolist()
             for first, last, bins, size in zip(corners[1::-1], corners[:1:-1], self.grid, (height, width), strict=True)
         )
-        return np.broadcast_arrays(images.astype(int)[:, None], *rows[:, :, :, None], *columns[:, :, None])
+        for region, i, j in np.ndindex(len(images), *self.grid):
+            window = slice(None), slice(*rows[region][i]), slice(*columns[region][j])
+            parts = [self.cells(array, images[region], i, j)[window] for array in maps]
+            if parts[0].size:
+                yield pooled[region, :, i, j], parts
+
+    def op(self, bottom: Sequence[Shape]) -> Op | None:
+        is_countable = math.prod(bottom[0][2:]) <= Pool.MOST_PLACES
+        return RegionPool(self.scale, self.averages, self.state[0]) if is_countable else None
 
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
         if index == 0:

@@ -1,14 +1,15 @@
-import itertools
+import math
 from collections.abc import Sequence
 
-from caffe_core import Blob, Shape, caffe_scale
-from caffe_core.math import row_dots
-from caffe_layers.layer import Case, Layer, require_like_batches
+from caffe_core import Shape
+from caffe_core.ops import Total
+from caffe_layers.by_rows import ByRows
+from caffe_layers.layer import Case, require_like_batches
 from caffe_layers.registry import register
 
 
 @register
-class EuclideanLoss(Layer):
+class EuclideanLoss(ByRows):
     """Σ(a − b)² / 2N, where N is the batch size."""
 
     bottoms = (2, 2)
@@ -19,15 +20,11 @@ class EuclideanLoss(Layer):
         require_like_batches(bottom)
         return [()]
 
-    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        errors = (a - b for a, b in self.in_pieces(*map(self.data, bottom)))
-        self.set_data(top[0], sum(row_dots(error, error) for error in errors) / (2 * bottom[0].shape[0]))
-
-    def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
-        weight = self.diff(top[0]) / bottom[0].shape[0]
-        weights = list(itertools.compress((weight, -weight), propagate_down))
-        diffs = map(self.mutable_diff, itertools.compress(bottom, propagate_down))
-        for a, b, *gradients in self.in_pieces(*map(self.data, bottom), *diffs):
-            error = a - b
-            for signed, gradient in zip(weights, gradients, strict=True):
-                caffe_scale(signed, error, gradient)
+    def formula(self, bottom: Sequence[Shape]) -> Total:
+        share = 1 / bottom[0][0]
+        return Total(
+            lambda a, b: (a - b) ** 2 * (share / 2),
+            lambda index, xs, y, dy: (xs[index] - xs[1 - index]) * (dy * share),
+            bottoms=2,
+            length=math.prod(bottom[0]),
+        )

@@ -3,17 +3,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape, caffe_mul
+from caffe_core import Array, Shape
+from caffe_core.ops import Op, Total
 from caffe_layers.activation.sigmoid import sigmoid
-from caffe_layers.layer import Case, Layer, shapes_text
-from caffe_layers.loss.classification import fixed_divisor, ignored_label
+from caffe_layers.by_rows import ByRows
+from caffe_layers.layer import Case, shapes_text
+from caffe_layers.loss.classification import fixed_divisor, ignored_label, loss_divisor
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require
 from caffe_prototxt.schema import LossParameter
 
 
 @register
-class SigmoidCrossEntropyLoss(Layer):
+class SigmoidCrossEntropyLoss(ByRows):
     """The cross-entropy between sigmoid(x) and targets from 0 to 1, by default divided by the batch size."""
 
     bottoms = (2, 2)
@@ -27,26 +29,25 @@ class SigmoidCrossEntropyLoss(Layer):
         require(fits, f"the bottoms must be batches of as many elements, but are {shapes_text(bottom)}")
         return [()]
 
-    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        x, targets = (self.data(blob).reshape(bottom[0].shape) for blob in bottom)
-        sizes = abs(x)
-        losses = (x + sizes) / 2 - x * targets + np.log1p(np.exp(-sizes))
-        self.set_data(top[0], self.counted(losses, targets).sum() / self.divisor(targets))
+    def formula(self, bottom: Sequence[Shape]) -> Total:
+        def value(x: Array, targets: Array) -> Array:
+            return self.shares(np.maximum(x, 0) - x * targets + np.log1p(np.exp(-abs(x))), targets, bottom[0])
 
-    def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
-        x, targets = (self.data(blob).reshape(bottom[0].shape) for blob in bottom)
-        weight = (self.diff(top[0]) / self.divisor(targets)).astype(self.dtype)
-        caffe_mul(self.counted(sigmoid(x) - targets, targets), weight, self.mutable_diff(bottom[0]))
+        def gradient(index: int, xs: Sequence[Array], y: Array, dy: Array) -> Array:
+            return self.shares(sigmoid(xs[0]) - xs[1], xs[1], bottom[0]) * dy
 
-    def counted(self, terms: Array, targets: Array) -> Array:
-        ignored = ignored_label(self.spec.loss_param)
-        return terms if ignored is None else self.xp.where(np.trunc(targets) != ignored, terms, 0)
+        return Total(value, gradient, bottoms=2, length=math.prod(bottom[0]))
 
-    def divisor(self, targets: Array) -> Array:
+    def shares(self, terms: Array, targets: Array, shape: Shape) -> Array:
+        """The terms that count, over the divisor."""
         param, ignored = self.spec.loss_param, ignored_label(self.spec.loss_param)
-        if fixed := fixed_divisor(param, targets.shape, LossParameter.BATCH_SIZE):
-            return fixed
-        return targets.size if ignored is None else np.maximum((np.trunc(targets) != ignored).sum(), 1)
+        if ignored is None:
+            return terms * (1 / (fixed_divisor(param, shape, LossParameter.BATCH_SIZE) or math.prod(shape)))
+        counted = np.trunc(targets.reshape(shape)) != ignored
+        return self.xp.where(counted.ravel(), terms, 0) / loss_divisor(param, counted, LossParameter.BATCH_SIZE)
+
+    def op(self, bottom: Sequence[Shape]) -> Op | None:
+        return self.formula(bottom) if ignored_label(self.spec.loss_param) is None else None
 
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
         return rng.choice([0, 0.25, 1], bottom[1]) if index == 1 else None

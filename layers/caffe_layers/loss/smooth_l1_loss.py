@@ -1,11 +1,12 @@
-import itertools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape, caffe_mul
-from caffe_layers.layer import Case, Layer, require_like_batches
+from caffe_core import Array, Blob, Shape
+from caffe_core.ops import Op, Total
+from caffe_layers.by_rows import ByRows
+from caffe_layers.layer import Case, require_like_batches
 from caffe_layers.loss.classification import fixed_divisor
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require
@@ -13,7 +14,7 @@ from caffe_prototxt.schema import LossParameter
 
 
 @register
-class SmoothL1Loss(Layer):
+class SmoothL1Loss(ByRows):
     """Σ outside·f(inside·(a − b)) / N, where f(d) is (sigma·d)²/2 near 0 and grows as d beyond. Weights are optional.
 
     With inside weights alone it is R-FCN's layer, which divides by the number of positions in the batch instead.
@@ -39,30 +40,36 @@ class SmoothL1Loss(Layer):
         positions = bottom[0][2:]
         return [(), (bottom[0][0], 1, *positions, *[1] * (2 - len(positions)))]
 
-    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        errors, weights = self.terms(bottom)
-        near = errors.clip(-1 / self.sharpness, 1 / self.sharpness)
-        losses = math.prod(weights[1:], start=near * (errors - near / 2)).sum(axis=1) * self.sharpness
-        self.set_data(top[0], losses.sum() / self.divisor(bottom, errors))
-        if len(top) > 1:
-            self.set_data(top[1], losses)
-
-    def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
-        errors, weights = self.terms(bottom)
-        weight = (self.diff(top[0]) / self.divisor(bottom, errors)).astype(self.dtype)
-        slopes = math.prod(weights, start=(errors * self.sharpness).clip(-1, 1))
-        for blob, sign in itertools.compress(zip(bottom, (1, -1), strict=False), propagate_down):
-            caffe_mul(slopes, sign * weight, self.mutable_diff(blob).reshape(slopes.shape))
-
-    def terms(self, bottom: Sequence[Blob]) -> tuple[Array, list[Array]]:
-        """The weighted errors and the weights that are given, as (images, channels, positions)."""
-        images, channels, *_ = *bottom[0].shape, 1
-        a, b, *weights = (self.data(blob).reshape(images, channels, -1) for blob in bottom)
-        return math.prod(weights[:1], start=a - b), weights
-
-    def divisor(self, bottom: Sequence[Blob], errors: Array) -> float:
+    def formula(self, bottom: Sequence[Shape]) -> Total:
+        positions = bottom[0][0], math.prod(bottom[0][2:])
         default = LossParameter.FULL if len(bottom) == 3 else LossParameter.BATCH_SIZE
-        return fixed_divisor(self.spec.loss_param, errors[:, 0].shape, default) or errors[:, 0].size
+        share = 1 / (fixed_divisor(self.spec.loss_param, positions, default) or math.prod(positions))
+        return Total(
+            lambda *xs: self.losses(*xs) * share,
+            lambda index, xs, y, dy: self.slopes(*xs) * (dy * (-share if index else share)),
+            len(bottom),
+            length=math.prod(bottom[0]),
+        )
+
+    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        super().forward(bottom, top)
+        if len(top) > 1:
+            images, channels, *_ = *bottom[0].shape, 1
+            self.set_data(top[1], self.losses(*self.terms(bottom)[1]).reshape(images, channels, -1).sum(axis=1))
+
+    def losses(self, a: Array, b: Array, *weights: Array) -> Array:
+        errors = math.prod(weights[:1], start=a - b)
+        slopes = self.held(errors)
+        return math.prod(weights[1:], start=slopes * (errors - slopes * (0.5 / self.sharpness)))
+
+    def slopes(self, a: Array, b: Array, *weights: Array) -> Array:
+        return math.prod(weights, start=self.held(math.prod(weights[:1], start=a - b)))
+
+    def held(self, errors: Array) -> Array:
+        return np.minimum(np.maximum(errors * self.sharpness, -1), 1)
+
+    def op(self, bottom: Sequence[Shape]) -> Op | None:
+        return self.formula(bottom) if len(self.spec.top) < 2 else None
 
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
         return rng.random(bottom[index]) if index > 1 else None

@@ -58,9 +58,9 @@ class SoftmaxWithLoss(Classification):
         scores = self.scores(bottom)
         dx, totals = softmax_terms(scores, 1, out=self.mutable_diff(bottom[0]).reshape(scores.shape))
         labels, counted = self.labels(bottom)
-        weights = (counted * self.class_weights(labels) * self.diff(top[0]) / self.divisor(counted)).astype(self.dtype)
+        weights = (self.class_weights(labels) * self.diff(top[0]) / self.divisor(counted)).astype(self.dtype)
         dx.reshape(-1)[self.places(labels, dx.shape[1])] -= totals
-        dx *= weights / totals
+        self.set_diff(bottom[0], self.xp.where(counted, dx * (weights / totals), 0))
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         if len(self.spec.top) > 1 or len(self.state) > 1 or canonical_axis(self.axis, bottom[0]) != 1:

@@ -1,7 +1,7 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from caffe_core import Array, Blob, Shape, caffe_mul, caffe_sub
-from caffe_core.ops import Op, ResponseNorm
+from caffe_core import Array, Blob, Shape
+from caffe_core.ops import Formula, Op, ResponseNorm, Window, WindowFormula
 from caffe_layers.layer import Case, Layer, require_four_axes
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require
@@ -30,19 +30,24 @@ class LRN(Layer):
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         for x, y in self.by_images(self.data(bottom[0]), self.mutable_data(top[0])):
-            caffe_mul(x, self.energy(x) ** -self.beta, y)
+            y[...] = self.formula(self.local_mean).value(x)
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
         arrays = self.data(bottom[0]), self.data(top[0]), self.diff(top[0]), self.mutable_diff(bottom[0])
         for x, y, dy, dx in self.by_images(*arrays):
-            energy = self.energy(x)
-            through_neighbours = x * self.local_mean(dy * y / energy, 2 * self.alpha * self.beta)
-            caffe_sub(dy * energy**-self.beta, through_neighbours, dx)
+            dx[...] = self.formula(self.local_mean).gradient(0, [x], y, dy)
 
-    def energy(self, x: Array) -> Array:
-        return self.k + self.local_mean(x * x, self.alpha)
+    def formula(self, mean: Callable[[Array], Array]) -> Formula:
+        def energy(x: Array) -> Array:
+            return self.k + self.alpha * mean(x * x)
 
-    def local_mean(self, x: Array, factor: float) -> Array:
+        def gradient(index: int, xs: Sequence[Array], y: Array, dy: Array) -> Array:
+            own = energy(xs[0])
+            return dy * own**-self.beta - 2 * self.alpha * self.beta * xs[0] * mean(dy * y / own)
+
+        return Formula(lambda x: x * energy(x) ** -self.beta, gradient)
+
+    def local_mean(self, x: Array) -> Array:
         axes = (self.channel_axis,) if self.across else self.plane_axes
         for axis in axes:  # A square's sum is that of its rows' sums.
             source, x = x.swapaxes(0, axis), x.copy()
@@ -50,11 +55,13 @@ class LRN(Layer):
             for distance in range(1, min(self.size // 2, len(total) - 1) + 1):
                 total[distance:] += source[:-distance]
                 total[:-distance] += source[distance:]
-        x *= factor / self.size ** len(axes)
-        return x
+        return x / self.size ** len(axes)
 
     def in_channels_last(self, bottom: Sequence[Shape]) -> Layer | None:
         return self.with_channels_last()
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
-        return ResponseNorm(self.size, self.alpha, self.beta, self.k) if self.across else None
+        if self.across:
+            return ResponseNorm(self.size, self.alpha, self.beta, self.k)
+        window = Window((self.size,) * 2, (1, 1), (self.size // 2,) * 2, (1, 1))
+        return WindowFormula(self.formula, window) if 0 < abs(self.beta) <= Formula.HIGHEST_POWER else None

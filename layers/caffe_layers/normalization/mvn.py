@@ -1,17 +1,18 @@
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape, caffe_sub
-from caffe_core.math import row_dots
-from caffe_layers.layer import Case, Layer
+from caffe_core import Array, Shape
+from caffe_core.ops import RowFormula
+from caffe_layers.by_rows import ByRows
+from caffe_layers.layer import Case
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require, shape_text
 
 
 @register
-class MVN(Layer):
+class MVN(ByRows):
     """(x − mean) / (deviation + eps), over each channel of an image or over the whole image."""
 
     cases = (Case(), Case("across_channels: true", [(3, 5)]), Case("normalize_variance: false"))
@@ -20,26 +21,23 @@ class MVN(Layer):
         require(len(bottom[0]) <= 4, f"the bottom may have four axes at most, and is {shape_text(bottom[0])}")
         return [(*bottom[0], 1, 1, 1, 1)[:4]]
 
-    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        for x, y in self.by_rows(self.data(bottom[0]), self.mutable_data(top[0])):
-            caffe_sub(x, self.mean(x), y)
-            if self.spec.mvn_param.normalize_variance:
-                y /= self.deviation(y)
+    def formula(self, bottom: Sequence[Shape]) -> RowFormula:
+        length = math.prod(bottom[0][1 if self.spec.mvn_param.across_channels else 2 :])
+        return RowFormula(self.value, self.gradient, length=length)
 
-    def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
-        arrays = self.data(bottom[0]), self.data(top[0]), self.diff(top[0]), self.mutable_diff(bottom[0])
-        for x, y, dy, dx in self.by_rows(*arrays):
-            caffe_sub(dy, self.mean(dy), dx)
-            if self.spec.mvn_param.normalize_variance:
-                dx -= y * (row_dots(dx, y)[:, None] / y.shape[1])
-                dx /= self.deviation(x - self.mean(x))
+    def value(self, x: Array) -> Array:
+        centred = x - mean(x)
+        return centred / self.deviation(centred) if self.spec.mvn_param.normalize_variance else centred
 
-    def by_rows(self, *arrays: Array) -> Iterator[list[Array]]:
-        rows = math.prod(arrays[0].shape[: 1 if self.spec.mvn_param.across_channels else 2])
-        return self.by_images(*(array.reshape(rows, -1) for array in arrays))
-
-    def mean(self, rows: Array) -> Array:
-        return rows.mean(axis=1, keepdims=True)
+    def gradient(self, index: int, xs: Sequence[Array], y: Array, dy: Array) -> Array:
+        dx = dy - mean(dy)
+        if not self.spec.mvn_param.normalize_variance:
+            return dx
+        return (dx - y * mean(dx * y)) / self.deviation(xs[0] - mean(xs[0]))
 
     def deviation(self, centred: Array) -> Array:
-        return np.sqrt(row_dots(centred, centred)[:, None] / centred.shape[1]) + self.spec.mvn_param.eps
+        return np.sqrt(mean(centred * centred)) + self.spec.mvn_param.eps
+
+
+def mean(rows: Array) -> Array:
+    return rows.mean(axis=1, keepdims=True)

@@ -1,8 +1,10 @@
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape, caffe_mul
+from caffe_core import Array, Blob, Shape
+from caffe_core.ops import Affine, Op, Rescaled, RowFormula
 from caffe_layers.layer import Case, Layer
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require, shape_text
@@ -28,41 +30,39 @@ class Normalize(Layer):
         return [bottom[0]]
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        for x, y in self.by_images(*map(self.channel_rows, (self.data(bottom[0]), self.mutable_data(top[0])))):
-            caffe_mul(x, self.inverse_length(x), y)
-            y *= self.scale()
+        self.set_data(top[0], self.unit(self.planes(self.data(bottom[0]))) * self.scale())
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
-        arrays = [self.data(bottom[0]), self.diff(top[0])]
-        arrays += [self.mutable_diff(bottom[0])] if propagate_down[0] else []
-        for x, dy, *diffs in self.by_images(*map(self.channel_rows, arrays)):
-            inverse = self.inverse_length(x)
-            unit = x * inverse
-            if self.learns(0):
-                by_channel = self.dots(dy.swapaxes(1, 2), unit.swapaxes(1, 2)).sum(axis=0)
-                self.add_diff(self.blobs[0], by_channel.sum(keepdims=True) if self.norm.channel_shared else by_channel)
-            for dx in diffs:
-                caffe_mul(dy, self.scale(), dx)
-                unit *= self.total(dx, unit)
-                dx -= unit
-                dx *= inverse
+        x, dy = self.planes(self.data(bottom[0])), self.planes(self.diff(top[0]))
+        unit = self.unit(x)
+        if self.learns(0):
+            by_channel = (dy * unit).sum(axis=2).sum(axis=0)
+            self.add_diff(self.blobs[0], by_channel.sum(keepdims=True) if self.norm.channel_shared else by_channel)
+        if propagate_down[0]:
+            self.set_diff(bottom[0], self.unit_gradient(0, [x], unit, dy * self.scale()))
+
+    def unit(self, x: Array) -> Array:
+        return x * self.inverse_length(x)
+
+    def unit_gradient(self, index: int, xs: Sequence[Array], unit: Array, dy: Array) -> Array:
+        return (dy - unit * self.total(dy * unit)) * self.inverse_length(xs[0])
+
+    def inverse_length(self, x: Array) -> Array:
+        return (self.total(x * x) + self.norm.eps) ** -0.5
+
+    def total(self, terms: Array) -> Array:
+        return terms.sum(axis=(1, 2) if self.norm.across_spatial else 1, keepdims=True)
+
+    def planes(self, array: Array) -> Array:
+        return array.reshape(*array.shape[:2], -1)
 
     def scale(self) -> Array:
         return self.data(self.blobs[0]).reshape(-1, 1)
 
-    def inverse_length(self, x: Array) -> Array:
-        return (self.total(x, x) + self.norm.eps) ** -0.5
-
-    def total(self, a: Array, b: Array) -> Array:
-        by_pixel = self.dots(a, b)[:, None]
-        return by_pixel.sum(axis=2, keepdims=True) if self.norm.across_spatial else by_pixel
-
-    def dots(self, a: Array, b: Array) -> Array:
-        """Along the middle axis. CuPy's einsum calls cuBLAS, which a graph cannot capture."""
-        return (a * b).sum(axis=1) if self.device.is_gpu else np.einsum("ijk,ijk->ik", a, b)
-
     def sample_param(self, index: int, rng: np.random.Generator) -> Array:
         return rng.uniform(5, 20, self.blobs[0].shape)
 
-    def in_channels_last(self, bottom: Sequence[Shape]) -> Layer | None:
-        return self.with_channels_last()
+    def op(self, bottom: Sequence[Shape]) -> Op | None:
+        length = math.prod(bottom[0][1:]) if self.norm.across_spatial else bottom[0][1]
+        formula = RowFormula(self.unit, self.unit_gradient, length=length)
+        return None if self.norm.channel_shared else Rescaled(formula, Affine(self.param(0), None))

@@ -1,8 +1,10 @@
+import itertools
+import math
 from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 from caffe_core import Array, Shape
-from caffe_core.ops import Alias, Op
+from caffe_core.ops import Alias, Op, Swap
 from caffe_layers.layer import Case
 from caffe_layers.registry import register
 from caffe_layers.shape.rearranging import Rearranging
@@ -34,14 +36,22 @@ class Permute(Rearranging):
         order = self.order(bottom[0])
         if order == sorted(order):
             return Alias()
-        return Alias(channels_last=True) if order == [0, *range(2, len(order)), 1] else None
+        if order == [0, *range(2, len(order)), 1]:
+            return Alias(channels_last=True)
+        # Axes of size 1 aside, is it some axes in place, then the last ones, and then those between?
+        moved = [axis for axis in order if bottom[0][axis] > 1]
+        kept = sorted(moved)
+        for start, cut in itertools.combinations(range(len(kept)), 2):
+            if moved == kept[:start] + kept[cut:] + kept[start:cut]:
+                return Swap(math.prod(bottom[0][kept[start] : kept[cut]]), math.prod(bottom[0][kept[cut] :]))
+        return None
 
 
 @register
 class Transpose(Permute):
     """Permute as OCR models spell it, with `dim` for `order`."""
 
-    cases = (Case("dim: [3, 2, 0, 1]"),)
+    cases = (Case("dim: [3, 2, 0, 1]"), Case("dim: [3, 2, 0, 1]", [(2, 9, 1, 20)]), Case("dim: [0, 1, 3, 2]"))
 
     def listed(self) -> Sequence[int]:
         require(self.spec.transpose_param.dim, "dim is missing")

@@ -1,18 +1,19 @@
 from collections.abc import Iterable, Sequence
 
 from caffe_core import Array, Shape
-from caffe_core.ops import Op, Shuffle
+from caffe_core.ops import Op, Swap
 from caffe_layers.layer import Case, Layer, around_axis
 from caffe_layers.registry import register
 from caffe_layers.shape.rearranging import Rearranging
 from caffe_prototxt.errors import require, shape_text
+
+_MOST_GROUPS = 4  # A GPU transposes more through square tiles, which a pixel would leave nearly empty.
 
 
 @register
 class ShuffleChannel(Rearranging):
     """Cuts the channels into `group` runs and interleaves them."""
 
-    op_runs_backward = False
     cases = (Case("group: 3", [(2, 12, 4, 3)]),)
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
@@ -32,4 +33,5 @@ class ShuffleChannel(Rearranging):
         return self.with_channels_last()
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
-        return Shuffle(self.spec.shuffle_channel_param.group)
+        group = self.spec.shuffle_channel_param.group
+        return Swap(group, bottom[0][1] // group, in_pixels=True) if group <= _MOST_GROUPS else None

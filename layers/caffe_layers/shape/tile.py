@@ -1,8 +1,11 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from caffe_core import Array, Blob, Shape
 from caffe_core.blob import canonical_axis
+from caffe_core.ops import Links, Op, Resample
 from caffe_layers.layer import Case, Layer
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require
@@ -12,7 +15,7 @@ from caffe_prototxt.errors import require
 class Tile(Layer):
     """Repeats the bottom `tiles` times along one axis."""
 
-    cases = (Case("tiles: 3"), Case("axis: 0 tiles: 2"))
+    cases = (Case("tiles: 3"), Case("axis: 0 tiles: 2"), Case("axis: 2 tiles: 4"))
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         shape, param = bottom[0], self.spec.tile_param
@@ -29,3 +32,9 @@ class Tile(Layer):
 
     def copies(self, array: Array, count: int) -> Array:
         return array.reshape(math.prod(array.shape[: self.spec.tile_param.axis]), count, -1)
+
+    def op(self, bottom: Sequence[Shape]) -> Op | None:
+        shape, (tiled,) = bottom[0], self.reshape(bottom)
+        if len(shape) != 4 or shape[:2] != tiled[:2]:
+            return None
+        return Resample(*(Links.copying(np.arange(tiled[axis]) % shape[axis]) for axis in (2, 3)))

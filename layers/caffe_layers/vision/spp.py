@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from caffe_core import Array, Blob, Shape, caffe_copy, caffe_set
+from caffe_core.ops import Op, Pool, Pyramid
 from caffe_layers.drawing import Drawing
 from caffe_layers.layer import Case, require_four_axes
 from caffe_layers.registry import register
@@ -73,3 +74,8 @@ class SPP(Drawing):
 
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
         return rng.uniform(0.1, 1, bottom[0]) if self.state else None
+
+    def op(self, bottom: Sequence[Shape]) -> Op | None:
+        average = self.spec.spp_param.pool == self.spec.spp_param.AVE
+        levels = ((Pool(pooling.window(bottom[0]), average), shape[2:]) for pooling, shape in self.levels(bottom[0]))
+        return None if self.state else Pyramid(tuple(levels))
