@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from caffe_core import CPU, Array, Blob, Shape, caffe_set
 from caffe_layers.layer import Layer
 from caffe_prototxt.errors import CaffeError
+
+_LONG_ROW = 384  # From here on, a Python loop over the rows beats NumPy's add.at.
 
 
 class Indexing(Layer):
@@ -35,7 +39,15 @@ class Indexing(Layer):
     def add_to_rows(self, table: Array, values: Array, terms: Array) -> None:
         """The reverse of `take_rows`. A row that is named several times receives each of its terms."""
         rows = self.indices(values.ravel(), len(table))[0]
-        self.xp.add.at(table.reshape(len(table), -1), rows, terms.reshape(len(rows), -1))
+        table, terms = table.reshape(len(table), -1), terms.reshape(len(rows), -1)
+        if self.device.is_gpu:
+            self.xp.add.at(table, rows, terms)
+        elif (length := table.shape[1]) < _LONG_ROW:  # NumPy's add.at has a fast loop only for one axis.
+            np.add.at(table.reshape(-1), np.add.outer(rows * length, np.arange(length)).ravel(), terms.ravel())
+        else:
+            for row, term in zip(rows.tolist(), terms, strict=True):
+                total = table[row]
+                total += term
 
     def verify(self) -> None:
         lowest, highest, limit = self.state[0].view("data", CPU)

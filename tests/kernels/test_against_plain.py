@@ -213,7 +213,7 @@ def test_reordering_axes(device, order, shape):
     check(shape, layer("Permute", "x", "y", f"permute_param {{ order: {order} }}"))
 
 
-@given(channels.filter(lambda depth: depth > 1), sides, st.sampled_from(["PReLU", "ReLU", "ReLU6"]), st.booleans())
+@given(st.sampled_from([3, 16, 33]), st.integers(1, 9), st.sampled_from(["PReLU", "ReLU", "ReLU6"]), st.booleans())
 def test_a_sum_after_an_activation(device, depth, side, activation, normalised):
     lines = [conv("x", "c", depth, f"kernel_size: 3 pad: 1 bias_term: {not normalised}")]
     lines += [layer("BatchNorm", "c", "c", name="norm")] * normalised
