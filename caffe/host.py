@@ -7,6 +7,8 @@ from caffe.plan.bind import BoundStep
 from caffe.plan.steps import Step
 from caffe_core import Blob, Timer
 from caffe_core.blob import Part
+from caffe_kernels import host_suppressor
+from caffe_layers.detection.detecting import Choosing
 from caffe_prototxt.errors import located
 
 
@@ -21,6 +23,10 @@ class HostStage:
         graded = [blobs[value.name] for value in node.bottoms if value.needs_diff]
         self.writes: dict[Part, list[Blob]] = {"data": self.tops, "diff": graded}
         self.steps = [BoundStep(Step((node,), tuple(node.bottoms), tuple(node.tops), None, node.backward), "host")]
+
+    def tune(self, uses_kernels: bool) -> None:
+        if isinstance(self.layer, Choosing):
+            self.layer.suppress = host_suppressor() if uses_kernels else type(self.layer).suppress
 
     @property
     def shapes(self) -> Shapes:

@@ -40,6 +40,7 @@ class Planner:
         """Run each before asking for the next: a host layer decides its tops' shapes as it runs."""
         for piece in self._cut(first, last):
             if isinstance(piece, HostStage):
+                piece.tune(settings.uses_kernels)
                 yield piece
             else:
                 plan = self._plan(piece, settings)

@@ -338,6 +338,19 @@ class Alias:
     channels_last: bool = False  # That order is the bottom's with its channel axis moved last.
 
 
+@dataclass(frozen=True)
+class Suppression:
+    """Of boxes that come best first, keeps each that overlaps no kept one of its label by over `threshold`.
+
+    Each that is kept multiplies a threshold above 0.5 by `eta`. It is part of a layer on the host, and is no step.
+    """
+
+    threshold: float
+    most: int
+    eta: float = 1
+
+
+Suppressor: TypeAlias = Callable[[Suppression, Array, Array], Array]  # from boxes and labels to the kept positions
 Link: TypeAlias = Conv | Gemm | Normalize | Affine | Add | Activation
 Movement: TypeAlias = Join | Cut | Resample | Swap | Constant | Alias
 Pointwise: TypeAlias = Logistic | Formula | Rescaled | Excite | Drop

@@ -76,3 +76,9 @@ def backend_for(device: Device) -> Backend:
     from caffe_kernels import cpu
 
     return cpu
+
+
+def host_suppressor() -> ops.Suppressor:
+    from caffe_kernels.cpu.suppression import suppress
+
+    return suppress

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Container, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -68,6 +69,8 @@ class Binding:
                 self.steps.append(self._forward(step))
             done = [*step.bottoms, *(top for top in step.tops if top not in read)]
             self._release("data", [value for value in done if value not in self._read_backward])
+            if not self._read_backward and self._is_at_a_waist():
+                self.buffers.end_rest()
         if any(map(self._may_share_a_lasting_diff, steps)):
             self.buffers.retire_free()  # The next forward pass must not overwrite it.
         for bound in reversed(self.steps):
@@ -80,6 +83,11 @@ class Binding:
 
     def _dtype(self, value: Value) -> np.dtype[np.generic]:
         return NARROW if value in self._producers and self._producers[value].narrow else self.dtype
+
+    def _is_at_a_waist(self) -> bool:
+        """Whether all that is left to run starts from one buffer."""
+        live = (tensor.memory for value, tensor in reversed(self.tensors["data"].items()) if self._is_passing(value))
+        return all(memory is other for memory, other in itertools.pairwise(live))
 
     def _kept_for_backward(self, steps: Sequence[Step]) -> set[Value]:
         kept = {value for step in steps if step.backward for value in self._reread(step)}
@@ -199,8 +207,11 @@ class Binding:
     def _release(self, part: Part, values: Sequence[Value]) -> None:
         self.buffers.release_scratch()
         for value in values:
-            if value in self.tensors[part] and value not in self.lasting and value not in self.ports:
+            if value in self.tensors[part] and self._is_passing(value):
                 self.buffers.release(self.tensors[part].pop(value).memory)
+
+    def _is_passing(self, value: Value) -> bool:
+        return value not in self.lasting and value not in self.ports
 
     def _bytes(self, value: Value) -> int:
         return math.prod(self.shapes[value]) * self._dtype(value).itemsize

@@ -93,6 +93,10 @@ class Buffers:
             if memory.size < self._small:
                 self._resting.append(memory)
 
+    def end_rest(self) -> None:
+        """Later steps must wait for all the earlier ones anyway."""
+        self._resting.clear()
+
     def retire_free(self) -> None:
         self._free.clear()
 

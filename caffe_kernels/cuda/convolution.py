@@ -35,7 +35,7 @@ def convolver(context: Context, op: Conv, x: Array, y: Array) -> Convolver:
     if not TensorCoreConvolver.accepts(op, x.shape, y.shape):
         return CudnnConvolver(context, op, x, y)
     # Tuning cuDNN takes long, so it is asked only where it stands a chance.
-    thin = op.groups > 1 and y.shape[3] < 16 * op.groups
+    thin = (op.groups > 1 and y.shape[3] < 16 * op.groups) or (op.transposed and x.shape[3] <= 4)
     pixels = y.size // y.shape[3]
     large = context.precision == "tf32" and pixels > len(y) and pixels * op.weights.blob.count > _LARGE_MACS
     has_chance = thin or large or current_card().capability not in _STRONG_TENSOR_CORES

@@ -49,20 +49,38 @@ __device__ void each_place(Range down, Range across, Visit visit) {
     for (int j = across.begin; j < across.end; ++j) visit(i, j, true);
 }
 
+// Part of a window: its sum, or else its maxima and their places.
+struct Partial {
+  Vector values, places;
+
+  __device__ Partial operator+(Partial other) {
+    EACH_LANE {
+      const float value = other.values[lane];
+      const bool wins = value > values[lane] || isnan(value) || (value == values[lane] && other.places[lane] < places[lane]);
+      if (AVERAGE) other.values[lane] += values[lane];
+      else if (!wins) other.values[lane] = values[lane], other.places[lane] = places[lane];
+    }
+    return other;
+  }
+};
+
 // The block's threads share each window.
-__device__ void average_together(const Pooling& job, int channel) {
+__device__ void pool_together(const Pooling& job, int channel) {
   for (unsigned row = blockIdx.y; row < job.rows; row += gridDim.y) {
     const unsigned line = row / job.across.outputs, image = line / job.down.outputs;
     const int i = line % job.down.outputs, j = row % job.across.outputs;
     const Range heights = covered(job.down, i), widths = covered(job.across, j);
     const unsigned width = max(widths.end - widths.begin, 0), area = max(heights.end - heights.begin, 0) * width;
-    const unsigned corner = (image * job.down.size + heights.begin) * job.across.size + widths.begin;
-    Vector sum = 0;
+    Partial partial = {AVERAGE || !area ? 0.f : MINUS_INFINITY, area ? place(job, i, j, heights.begin, widths.begin) : -1};
 #pragma unroll 8
-    for (unsigned at = threadIdx.y; channel < job.channels && at < area; at += blockDim.y)
-      sum = sum + load(job.x + ((corner + at + at / width * (job.across.size - width)) * job.channels + channel));
-    sum = sum_down(sum);
-    if (threadIdx.y == 0 && channel < job.channels) store(job.y + row * job.channels + channel, sum * weight(job, i, j));
+    for (unsigned at = threadIdx.y; channel < job.channels && at < area; at += blockDim.y) {
+      const int h = heights.begin + at / width, w = widths.begin + at % width;
+      partial = partial + Partial{load(job.x + (((image * job.down.size + h) * job.across.size + w) * job.channels + channel)), place(job, i, j, h, w)};
+    }
+    partial = AVERAGE ? Partial{sum_down(partial.values) * weight(job, i, j)} : sum_down(partial);
+    if (threadIdx.y > 0 || channel >= job.channels) continue;
+    store(job.y + row * job.channels + channel, partial.values);
+    if (job.winners) EACH_LANE winners_at(job, row * job.channels + channel).lanes[lane] = int(partial.places[lane]);
   }
 }
 
@@ -70,7 +88,7 @@ KERNEL pool(const Pooling job) {
   await_previous();
   const int channel = first_channel();
   const PoolAxis &down = job.down, &across = job.across;
-  if (SHARED) return average_together(job, channel);
+  if (SHARED) return pool_together(job, channel);
   EACH_ROW(job) {
     const unsigned line = row / across.outputs, image = line / down.outputs;
     const int i = line % down.outputs, j = row % across.outputs;

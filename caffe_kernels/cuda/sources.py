@@ -126,7 +126,7 @@ def pooling_constants(job: jobs.Pooling | jobs.PoolingGradient) -> dict[str, int
         "STRIDE": stride,
         "PATCH": patch,
         "AVERAGE": pooling.average,
-        "SHARED": pooling.average and is_large and is_sparse,
+        "SHARED": is_large and is_sparse,
         "FEW_PLACES": down.kernel * across.kernel <= jobs.PLACES_IN_A_BYTE and not pooling.locates,
         "LOCATES": pooling.locates,
         "BY_MAXIMA": isinstance(job, jobs.PoolingGradient) and job.masks and pooling.x is None,

@@ -133,10 +133,11 @@ def test_resampling(device, depth, side, case):
     check((2, depth, side + 2, side + 3), layer(case[0], "x", "y", case[1]))
 
 
-@given(channels, st.integers(6, 20), st.integers(1, 20), st.integers(0, 5))
-def test_pooling_large_windows(device, depth, kernel, stride, pad):
-    param = f"pooling_param {{ pool: AVE kernel_size: {kernel} stride: {stride} pad: {pad} }}"
-    check((2, depth, 20, 27), layer("Pooling", "x", "y", param))
+@given(channels, st.integers(6, 20), st.integers(1, 20), st.integers(0, 5), st.sampled_from(["MAX", "AVE"]))
+def test_pooling_large_windows(device, depth, kernel, stride, pad, method):
+    param = f"pooling_param {{ pool: {method} kernel_size: {kernel} stride: {stride} pad: {pad} }}"
+    ties = layer("Clip", "x", "c", "clip_param { min: -9 max: 2 }"), layer("Bias", "c", "b")
+    check((2, depth, 20, 27), *ties, layer("Pooling", "b", "y", param))
 
 
 @given(channels, sides, st.integers(1, 4), st.integers(0, 1))

@@ -54,7 +54,12 @@ CONSTANTS = {
     "depthwise_filters.cu": STENCILS,
     "response.cu": named(WIDE + NARROW, "REACH", [0], [MAX_RESPONSE_REACH], [2]),
     "pooling.cu": named(
-        WIDE + NARROW, POOLING, (2, 2, 2, 0, 0, 1, 0, 1), (0, 1, 1, 1, 1, 0, 1, 0), (3, 1, 2, 0, 1, 1, 0, 0)
+        WIDE + NARROW,
+        POOLING,
+        (2, 2, 2, 0, 0, 1, 0, 1),
+        (0, 1, 1, 1, 1, 0, 1, 0),
+        (3, 1, 2, 0, 1, 1, 0, 0),
+        (0, 1, 1, 0, 1, 0, 1, 0),
     ),
 }
 VARIANTS = [(file, constants) for file in FILES for constants in CONSTANTS.get(file, WIDE + NARROW)]

@@ -10,7 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import caffe
-from caffe_layers.detection.boxes import ranked
+from caffe_core.ops import Suppression
+from caffe_kernels import host_suppressor
+from caffe_layers.detection.boxes import ranked, suppress
 from tests.layers.support import assert_refused, run_layer
 from tests.support import FORCE, assert_close, inputs, layer, make_net, normal
 
@@ -30,10 +32,21 @@ ANCHOR_SIZES = [(scale * w, scale * h) for w, h in [(23, 12), (16, 16), (11, 22)
 
 
 @given(SEEDS, st.sampled_from([0, 5, 300, 40_000]), st.sampled_from([2, 50, 10**6]), st.sampled_from([-np.inf, 0, 40]))
-def test_ranking_in_blocks_is_a_stable_sort(seed, count, levels, floor):
-    scores = np.random.default_rng(seed).integers(levels, size=count).astype(np.float32)
+def test_each_ranking_starts_a_stable_sort_and_the_last_is_all_of_it(seed, count, levels, floor):
+    scores = np.random.default_rng(seed).integers(-levels, levels, size=count).astype(np.float32)
     expected = np.argsort(-scores, kind="stable")[: (scores > floor).sum()]
-    assert np.array_equal(np.concatenate([[], *ranked(scores, floor)]), expected)
+    *earlier, last = ranked(scores, floor)
+    assert np.array_equal(last, expected) and all(np.array_equal(each, expected[: len(each)]) for each in earlier)
+
+
+@given(SEEDS, st.sampled_from([0, 1, 30, 700]), st.sampled_from([0, 3, 1000]), st.sampled_from([(0.3, 1), (0.9, 0.95)]))
+def test_the_kernel_suppresses_what_the_plain_function_does(seed, count, most, nms):
+    rng = np.random.default_rng(seed)
+    boxes = np.float32(box(*rng.integers(40, size=(2, count)), *rng.integers(-1, 12, size=(2, count))))
+    boxes[0, 5::50] = np.nan
+    arguments = Suppression(nms[0], most, nms[1]), boxes, rng.integers(2, size=count)
+    with np.errstate(invalid="ignore"):
+        assert host_suppressor()(*arguments).tolist() == suppress(*arguments).tolist()
 
 
 def test_prior_boxes_are_opencvs(device):

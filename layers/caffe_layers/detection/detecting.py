@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import CPU, Array, Blob, Shape, caffe_copy
+from caffe_core.ops import Suppressor
+from caffe_layers.detection.boxes import suppress
 from caffe_layers.layer import Layer
 
 _ROOM = 1 << 15  # elements
@@ -15,6 +17,7 @@ class Choosing(Layer):
 
     on_host = True
     graded_bottoms = graded_tops = 0
+    suppress: Suppressor = staticmethod(suppress)  # The net may put a kernel in its place.
 
     def choose(self, *bottom: Array) -> Sequence[Array]:
         raise NotImplementedError

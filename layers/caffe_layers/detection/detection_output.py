@@ -1,10 +1,11 @@
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from caffe_core import Array, Shape
-from caffe_layers.detection.boxes import Suppressor, around, ranked
+from caffe_core.ops import Suppression
+from caffe_layers.detection.boxes import around, ranked
 from caffe_layers.detection.detecting import Detecting
 from caffe_layers.layer import MANY, Case, shapes_text, warn_once
 from caffe_layers.registry import register
@@ -36,6 +37,7 @@ class DetectionOutput(Detecting):
         self.floor = param.confidence_threshold if param.HasField("confidence_threshold") else -math.inf
         self.most_tried = nms.top_k if nms.HasField("top_k") and nms.top_k >= 0 else MANY  # in each class
         self.most_kept = param.keep_top_k if param.keep_top_k >= 0 else MANY
+        self.suppression = Suppression(nms.nms_threshold, self.most_kept, nms.eta)
         if param.save_output_param.output_directory or param.visualize:
             warn_once(f"{self} gives its detections as a blob; it writes no files and opens no window")
 
@@ -58,35 +60,33 @@ class DetectionOutput(Detecting):
         labels = [label for label in range(self.classes) if label != self.detection.background_label_id]
         together = self.most_kept <= _FEW_BOXES and self.detection.nms_param.eta == 1 and len(labels) > 1
         groups = [labels] if together else [[label] for label in labels]
-        kept = np.concatenate([np.empty(0, int), *(self.suppress(each, offsets, scores, priors) for each in groups)])
+        kept = np.concatenate([np.empty(0, int), *(self.survivors(each, offsets, scores, priors) for each in groups)])
         kept = kept[np.argsort(-scores[kept], kind="stable")[: self.most_kept]]
         kept = kept[np.argsort(kept % self.classes, kind="stable")]
         return kept % self.classes, scores[kept], self.decode(kept, offsets, priors)
 
-    def suppress(self, labels: list[int], offsets: Array, scores: Array, priors: Array) -> Array:
-        """The places in `scores` of these classes' boxes that are kept, or at least of the best `most_kept`."""
-        suppressor = Suppressor(self.detection.nms_param.nms_threshold, self.detection.nms_param.eta)
-        if len(labels) == 1:
-            blocks = (
-                block * self.classes + labels[0] for block in ranked(scores[labels[0] :: self.classes], self.floor)
-            )
-        else:
-            scores = scores.copy()
-            scores.reshape(-1, self.classes)[:, np.setdiff1d(range(self.classes), labels)] = -np.inf
-            blocks = (block for block in ranked(scores, self.floor))
-        room, kept = np.zeros(self.classes, int), [np.empty(0, int)]
-        room[labels] = self.most_tried
-        for block in blocks:
-            block = block[room[block % self.classes] > 0]
-            own = block % self.classes
-            if len(block) > room[own].min(initial=MANY):  # Some class may fill up within this block.
-                block = block[np.tril(own[:, None] == own).sum(axis=1) <= room[own]]
-            room -= np.bincount(own, minlength=self.classes)
-            if len(block):
-                kept.append(block[suppressor.admit(self.decode(block, offsets, priors), block % self.classes)])
-            if len(suppressor) >= self.most_kept or room.max() <= 0:
+    def survivors(self, labels: list[int], offsets: Array, scores: Array, priors: Array) -> Array:
+        """The places in `scores` of the best of these classes' boxes that are kept."""
+        for tried in self.candidates(labels, scores):
+            kept = tried[self.suppress(self.suppression, self.decode(tried, offsets, priors), tried % self.classes)]
+            if len(kept) == self.most_kept or len(tried) == len(labels) * self.most_tried:
                 break
-        return np.concatenate(kept)
+        return kept
+
+    def candidates(self, labels: list[int], scores: Array) -> Iterator[Array]:
+        """As `ranked`, for one class or for all but the background, with `most_tried` of each at most."""
+        if len(labels) == 1:
+            for best in ranked(scores[labels[0] :: self.classes], self.floor):
+                yield best[: self.most_tried] * self.classes + labels[0]
+            return
+        if len(labels) < self.classes:
+            scores = scores.copy()
+            scores[self.detection.background_label_id :: self.classes] = -np.inf
+        for best in ranked(scores, self.floor):
+            own, is_tried = best % self.classes, np.ones(len(best), bool)
+            for label in np.flatnonzero(np.bincount(own) > self.most_tried):
+                is_tried[np.flatnonzero(own == label)[self.most_tried :]] = False
+            yield best[is_tried]
 
     def decode(self, places: Array, offsets: Array, priors: Array) -> Array:
         param, which = self.detection, places // self.classes

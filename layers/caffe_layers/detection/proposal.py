@@ -4,7 +4,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Shape
-from caffe_layers.detection.boxes import Suppressor, around, ranked
+from caffe_core.ops import Suppression
+from caffe_layers.detection.boxes import around, ranked
 from caffe_layers.detection.detecting import Choosing
 from caffe_layers.layer import MANY, Case, shapes_text
 from caffe_layers.registry import register
@@ -29,6 +30,7 @@ class Proposal(Choosing):
         require(all(0 < value < math.inf for value in given), "the stride, sizes, ratios and scales must be above 0")
         self.ratios, self.scales = list(param.ratio) or [0.5, 1, 2], list(param.scale) or [8, 16, 32]
         self.most_tried, self.most_kept = param.pre_nms_topn or MANY, param.post_nms_topn or MANY
+        self.suppression = Suppression(param.nms_thresh, self.most_kept)
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         (scores, offsets, info), anchors = bottom, len(self.ratios) * len(self.scales)
@@ -56,14 +58,12 @@ class Proposal(Choosing):
         boxes = self.decode(offsets).clip(0, np.array([[width], [height]] * 2) - 1)
         large = (boxes[2:] - boxes[:2] + 1 >= self.proposal.min_size * zoom).all(axis=0)
         scores = np.where(large, scores.ravel(), -np.inf)
-        suppressor, room, kept = Suppressor(self.proposal.nms_thresh), self.most_tried, [np.empty(0, int)]
-        for block in ranked(scores):
-            block, room = block[:room], room - len(block)
-            kept.append(block[suppressor.admit(boxes[:, block] + _LAST_PIXEL)])
-            if room <= 0 or len(suppressor) >= self.most_kept:
+        for best in ranked(scores):
+            tried = best[: self.most_tried]
+            kept = tried[self.suppress(self.suppression, boxes.take(tried, axis=1) + _LAST_PIXEL, 0)]
+            if len(tried) == self.most_tried or len(kept) == self.most_kept:
                 break
-        best = np.concatenate(kept)[: self.most_kept]
-        return boxes[:, best], scores[best]
+        return boxes[:, kept], scores[kept]
 
     def decode(self, offsets: Array) -> Array:
         """Every anchor at every place, moved by its offsets."""

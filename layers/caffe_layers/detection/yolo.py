@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Shape
+from caffe_core.ops import Suppression
 from caffe_layers.activation.sigmoid import sigmoid
-from caffe_layers.detection.boxes import around, survivors
+from caffe_layers.detection.boxes import around, ranked
 from caffe_layers.detection.detecting import Detecting
 from caffe_layers.layer import MANY, Case, shapes_text
 from caffe_layers.registry import register
@@ -45,7 +46,8 @@ class Yolo(Detecting):
     def detect(self, image: int, bottom: Sequence[Array]) -> tuple[Array, Array, Array]:
         found = [self.decode(array[image], anchors) for array, anchors in zip(bottom, self.anchors, strict=True)]
         labels, scores, boxes = (np.concatenate(part, axis=-1) for part in zip(*found, strict=True))
-        kept = survivors(boxes, scores, self.yolo.nms_threshold, self.yolo.confidence_threshold)
+        (best,) = ranked(scores, count=MANY)
+        kept = best[self.suppress(Suppression(self.yolo.nms_threshold, MANY), boxes[:, best], 0)]
         return labels[kept], scores[kept], boxes[:, kept]
 
     def decode(self, cells: Array, anchors: Array) -> tuple[Array, Array, Array]:
