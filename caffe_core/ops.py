@@ -265,12 +265,16 @@ class CrossEntropy:
 
 @dataclass(frozen=True)
 class Join:
-    """The bottoms side by side along the channel axis."""
+    """The bottoms side by side, along the one axis where their shapes differ from the top's."""
+
+    on_channels: bool = True
 
 
 @dataclass(frozen=True)
 class Cut:
-    """The tops are the bottom's channels, one run after another."""
+    """The reverse: the tops are the bottom's parts."""
+
+    on_channels: bool = True
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from caffe_kernels.binders.chain import ChainBinder
 from caffe_kernels.binders.choosing import LookupBinder, RankBinder
 from caffe_kernels.binders.constant import ConstantBinder
 from caffe_kernels.binders.cross_entropy import CrossEntropyBinder
+from caffe_kernels.binders.cutting import CutBinder, JoinBinder
 from caffe_kernels.binders.excite import ExciteBinder
 from caffe_kernels.binders.formula import (
     FormulaBinder,
@@ -20,14 +21,7 @@ from caffe_kernels.binders.prologue import PrologueBinder
 from caffe_kernels.binders.regions import PyramidBinder, RegionBinder
 from caffe_kernels.binders.resample import ResampleBinder
 from caffe_kernels.binders.sequences import RecurrenceBinder, RowGemmBinder
-from caffe_kernels.binders.simple import (
-    CutBinder,
-    DistributeBinder,
-    DropBinder,
-    JoinBinder,
-    LogisticBinder,
-    ResponseNormBinder,
-)
+from caffe_kernels.binders.simple import DistributeBinder, DropBinder, LogisticBinder, ResponseNormBinder
 from caffe_kernels.binders.swap import SwapBinder
 
 _BINDERS: dict[type, type[Binder]] = {

@@ -31,7 +31,7 @@ class Shortcuts:
         self.masked: set[Value] = set()  # The diff's writer applies the derivative of the ReLU before it,
         self.rectified: set[Value] = set()  # and these are the tops of such ReLUs.
         for step in steps:
-            if isinstance(step.op, Join):
+            if step.op == Join():
                 self._house(step)
             elif isinstance(step.op, Alias) and step.backward:
                 self._chain_branches(step)
@@ -78,7 +78,7 @@ class Shortcuts:
         if isinstance(step.op, Alias):
             unmerged = [top for top in step.tops if top not in self._absorbed]
             return self._rectifiers(step.bottoms[0]) if unmerged == [value] else ()
-        if isinstance(step.op, Join):
+        if step.op == Join():
             return (
                 step.bottoms if all(part in self.homes and self._prefers_masked(part) for part in step.bottoms) else ()
             )

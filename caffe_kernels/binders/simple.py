@@ -1,13 +1,12 @@
 """The ops that are one job in each direction."""
 
-import itertools
 from collections.abc import Sequence
 
 from caffe_core import Array
 from caffe_core.ops import Distribute, Drop, Logistic, ResponseNorm
 from caffe_kernels import jobs
 from caffe_kernels.backend import Launch
-from caffe_kernels.binders.base import Binder, Layout, Relay, Rereads, as_any_rows, as_rows, is_same
+from caffe_kernels.binders.base import Binder, Layout, Relay, Rereads, as_any_rows, as_rows
 
 MAX_RESPONSE_REACH = 4
 
@@ -85,45 +84,3 @@ class DropBinder(Binder):
 
     def backward(self, dy: Array, dx: Sequence[Array], relay: Relay) -> list[Launch]:
         return [self.launch(self.job._replace(x=dy, y=dx[0]))]
-
-
-class JoinBinder(Binder):
-    """Parts that already lie in their places are left there."""
-
-    name = "concat"
-
-    def forward(self) -> list[Launch]:
-        return self.join(self.x, self.y)
-
-    def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
-        return self.cut(dy, dx, like=self.x)
-
-    def join(self, parts: Sequence[Array], whole: Array) -> list[Launch]:
-        return [
-            self.launch(jobs.Copy(*as_rows(part), part, part.shape[-1], place, whole.shape[-1]))
-            for part, place in zip(parts, _places(whole, parts), strict=True)
-            if not is_same(part, place)
-        ]
-
-    def cut(self, whole: Array, parts: Sequence[Array | None], like: Sequence[Array]) -> list[Launch]:
-        return [
-            self.launch(jobs.Copy(*as_rows(part), place, whole.shape[-1], part, part.shape[-1]))
-            for part, place in zip(parts, _places(whole, like), strict=True)
-            if part is not None and not is_same(part, place)
-        ]
-
-
-class CutBinder(JoinBinder):
-    name = "slice"
-    has_several_tops = True
-
-    def forward(self) -> list[Launch]:
-        return self.cut(self.x[0], self.y, like=self.y)
-
-    def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
-        return self.join(dy, dx[0])
-
-
-def _places(whole: Array, parts: Sequence[Array]) -> list[Array]:
-    starts = itertools.accumulate((part.shape[-1] for part in parts[:-1]), initial=0)
-    return [whole[..., start:] for start in starts]

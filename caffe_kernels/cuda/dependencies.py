@@ -60,7 +60,7 @@ def dependencies(launches: Sequence[Launch]) -> list[list[int]]:
 
 
 def _access(launch: int, array: Array, writes: bool) -> _Access:
-    if array.ndim != 4 or array.flags.c_contiguous:
+    if array.ndim not in (2, 4) or array.flags.c_contiguous:
         return _Access(launch, writes, 0, range(0))
     start = (array.data.ptr - array.data.mem.ptr) // array.itemsize % pixel_step(array)
-    return _Access(launch, writes, pixel_step(array), range(start, start + array.shape[3]))
+    return _Access(launch, writes, pixel_step(array), range(start, start + array.shape[-1]))

@@ -220,11 +220,9 @@ class Layer:
         layer.channel_axis = -1
         return layer
 
-    def channel_rows(self, array: Array) -> Array:
-        """A view as (images, channels, positions), wherever the channels lie in memory."""
-        if self.channel_axis == 1:
-            return array.reshape(*array.shape[:2], -1)
-        return array.reshape(len(array), -1, array.shape[-1]).swapaxes(1, 2)
+    def planes(self, array: Array) -> Array:
+        """A view as (images, channels, positions)."""
+        return array.reshape(*array.shape[:2], -1)
 
     def matmul(self, a: Array, b: Array, trans_a: bool = False, trans_b: bool = False) -> Array:
         """Use this for `@`, which CuPy does not let a graph capture."""
@@ -245,11 +243,6 @@ def warn_once(message: str) -> None:
 def around_axis(shape: Shape, axis: int) -> tuple[int, int, int]:
     """The counts before, on and after an axis."""
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
-
-
-def axis_in_channels_last(axis: int, shape: Shape) -> int:
-    axis %= len(shape)
-    return axis if axis == 0 else len(shape) - 1 if axis == 1 else axis - 1
 
 
 def shapes_text(shapes: Sequence[Shape]) -> str:

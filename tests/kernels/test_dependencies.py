@@ -21,7 +21,8 @@ def as_on_a_gpu(view):
     )
 
 
-views = st.sampled_from([as_on_a_gpu(each[..., a:b]) for each in BUFFERS for a, b in [(0, 4), (0, 2), (2, 4), (1, 3)]])
+SHAPED = [each.reshape(shape) for each in BUFFERS for shape in [each.shape, (4, 4), (2, 8)]]
+views = st.sampled_from([as_on_a_gpu(each[..., a:b]) for each in SHAPED for a, b in [(0, 4), (0, 2), (2, 4), (1, 3)]])
 launches = st.builds(Declared, st.none(), st.lists(views, max_size=2), st.lists(views, max_size=1)) | st.just(print)
 
 

@@ -25,22 +25,19 @@ class Axpy(Layer):
         return [x]
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        a, x, y = (self.channel_rows(self.data(blob)) for blob in bottom)
-        result = self.channel_rows(self.mutable_data(top[0]))
+        a, x, y = (self.planes(self.data(blob)) for blob in bottom)
+        result = self.planes(self.mutable_data(top[0]))
         caffe_mul(x, a, result)
         result += y
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
-        a, x, dy = map(self.channel_rows, (self.data(bottom[0]), self.data(bottom[1]), self.diff(top[0])))
+        a, x, dy = map(self.planes, (self.data(bottom[0]), self.data(bottom[1]), self.diff(top[0])))
         if propagate_down[0]:
             self.set_diff(bottom[0], (dy * x).sum(axis=2))
         if propagate_down[1]:
-            caffe_mul(dy, a, self.channel_rows(self.mutable_diff(bottom[1])))
+            caffe_mul(dy, a, self.planes(self.mutable_diff(bottom[1])))
         if propagate_down[2]:
             self.set_diff(bottom[2], self.diff(top[0]))
-
-    def in_channels_last(self, bottom: Sequence[Shape]) -> Layer | None:
-        return self.with_channels_last()
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         return Excite(factors=0)

@@ -53,9 +53,6 @@ class Normalize(Layer):
     def total(self, terms: Array) -> Array:
         return terms.sum(axis=(1, 2) if self.norm.across_spatial else 1, keepdims=True)
 
-    def planes(self, array: Array) -> Array:
-        return array.reshape(*array.shape[:2], -1)
-
     def scale(self) -> Array:
         return self.data(self.blobs[0]).reshape(-1, 1)
 

@@ -36,4 +36,4 @@ class Concat(Cutting):
             self.set_diff(blob, piece)
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
-        return Join() if canonical_axis(self.axis, bottom[0]) == 1 else None
+        return Join(on_channels=canonical_axis(self.axis, bottom[0]) == 1)

@@ -1,11 +1,10 @@
 """The base of Concat and Slice, which are each other's reverse."""
 
-import copy
 import itertools
 from collections.abc import Sequence
 
-from caffe_core import Array, Blob, Shape
-from caffe_layers.layer import Layer, axis_in_channels_last
+from caffe_core import Array, Blob
+from caffe_layers.layer import Layer
 from caffe_prototxt.errors import require
 from caffe_prototxt.schema import ConcatParameter, SliceParameter
 
@@ -23,8 +22,3 @@ class Cutting(Layer):
         cuts = itertools.accumulate((part.shape[self.axis] for part in parts), initial=0)
         before = (slice(None),) * (self.axis % whole.ndim)
         return [whole[*before, start:end] for start, end in itertools.pairwise(cuts)]
-
-    def in_channels_last(self, bottom: Sequence[Shape]) -> Layer | None:
-        layer = copy.copy(self)
-        layer.axis = axis_in_channels_last(self.axis, bottom[0])
-        return layer

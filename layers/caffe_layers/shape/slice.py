@@ -41,4 +41,4 @@ class Slice(Cutting):
             caffe_copy(self.diff(blob), piece)
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
-        return Cut() if len(bottom[0]) > 2 and canonical_axis(self.axis, bottom[0]) == 1 else None
+        return Cut(on_channels=canonical_axis(self.axis, bottom[0]) == 1)

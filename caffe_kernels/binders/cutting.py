@@ -1,0 +1,60 @@
+"""Concat and Slice. Parts that already lie in their places are left there."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+from caffe_core import Array
+from caffe_core.ops import Cut, Join
+from caffe_kernels import jobs
+from caffe_kernels.backend import Launch
+from caffe_kernels.binders import movement
+from caffe_kernels.binders.base import Binder, Layout, Relay, is_same
+
+
+class JoinBinder(Binder):
+    name = "concat"
+
+    @classmethod
+    def layout(cls, op: Join | Cut) -> Layout | None:
+        return Layout.CHANNELS_LAST if op.on_channels else None
+
+    def forward(self) -> list[Launch]:
+        return self.join(self.x, self.y)
+
+    def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
+        return self.cut(dy, dx, like=self.x)
+
+    def join(self, parts: Sequence[Array], whole: Array) -> list[Launch]:
+        return [self.copy(part, place) for part, place in _apart(parts, whole, like=parts)]
+
+    def cut(self, whole: Array, parts: Sequence[Array | None], like: Sequence[Array]) -> list[Launch]:
+        return [self.copy(place, part) for part, place in _apart(parts, whole, like)]
+
+    def copy(self, x: Array, y: Array) -> Launch:
+        if len(x) == 1:
+            return movement.copy(self.context.backend, x[0], y[0])
+        x_step, y_step = (each.strides[0] // each.itemsize for each in (x, y))
+        return self.launch(jobs.Copy(len(x), x.shape[1], x, x_step, y, y_step))
+
+
+class CutBinder(JoinBinder):
+    name = "slice"
+    has_several_tops = True
+
+    def forward(self) -> list[Launch]:
+        return self.cut(self.x[0], self.y, like=self.y)
+
+    def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
+        return self.join(dy, dx[0])
+
+
+def _apart(parts: Sequence[Array | None], whole: Array, like: Sequence[Array]) -> Iterator[tuple[Array, Array]]:
+    """Each part that is given and is not in its place, and that place, both as matrices."""
+    axis = next((axis for axis in range(whole.ndim) if like[0].shape[axis] != whole.shape[axis]), 0)
+    rows = math.prod(whole.shape[:axis])
+    cuts = itertools.accumulate((each.size // rows for each in like), initial=0)
+    for part, (start, end) in zip(parts, itertools.pairwise(cuts), strict=True):
+        place = whole.reshape(rows, -1)[:, start:end]
+        if part is not None and not is_same(part, place):
+            yield part.reshape(rows, -1), place
