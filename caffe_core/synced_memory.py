@@ -53,7 +53,7 @@ class SyncedMemory:
         self.head = Head.UNINITIALIZED
         self._host: Array = None
         self._gpu: Array = None
-        self._is_pinned = self._is_read_in_place = False
+        self._is_pinned = False
 
     def cpu_data(self) -> Array:
         return self.on(CPU)
@@ -95,20 +95,16 @@ class SyncedMemory:
         self.head, _ = _heads(device)
         return array
 
-    def seldom_read_on(self, device: Device) -> Array:
-        """As `on`, but a GPU without a copy gets none: its kernels read the host's pinned bytes, which is slow."""
-        if not (device.is_gpu and self._is_pinned and self._gpu is None):
-            return self.on(device)
-        self._is_read_in_place, cupy = True, device.xp
+    @property
+    def can_be_borrowed(self) -> bool:
+        """Whether the only copy is the host's, and a GPU can reach it."""
+        return self._is_pinned and self._gpu is None
+
+    def borrowed_by(self, device: Device) -> Array:
+        """The host's bytes as a GPU's array, which its kernels read slowly."""
+        cupy = device.xp
         host = cupy.cuda.UnownedMemory(address(self._host), self.size, self._host, device.gpu)
         return cupy.ndarray(self.size, np.uint8, cupy.cuda.MemoryPointer(host, 0))
-
-    def refresh_for(self, device: Device) -> None:
-        """Bring up to date whatever the kernels of `device` point to."""
-        if self._is_read_in_place:
-            self.on(CPU)
-        if self._gpu is not None or not self._is_read_in_place:
-            self.on(device)
 
     @property
     def head_device(self) -> Device:

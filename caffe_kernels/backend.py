@@ -1,13 +1,13 @@
 """What a back end provides, and what it is given to work with."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from caffe_core import Array, Device, Shape, caffe_copy
+from caffe_core import Array, Device, Shape, SyncedMemory, caffe_copy
 from caffe_core.ops import Conv, Param
 from caffe_kernels.jobs import Epilogue, Job
 
@@ -119,16 +119,18 @@ class Context:
     backward: bool  # A backward pass may follow, so forward must keep what that needs.
     repacks: bool = False  # The weights change between passes, so each one packs them.
     prologue: Epilogue = NO_PROLOGUE  # what a convolution does to each value of x as it reads it
+    borrowed: set[SyncedMemory] = field(default_factory=set)  # the weights that are packed from the host
 
     def data(self, param: Param | None) -> Array:
         return param and param.blob.view("data", self.device)
 
     def data_to_pack(self, param: Param) -> Array:
         """Weights that only packing reads. If that is seldom, a GPU need not hold them beside the packed ones."""
-        if self.repacks:
+        blob, memory = param.blob, param.blob.memory["data"]
+        if self.repacks or not memory.can_be_borrowed:
             return self.data(param)
-        blob = param.blob
-        return blob.memory["data"].seldom_read_on(self.device)[: blob.nbytes].view(blob.dtype).reshape(blob.shape)
+        self.borrowed.add(memory)
+        return memory.borrowed_by(self.device)[: blob.nbytes].view(blob.dtype).reshape(blob.shape)
 
     def diff(self, param: Param | None) -> Array:
         """Where a parameter's gradient is added, or None if it needs none."""

@@ -16,6 +16,7 @@ from caffe_kernels.backend import Program, Task
 
 Phase = Literal["prepare", "forward", "backward"]
 _PHASES: dict[Part, Phase] = {"data": "forward", "diff": "backward"}
+_OFTEN = 3  # versions of the weights
 
 
 def imports_of(nodes: Sequence[Node]) -> list[Value]:
@@ -81,22 +82,35 @@ class Plan:
         }
         touched = (*port_blobs.values(), *self._params, *self.hidden["diff"])
         self._bound_to = [(blob, blob.memory, blob.shape) for blob in touched]
-        self._weights_version, self._has_preparation = -1, any(bound.prepare for bound in self.steps)
+        self._weights_version, self._preparations = -1, 0
+        self._borrowed = binding.context.borrowed
         self._programs: dict[tuple[Phase, bool], Program] = {}
 
     def is_still_bound(self) -> bool:
         """Whether the net's blobs that backward touches have the shapes and the memory that they had."""
         return all(blob.memory is memory and blob.shape == shape for blob, memory, shape in self._bound_to)
 
+    def stop_borrowing(self, weights_version: int) -> bool:
+        """True if it must be made anew: weights that it packs from the host are on the GPU now.
+
+        They are put there if they keep changing, since packing from the host is slow.
+        """
+        if weights_version == self._weights_version:
+            return False
+        for memory in self._borrowed if self._preparations >= _OFTEN else ():
+            memory.on(self.device)
+        return not all(memory.can_be_borrowed for memory in self._borrowed)
+
     def prepare(self, weights_version: int) -> None:
         """Take in the weights, unless it already has this version of them."""
         if weights_version != self._weights_version:
-            for blob in self._params:
-                blob.memory["data"].refresh_for(self.device)
-            if self._has_preparation:
-                self._program("prepare", False).run()
-                self.device.synchronize()  # It may be reading the host's memory, which the user is free to write.
-            self._weights_version = weights_version
+            for memory in (blob.memory["data"] for blob in self._params):
+                if memory not in self._borrowed:
+                    memory.on(self.device)
+            self._program("prepare", False).run()
+            if self._borrowed:
+                self.device.synchronize()  # From here on the user may write the host's memory again.
+            self._weights_version, self._preparations = weights_version, self._preparations + 1
 
     def run(self, part: Part) -> None:
         """A forward pass computes the data, and a backward pass the diffs."""

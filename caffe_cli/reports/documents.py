@@ -128,7 +128,9 @@ def _by_type(steps: Sequence[Document]) -> list[Document]:
 
 def _memory(net: Net, timing: Timing) -> Document:
     layers = [node.layer for node in net.graph.nodes]
-    weights = {blob for layer in layers for blob in layer.blobs}
+    weights = {
+        blob for layer in layers for blob in layer.blobs if blob.memory["data"].head_device == net.settings.device
+    }
     learned = {blob for layer in layers for index, blob in enumerate(layer.blobs) if layer.learns(index)}
     parameter_bytes = sum(blob.nbytes for blob in (*weights, *learned))
     return {

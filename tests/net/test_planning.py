@@ -214,14 +214,14 @@ def test_a_sum_follows_an_activation_in_one_step(device):
 
 
 @pytest.mark.gpu
-def test_inference_keeps_only_packed_filters_on_the_gpu_and_follows_edits_on_both_sides():
+@pytest.mark.parametrize("side", ["mutable_cpu_data", "mutable_gpu_data"])
+def test_inference_leaves_its_filters_on_the_host_unless_they_keep_changing(side, plans_made):
     caffe.set_mode_gpu()
     net = make_net(inputs(x=(1, 8, 1, 1)), conv("x", "y", 8, "kernel_size: 1 bias_term: false"))
     weights, x = net.params["y"][0], np.ones((1, 8, 1, 1))
-    for step in range(1, 4):
-        weights.data[...] = step
+    net.forward()
+    assert weights.memory["data"].can_be_borrowed
+    for step in range(1, 8):
+        getattr(weights, side)()[...] = step
         assert net.forward(x=x)["y"].ravel().tolist() == [8 * step] * 8
-    assert not weights.memory["data"].head_device.is_gpu
-    for step in range(4, 7):
-        weights.mutable_gpu_data()[...] = step
-        assert net.forward(x=x)["y"].ravel().tolist() == [8 * step] * 8
+    assert not weights.memory["data"].can_be_borrowed and len(plans_made) == 2

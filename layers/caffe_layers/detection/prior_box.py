@@ -1,5 +1,4 @@
 import math
-import weakref
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,6 +16,7 @@ class PriorBox(Layer):
 
     bottoms = (1, 2)
     graded_bottoms = graded_tops = 0
+    waits = True
     cases = (
         Case("min_size: 4 max_size: 9 aspect_ratio: 2 variance: [0.1, 0.1, 0.2, 0.2]", [(2, 5, 4, 3), (2, 3, 20, 16)]),
         Case("min_size: [4, 8] clip: true img_size: 30 step: 8"),
@@ -29,8 +29,6 @@ class PriorBox(Layer):
         require(len(self.variances) in (1, 4) and min(self.variances) > 0, "give one or four variances, above 0")
         self.image, self.steps = self.pair("img_size", "img"), self.pair("step", "step")
         require(self.image or len(bottom) > 1, "it needs the image as a second bottom, or img_size")
-        # The boxes follow from the shapes. Each set lasts as long as its top does, since a CUDA graph points to it.
-        self.known: weakref.WeakKeyDictionary[Blob, tuple[list[Shape], Blob]] = weakref.WeakKeyDictionary()
 
     def box_sizes(self) -> list[tuple[float, float]]:
         """The widths and heights of the boxes at one place."""
@@ -71,12 +69,7 @@ class PriorBox(Layer):
         return [(1, 2, math.prod(bottom[0][2:]) * len(self.sizes) * 4)]
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        shapes = [blob.shape for blob in bottom]
-        if top[0] not in self.known or self.known[top[0]][0] != shapes:
-            boxes = Blob(top[0].shape, self.dtype)
-            boxes.mutable_cpu_data()[...] = self.priors(shapes)
-            self.known[top[0]] = shapes, boxes
-        self.set_data(top[0], self.data(self.known[top[0]][1]))
+        self.set_data(top[0], self.priors([blob.shape for blob in bottom]))
 
     def priors(self, bottom: Sequence[Shape]) -> Array:
         param, (rows, columns) = self.spec.prior_box_param, bottom[0][2:]
