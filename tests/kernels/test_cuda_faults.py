@@ -13,6 +13,7 @@ from caffe_cli.main import main
 from caffe_layers.activation.bnll import BNLL
 
 wild = cupy.RawKernel('extern "C" __global__ void wild() { *(int*)8 = 1; }', "wild")
+BNLL.is_formula = False
 BNLL.forward = lambda self, bottom, top: wild((1,), (1,), ())
 main(["time", "--type", "BNLL", "--shape", "2x3", "--gpu", "0"])
 """
