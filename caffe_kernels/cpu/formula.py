@@ -100,7 +100,7 @@ def run_stage(job: Evaluate, first: int, last: int, row: int, begin: int, end: i
             if start == begin or field(job, slot, _VARIES):
                 follow(job, slot, row, start, count, scratch)
         if sums:
-            terms, lanes = (block_of(job, field(job, last, _FIRST), start, scratch), splat(0, ONE_REGISTER))
+            terms, lanes = block_of(job, field(job, last, _FIRST), start, scratch), splat(0, ONE_REGISTER)
             for at in range(0, count, LANES):
                 lanes += get(terms + at, count - at)
             result += total(lanes)

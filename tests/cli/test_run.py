@@ -132,7 +132,7 @@ def test_the_other_kinds_of_output(model, cli, refused):
 def test_memory_does_not_grow_with_the_input(model, cli, save):
     net, path = model(inputs(x=(4, 1 << 14)), DOUBLE), "x.npy" if save is np.save else "x.npz"
     peaks = []
-    for rows in (4, 4, 1024):  # The first run loads and compiles.
+    for rows in (4, 512, 1024):  # The first run compiles. The second fills the 16 MiB that NumPy writes at a time.
         save(path, np.zeros((rows, 1 << 14), np.float32))
         tracemalloc.start()
         cli("run", net, path, "--output", "y.npz")
