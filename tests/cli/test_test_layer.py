@@ -44,7 +44,8 @@ def test_a_gradient_wrong_in_one_element_fails(report, monkeypatch):
         self.mutable_diff(bottom[0])[3, 3, 3, 3] += 1
 
     monkeypatch.setattr(LAYER_TYPES["BNLL"], "backward", backward)
-    assert failed_checks(report("test-layer", "--type", "BNLL", *LARGE, status=1))["gradient"] == "bottom 0"
+    monkeypatch.setattr(LAYER_TYPES["BNLL"], "is_formula", False)  # or its kernel would differ from it too
+    assert failed_checks(report("test-layer", "--type", "BNLL", *LARGE, status=1)) == {"gradient": "bottom 0"}
 
 
 def test_overwriting_a_parameters_diff_fails(report, monkeypatch):

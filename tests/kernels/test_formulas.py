@@ -14,17 +14,23 @@ NEURONS = [
 ]
 
 
-def tuned_and_plain(kind, param, x):
+def check_values(kind, param, values):
+    x, results = np.array([values], np.float32), []
     for tuned in (True, False):
         net = make_net(FORCE, inputs(x=x.shape), layer(kind, "x", "y", param), tuned=tuned)
-        yield net.forward(x=x)["y"], net.backward(y=np.ones(x.shape))["x"][~np.isnan(x)]
+        results.append([net.forward(x=x)["y"], net.backward(y=np.ones(x.shape))["x"][~np.isnan(x)]])
+    for found, wanted in zip(*results, strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=1e-7)
 
 
 @pytest.mark.parametrize(("kind", "param"), NEURONS)
 def test_special_values(device, kind, param):
-    x = np.array([[0, 1e-10, -50, 50, 88.5, 95, np.nan, -1, 1, 3]], np.float32)
-    for found, wanted in zip(*tuned_and_plain(kind, param, x), strict=True):
-        np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=1e-7)
+    check_values(kind, param, [0, 1e-10, -50, 50, 88.5, 95, np.nan, -1, 1, 3])
+
+
+@pytest.mark.parametrize("kind", ["AbsVal", "ELU", "Swish", "Power"])
+def test_values_next_to_zero(device, kind):
+    check_values(kind, "", [-0.0, 1e-30])
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Layers that have no kernel, run where a plan keeps the channels last."""
+"""Layers with and without a kernel, run where a plan keeps the channels last."""
 
 import pytest
 
