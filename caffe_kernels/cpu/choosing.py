@@ -4,7 +4,7 @@ import math
 
 from caffe_kernels.cpu.channels import get
 from caffe_kernels.cpu.kernel import kernel, parts
-from caffe_kernels.cpu.language import inline, share, store
+from caffe_kernels.cpu.language import inline, inside, share, store
 from caffe_kernels.cpu.movement import copy_floats
 from caffe_kernels.cpu.target import LANES
 from caffe_kernels.jobs import AddToRows, Floats, RankRows, TakeRows
@@ -37,11 +37,6 @@ def rank_rows(job: RankRows, task: int, tasks: int, scratch: Floats) -> None:
             copy_floats(values, job.values + row * job.step, job.top_k)
 
 
-@inline
-def inside(index: float, limit: int) -> int:
-    return int(index) if 0 < index < limit else 0
-
-
 @kernel()
 def take_rows(job: TakeRows, task: int, tasks: int, scratch: Floats) -> None:
     for row in share(job.rows, task, tasks):
@@ -59,8 +54,5 @@ def add_to_rows(job: AddToRows, task: int, tasks: int, scratch: Floats) -> None:
         if index % tasks == task:
             total, terms = job.table + index * job.channels, job.terms + row * job.channels
             for at in range(0, job.channels, LANES):
-                store(
-                    total + at,
-                    job.channels - at,
-                    get(total + at, job.channels - at) + get(terms + at, job.channels - at),
-                )
+                count = job.channels - at
+                store(total + at, count, get(total + at, count) + get(terms + at, count))

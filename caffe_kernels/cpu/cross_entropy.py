@@ -6,7 +6,7 @@ import numpy as np
 
 from caffe_kernels.cpu.channels import get
 from caffe_kernels.cpu.kernel import kernel
-from caffe_kernels.cpu.language import inline, share, store
+from caffe_kernels.cpu.language import inline, inside, share, store
 from caffe_kernels.cpu.movement import zero_floats
 from caffe_kernels.cpu.target import LANES
 from caffe_kernels.jobs import TALLY, Floats, Guesses, LossGradient, TallyLosses, TotalLoss
@@ -21,8 +21,7 @@ def counts(guesses: Guesses, row: int) -> bool:
 
 @inline
 def place(guesses: Guesses, row: int) -> int:
-    label = guesses.labels[row]
-    return row * guesses.classes + (int(label) if 0 < label < guesses.classes else 0)
+    return row * guesses.classes + inside(guesses.labels[row], guesses.classes)
 
 
 @kernel(tasks=lambda job: job.parts)

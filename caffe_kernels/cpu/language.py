@@ -99,5 +99,11 @@ def share(count: int, task: int, tasks: int) -> range:
     return range(count * task // tasks, count * (task + 1) // tasks)
 
 
+@inline
+def inside(index: float, limit: int) -> int:
+    """An index from a blob, or 0 if it is out of range, so that following it is safe."""
+    return int(index) if 0 < index < limit else 0
+
+
 inline(ceil_div)
 inline(round_up)

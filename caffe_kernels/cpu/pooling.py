@@ -3,7 +3,7 @@
 import math
 
 from caffe_kernels.cpu.kernel import busy_tasks, kernel, parts
-from caffe_kernels.cpu.language import Width, fma, inline, lanes, load, select, share, splat, store
+from caffe_kernels.cpu.language import Width, fma, inline, inside, lanes, load, select, share, splat, store
 from caffe_kernels.cpu.movement import prefetch_floats
 from caffe_kernels.cpu.target import LANES, REGISTERS
 from caffe_kernels.cpu.tile import LINE
@@ -125,8 +125,7 @@ def scatter(job: Scatter, task: int, tasks: int, scratch: Floats) -> None:
             for channel in range(first, min(first + LINE, channels)):
                 own = row * channels + channel
                 position = job.positions[own]
-                is_inside = -1 < position < job.plane_area
-                if job.note and not is_inside:
+                if job.note and not -1 < position < job.plane_area:
                     job.note[1] = position
-                placed = (image * job.plane_area + (int(position) if is_inside else 0)) * channels + channel
+                placed = (image * job.plane_area + inside(position, job.plane_area)) * channels + channel
                 job.y[own if job.gathers else placed] = job.x[placed if job.gathers else own]

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from caffe_kernels.cpu.kernel import busy_tasks, kernel
-from caffe_kernels.cpu.language import ONE_REGISTER, inline, lanes, load, select, share, splat, store
+from caffe_kernels.cpu.language import ONE_REGISTER, inline, inside, lanes, load, select, share, splat, store
 from caffe_kernels.cpu.pooling import WIDTH
 from caffe_kernels.cpu.target import LANES
 from caffe_kernels.jobs import Floats, PoolRegions, RegionAxis, RegionGradient, Regions
@@ -44,7 +44,7 @@ def locate(regions: Regions, row: int, channels: int) -> tuple[int, int, range, 
     region, own = divmod(row, down.bins * across.bins)
     box = regions.boxes + 5 * region
     step, skipped = (channels * down.bins * across.bins, channels * own) if regions.averages else (channels, 0)
-    image = int(box[0]) if 0 < box[0] < regions.images else 0
+    image = inside(box[0], regions.images)
     heights = covered(regions, down, box[2], box[4], own // across.bins)
     widths = covered(regions, across, box[1], box[3], own % across.bins)
     return image * down.size * across.size * step + skipped, step, heights, widths
