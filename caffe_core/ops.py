@@ -196,11 +196,6 @@ class ResponseNorm:
 
 
 @dataclass(frozen=True)
-class Logistic:
-    """1 / (1 + exp(−x))"""
-
-
-@dataclass(frozen=True)
 class Formula:
     """A function of the bottoms' elements, and gradient(index, those, its value, that value's diff): a bottom's diff.
 
@@ -218,14 +213,19 @@ class Formula:
 
 @dataclass(frozen=True, kw_only=True)
 class RowFormula(Formula):
-    """Its arrays are cut into rows of `length` elements, along which it may take their `sum` and `mean`."""
+    """Its arrays are cut into rows of `length` elements, along which it may take their `sum` and `mean`.
+
+    A bottom after the first may have just one value for each row.
+    """
 
     length: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Total(RowFormula):
-    """The top has the sum of each row's values. The gradient is given that sum's diff."""
+    """The top has the sum of each row's values, or of all, over the divisor. The gradient is given that sum's diff."""
+
+    divisor: float = 1
 
 
 @dataclass(frozen=True)
@@ -307,6 +307,15 @@ class Resample:
     across: Links
 
 
+@dataclass(frozen=True, eq=False)
+class Pick:
+    """A linear map along one axis, of the bottom seen as (outer, that axis, inner)."""
+
+    outer: int
+    inner: int
+    links: Links
+
+
 @dataclass(frozen=True)
 class Swap:
     """The elements are a stack of matrices, each of which is transposed."""
@@ -356,8 +365,8 @@ class Suppression:
 
 Suppressor: TypeAlias = Callable[[Suppression, Array, Array], Array]  # from boxes and labels to the kept positions
 Link: TypeAlias = Conv | Gemm | Normalize | Affine | Add | Activation
-Movement: TypeAlias = Join | Cut | Resample | Swap | Constant | Alias
-Pointwise: TypeAlias = Logistic | Formula | Rescaled | Excite | Drop
+Movement: TypeAlias = Join | Cut | Resample | Pick | Swap | Constant | Alias
+Pointwise: TypeAlias = Formula | Rescaled | Excite | Drop
 Windowed: TypeAlias = Pool | Unpool | Pyramid | RegionPool | ResponseNorm | WindowFormula
 Sequential: TypeAlias = RowGemm | Recurrence
 Choice: TypeAlias = Distribute | CrossEntropy | Rank | Lookup

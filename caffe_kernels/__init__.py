@@ -19,9 +19,9 @@ from caffe_kernels.binders.formula import (
 from caffe_kernels.binders.pooling import LocatingBinder, PoolBinder, UnpoolBinder
 from caffe_kernels.binders.prologue import PrologueBinder
 from caffe_kernels.binders.regions import PyramidBinder, RegionBinder
-from caffe_kernels.binders.resample import ResampleBinder
+from caffe_kernels.binders.resample import PickBinder, ResampleBinder
 from caffe_kernels.binders.sequences import RecurrenceBinder, RowGemmBinder
-from caffe_kernels.binders.simple import DistributeBinder, DropBinder, LogisticBinder, ResponseNormBinder
+from caffe_kernels.binders.simple import DistributeBinder, DropBinder, ResponseNormBinder
 from caffe_kernels.binders.swap import SwapBinder
 
 _BINDERS: dict[type, type[Binder]] = {
@@ -34,8 +34,8 @@ _BINDERS: dict[type, type[Binder]] = {
     ops.Excite: ExciteBinder,
     ops.Formula: FormulaBinder,
     ops.Join: JoinBinder,
-    ops.Logistic: LogisticBinder,
     ops.Lookup: LookupBinder,
+    ops.Pick: PickBinder,
     ops.Pool: PoolBinder,
     ops.PoolAndLocate: LocatingBinder,
     ops.Prologue: PrologueBinder,

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from caffe_core import Array, Device, Shape, SyncedMemory, caffe_copy
 from caffe_core.ops import Conv, Param
-from caffe_kernels.jobs import Epilogue, Job
+from caffe_kernels.jobs import Epilogue, Evaluate, Job
+from caffe_kernels.symbols import Code
 
 Launch: TypeAlias = Callable[[], None]  # work bound to fixed buffers
 NARROW = np.dtype(np.uint16)  # Such an array holds bfloat16, the upper half of a float32.
@@ -90,6 +91,9 @@ class SumsBias(Protocol):
 
 class Backend(Protocol):
     def launch(self, job: Job) -> Launch: ...
+
+    def evaluate(self, code: Code, job: Evaluate) -> Launch:
+        """Its kernel is compiled for the code."""
 
     def parts(self, rows: int, channels: int) -> int:
         """How many partial sums a reduction over rows leaves for each channel."""

@@ -4,7 +4,6 @@ The CPU's kernels read these tuples, and the CUDA structs are generated from the
 channels-last, seen as `rows` of `channels`. A pointer left as None switches its part of the work off.
 """
 
-import enum
 import math
 from typing import Annotated, Any, NamedTuple, Protocol, Self, TypeAlias
 
@@ -409,24 +408,7 @@ class ResponseGradient(NamedTuple):
     dx: Values
 
 
-# Exponentials
-
-
-class Squash(NamedTuple):
-    """y = 1 / (1 + exp(−x))"""
-
-    rows: int
-    channels: int
-    x: Values
-    y: Values
-
-
-class SquashGradient(NamedTuple):
-    rows: int
-    channels: int
-    y: Values
-    dy: Values
-    dx: Values
+# Softmax and its loss
 
 
 class Softmax(NamedTuple):
@@ -444,9 +426,6 @@ class SoftmaxGradient(NamedTuple):
     y: Floats
     dy: Floats
     dx: Floats
-
-
-# The loss of a softmax
 
 
 TALLY = 4  # floats: the sum of the losses, their number, the lowest label and the highest
@@ -499,39 +478,18 @@ class LossGradient(NamedTuple):
 # Any function of single elements, and of their sums along rows
 
 
-INSTRUCTION = 4  # floats: the opcode, two earlier instructions that it combines, and whether it varies along a row
-
-
-class Opcode(enum.IntEnum):
-    INPUT = 0  # Its first operand says which.
-    ROW_INPUT = 1  # Likewise, for an input with one value for each row.
-    NUMBER = 2  # Its first operand is the number itself.
-    SUM = 3  # It ends a stage. Later instructions read nothing before it but other sums.
-    ADD = 4
-    SUBTRACT = 5
-    MULTIPLY = 6
-    DIVIDE = 7
-    MAXIMUM = 8
-    MINIMUM = 9
-    GREATER = 10
-    NOT_BELOW = 11
-    SQRT = 12
-    EXP = 13
-    LOG = 14
-    TANH = 15
-
-
 class Evaluate(NamedTuple):
-    """y is the result of the last instruction, on the inputs from `a` on.
+    """y is the result of some `symbols.Code`, on the inputs from `a` on.
 
-    Rows are cut into pieces, and a sum runs over one of those. If the last instruction is a sum, y has one for each.
+    Rows are cut into pieces, and a sum runs over one of those. If the code ends in a sum, y has one for each,
+    over the divisor.
     """
 
     rows: int
     channels: int
     piece: int  # elements
-    length: int
-    instructions: Floats
+    divisor: float
+    numbers: Floats
     y: Values
     a: Values
     b: Values = ABSENT

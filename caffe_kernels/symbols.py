@@ -1,12 +1,24 @@
-"""Running a formula's functions on symbols, which gives the instructions of an Evaluate job."""
+"""Running a function of operators and ufuncs on symbols, which gives instructions for a back end to spell out."""
 
+import enum
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from caffe_kernels.jobs import Opcode
+
+class Leaf(enum.Enum):
+    """What is read, and not worked out."""
+
+    ELEMENT = "of an input"
+    ROW = "of an input with one value for each row"
+    WHOLE = "an input of one value"
+    NUMBER = "from the function itself"
+    SUM = "along the row, by an earlier stage"
+
+
+Operation: TypeAlias = np.ufunc | Leaf
 
 
 def _power(base: "Symbol", exponent: float) -> Any:
@@ -24,23 +36,8 @@ def _log1p(small: "Symbol") -> Any:
     return np.log(rounded) + (small - (rounded - 1)) / rounded
 
 
-_OPCODES: dict[np.ufunc, Opcode] = {
-    np.add: Opcode.ADD,
-    np.subtract: Opcode.SUBTRACT,
-    np.multiply: Opcode.MULTIPLY,
-    np.divide: Opcode.DIVIDE,
-    np.maximum: Opcode.MAXIMUM,
-    np.minimum: Opcode.MINIMUM,
-    np.greater: Opcode.GREATER,
-    np.greater_equal: Opcode.NOT_BELOW,
-    np.sqrt: Opcode.SQRT,
-    np.exp: Opcode.EXP,
-    np.log: Opcode.LOG,
-    np.tanh: Opcode.TANH,
-}
 _REWRITES: dict[np.ufunc, Callable[..., Any]] = {
     np.negative: lambda a: a * -1,
-    np.absolute: lambda a: np.maximum(a, 0 - a),
     np.less: lambda a, b: np.greater(b, a),
     np.less_equal: lambda a, b: np.greater_equal(b, a),
     np.equal: lambda a, b: (a >= b) * (a <= b),
@@ -54,50 +51,85 @@ _REWRITES: dict[np.ufunc, Callable[..., Any]] = {
 class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     """Rows of `length` values yet to be worked out. One without operands stands for its `content`."""
 
-    def __init__(self, opcode: Opcode, *operands: "Symbol", content: Any = None, length: int = 0) -> None:
-        self.opcode, self.operands, self.content = opcode, operands, content
+    def __init__(self, operation: Operation, *operands: "Symbol", content: Any = None, length: int = 0) -> None:
+        self.operation, self.operands, self.content = operation, operands, content
         self.length: int = max([length, *(each.length for each in operands)])
-        inherited = opcode != Opcode.SUM and any(each.varies for each in operands)
-        self.varies: bool = opcode == Opcode.INPUT or inherited  # along a row
+        inherited = operation is not Leaf.SUM and any(each.varies for each in operands)
+        self.varies: bool = operation is Leaf.ELEMENT or inherited  # along a row
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any) -> "Symbol":
         if ufunc in _REWRITES:
             return _REWRITES[ufunc](*operands)
-        symbols = (each if isinstance(each, Symbol) else Symbol(Opcode.NUMBER, content=each) for each in operands)
-        return Symbol(_OPCODES[ufunc], *symbols)
+        symbols = (each if isinstance(each, Symbol) else Symbol(Leaf.NUMBER, content=each) for each in operands)
+        return Symbol(ufunc, *symbols)
 
     def sum(self, **along_the_row: object) -> "Symbol":
-        return Symbol(Opcode.SUM, self)
+        """What is one value for the whole row counts once, as a column does in NumPy."""
+        return Symbol(Leaf.SUM, self if self.varies else self / self.length)
 
     def mean(self, **along_the_row: object) -> "Symbol":
         return self.sum() / self.length
 
-    def needs(self, known: set[int]) -> Iterator["Symbol"]:
-        """Itself, after what it is made of. Those whose ids are `known` are left out, and the rest added to them."""
-        if id(self) not in known:
-            known.add(id(self))
-            for operand in self.operands:
-                yield from operand.needs(known)
-            yield self
+
+class Instruction(NamedTuple):
+    operation: Operation
+    operands: tuple[int, ...]  # earlier instructions, or a leaf's place among the inputs, the numbers or the sums
+    varies: bool
+
+    def spelled(self, spelling: Mapping[Operation, str]) -> str:
+        return spelling[self.operation].format(*self.operands)
 
 
-class Traced(NamedTuple):
-    instructions: list[tuple[float, ...]]
-    inputs: list[Any]  # the contents of those that are read
+Stage: TypeAlias = tuple[Instruction, ...]  # The last gives its result.
 
-    @classmethod
-    def of(cls, result: Symbol) -> "Traced":
-        """Each sum ends a stage, and a stage works out again all that it needs but earlier sums."""
-        symbols = list(result.needs(set()))
-        inputs = [each for each in symbols if each.opcode in (Opcode.INPUT, Opcode.ROW_INPUT)]
-        numbers = {id(each): index for index, each in enumerate(inputs)}
-        instructions: list[tuple[float, ...]] = []
-        sums: dict[int, int] = {}
-        for last in (each for each in symbols if each.opcode == Opcode.SUM or each is result):
-            slots = dict(sums)
-            for symbol in last.needs(set(sums)):
-                operands = [slots[id(each)] for each in symbol.operands] or [numbers.get(id(symbol), symbol.content)]
-                slots[id(symbol)] = len(instructions)
-                instructions.append((symbol.opcode, operands[0], operands[-1] if symbol.operands else 0, symbol.varies))
-            sums[id(last)] = slots[id(last)]
-        return cls(instructions, [each.content for each in inputs])
+
+class Code(NamedTuple):
+    """It holds no numbers, so that one kernel serves all the layers that differ only in those."""
+
+    stages: tuple[Stage, ...]
+    summed: int  # So many, from the first on, are summed along the row.
+
+    @property
+    def ends_in_a_sum(self) -> bool:
+        return self.summed == len(self.stages)
+
+
+class Trace:
+    """What some results are made of. `inputs` and `numbers` are the contents of the leaves, in their places."""
+
+    def __init__(self, *results: Symbol, first: Iterable[Symbol] = ()) -> None:
+        """The inputs in `first` get the first places, whether they are read or not."""
+        self.results, symbols = results, list(_in_order([*first, *results], set(), into_sums=True))
+        inputs = [each for each in symbols if each.operation in (Leaf.ELEMENT, Leaf.ROW, Leaf.WHOLE)]
+        numbers = [each for each in symbols if each.operation is Leaf.NUMBER]
+        self._sums = [each for each in symbols if each.operation is Leaf.SUM]
+        self._places = {id(each): place for kind in (inputs, numbers, self._sums) for place, each in enumerate(kind)}
+        self.inputs, self.numbers = ([each.content for each in kind] for kind in (inputs, numbers))
+
+    def code(self) -> Code:
+        """The sums come first, and then the results."""
+        plain = [each for each in self.results if each.operation is not Leaf.SUM]
+        ends = [each.operands[0] for each in self._sums] + plain
+        return Code(tuple(map(self._stage, ends)), summed=len(self._sums))
+
+    def _stage(self, result: Symbol) -> Stage:
+        """It works out again all that it needs, but for sums."""
+        symbols = list(_in_order([result], set(), into_sums=False))
+        slots = {id(each): slot for slot, each in enumerate(symbols)}
+
+        def operands(symbol: Symbol) -> tuple[int, ...]:
+            if isinstance(symbol.operation, Leaf):
+                return (self._places[id(symbol)],)
+            return tuple(slots[id(each)] for each in symbol.operands)
+
+        return tuple(Instruction(each.operation, operands(each), each.varies) for each in symbols)
+
+
+def _in_order(symbols: Iterable[Symbol], known: set[int], into_sums: bool) -> Iterator[Symbol]:
+    """Each after what it is made of, and only once."""
+    for symbol in symbols:
+        if id(symbol) not in known:
+            known.add(id(symbol))
+            if into_sums or symbol.operation is not Leaf.SUM:
+                yield from _in_order(symbol.operands, known, into_sums)
+            yield symbol

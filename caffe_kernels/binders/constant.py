@@ -1,6 +1,5 @@
 """A Constant, copied from memory that the plan keeps."""
 
-from caffe_core import caffe_copy
 from caffe_core.ops import Constant
 from caffe_kernels.backend import Launch
 from caffe_kernels.binders import movement
@@ -17,5 +16,4 @@ class ConstantBinder(Binder):
         return Layout.NCHW
 
     def forward(self) -> list[Launch]:
-        caffe_copy(self.op.values, kept := self.context.memory.keep(*self.y.shape))
-        return [movement.copy(self.context.backend, kept, self.y)]
+        return [movement.restore(self.context, self.op.values, self.y)]

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from caffe_core import Array
 from caffe_core.ops import Cut, Join
 from caffe_kernels import jobs
-from caffe_kernels.backend import Launch
+from caffe_kernels.backend import Backend, Launch
 from caffe_kernels.binders import movement
 from caffe_kernels.binders.base import Binder, Layout, Relay, is_same
 
@@ -20,22 +20,10 @@ class JoinBinder(Binder):
         return Layout.CHANNELS_LAST if op.on_channels else None
 
     def forward(self) -> list[Launch]:
-        return self.join(self.x, self.y)
+        return join(self.context.backend, self.x, self.y)
 
     def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
-        return self.cut(dy, dx, like=self.x)
-
-    def join(self, parts: Sequence[Array], whole: Array) -> list[Launch]:
-        return [self.copy(part, place) for part, place in _apart(parts, whole, like=parts)]
-
-    def cut(self, whole: Array, parts: Sequence[Array | None], like: Sequence[Array]) -> list[Launch]:
-        return [self.copy(place, part) for part, place in _apart(parts, whole, like)]
-
-    def copy(self, x: Array, y: Array) -> Launch:
-        if len(x) == 1:
-            return movement.copy(self.context.backend, x[0], y[0])
-        x_step, y_step = (each.strides[0] // each.itemsize for each in (x, y))
-        return self.launch(jobs.Copy(len(x), x.shape[1], x, x_step, y, y_step))
+        return cut(self.context.backend, dy, dx, like=self.x)
 
 
 class CutBinder(JoinBinder):
@@ -43,10 +31,25 @@ class CutBinder(JoinBinder):
     has_several_tops = True
 
     def forward(self) -> list[Launch]:
-        return self.cut(self.x[0], self.y, like=self.y)
+        return cut(self.context.backend, self.x[0], self.y, like=self.y)
 
     def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
-        return self.join(dy, dx[0])
+        return join(self.context.backend, dy, dx[0])
+
+
+def join(backend: Backend, parts: Sequence[Array], whole: Array) -> list[Launch]:
+    return [_copy_rows(backend, part, place) for part, place in _apart(parts, whole, like=parts)]
+
+
+def cut(backend: Backend, whole: Array, parts: Sequence[Array | None], like: Sequence[Array]) -> list[Launch]:
+    return [_copy_rows(backend, place, part) for part, place in _apart(parts, whole, like)]
+
+
+def _copy_rows(backend: Backend, x: Array, y: Array) -> Launch:
+    if len(x) == 1:
+        return movement.copy(backend, x[0], y[0])
+    x_step, y_step = (each.strides[0] // each.itemsize for each in (x, y))
+    return backend.launch(jobs.Copy(len(x), x.shape[1], x, x_step, y, y_step))
 
 
 def _apart(parts: Sequence[Array | None], whole: Array, like: Sequence[Array]) -> Iterator[tuple[Array, Array]]:

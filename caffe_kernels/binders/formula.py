@@ -8,13 +8,12 @@ import numpy as np
 from caffe_core import Array
 from caffe_core.ops import Chain, Formula, Pool, Rescaled, RowFormula, Total, WindowFormula
 from caffe_kernels import jobs
-from caffe_kernels.backend import Launch, table
+from caffe_kernels.backend import Context, Launch, table
 from caffe_kernels.binders.base import Binder, Layout, Relay, Rereads
 from caffe_kernels.binders.chain import ChainBinder
 from caffe_kernels.binders.pooling import PoolBinder
-from caffe_kernels.jobs import Opcode
 from caffe_kernels.sizes import ceil_div
-from caffe_kernels.symbols import Symbol, Traced
+from caffe_kernels.symbols import Leaf, Symbol, Trace
 
 _PIECE = 2048  # elements
 
@@ -22,7 +21,6 @@ _PIECE = 2048  # elements
 class FormulaBinder(Binder):
     name = "formula"
     op: Formula
-    dy_opcode = Opcode.INPUT
 
     @classmethod
     def layout(cls, op: Any) -> Layout | None:
@@ -30,8 +28,8 @@ class FormulaBinder(Binder):
 
     @classmethod
     def rereads(cls, op: Formula, relay: Relay) -> Rereads:
-        dy, y, *xs = (Symbol(Opcode.INPUT, content=number, length=1) for number in range(-1, op.bottoms + 1))
-        read = {each for index in range(op.bottoms) for each in Traced.of(op.gradient(index, xs, y, dy)).inputs}
+        dy, y, *xs = (Symbol(Leaf.ELEMENT, content=number, length=1) for number in range(-1, op.bottoms + 1))
+        read = Trace(*(op.gradient(index, xs, y, dy) for index in range(op.bottoms))).inputs
         return Rereads(bottoms=max(0, *read), tops=0 in read)
 
     @property
@@ -42,24 +40,31 @@ class FormulaBinder(Binder):
         return self.evaluate(self.op.value(*map(self.symbol, self.x)), self.y)
 
     def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
-        terms = [*map(self.symbol, self.x)], self.symbol(self.y), Symbol(self.dy_opcode, content=dy, length=self.length)
+        terms = [*map(self.symbol, self.x)], self.symbol(self.y), self.flowing(dy)
         wanted = [(index, diff) for index, diff in enumerate(dx) if diff is not None]
         return [each for index, diff in wanted for each in self.evaluate(self.op.gradient(index, *terms), diff)]
 
+    def flowing(self, dy: Array) -> Symbol:
+        return self.symbol(dy)
+
     def symbol(self, array: Array) -> Symbol:
-        return Symbol(Opcode.INPUT, content=array, length=self.length)
+        leaf = Leaf.ELEMENT if array.size == self.x[0].size else Leaf.ROW if array.size > 1 else Leaf.WHOLE
+        return Symbol(leaf, content=array, length=self.length)
 
     def evaluate(self, result: Symbol, target: Array) -> list[Launch]:
-        (instructions, inputs), rows, length = Traced.of(result), self.x[0].size // self.length, result.length
-        has_inner_sums = any(opcode == Opcode.SUM for opcode, *_ in instructions[:-1])
-        piece = length if has_inner_sums else min(length, _PIECE)
-        if result.opcode == Opcode.SUM and piece < length:
-            partials = self.context.memory.scratch(rows, ceil_div(length, piece))
-            rest = self.evaluate(Symbol(Opcode.INPUT, content=partials, length=partials.shape[1]).sum(), target)
-        else:
-            partials, rest = target, []
-        program = len(instructions), table(self.context.memory, instructions, np.float32)
-        return [self.launch(jobs.Evaluate(rows, length, piece, *program, partials, *inputs)), *rest]
+        return _evaluate(self.context, result, self.x[0].size // self.length, target)
+
+
+def _evaluate(context: Context, result: Symbol, rows: int, target: Array, divisor: float = 1) -> list[Launch]:
+    """If the result is a sum, the target may be for each row's or for that of all."""
+    code, length = (trace := Trace(result)).code(), result.length
+    piece = length if len(code.stages) > 1 else min(length, _PIECE)
+    if code.ends_in_a_sum and (count := rows * ceil_div(length, piece)) > target.size:
+        terms = Symbol(Leaf.ELEMENT, content=context.memory.scratch(count), length=count // target.size)
+        first = _evaluate(context, result, rows, terms.content)
+        return first + _evaluate(context, terms.sum(), target.size, target, divisor)
+    numbers = table(context.memory, trace.numbers, np.float32)
+    return [context.backend.evaluate(code, jobs.Evaluate(rows, length, piece, divisor, numbers, target, *trace.inputs))]
 
 
 class RowFormulaBinder(FormulaBinder):
@@ -76,10 +81,13 @@ class RowFormulaBinder(FormulaBinder):
 
 class TotalBinder(RowFormulaBinder):
     op: Total
-    dy_opcode = Opcode.ROW_INPUT
 
     def forward(self) -> list[Launch]:
-        return self.evaluate(self.op.value(*map(self.symbol, self.x)).sum(), self.y)
+        terms = self.op.value(*map(self.symbol, self.x))
+        return _evaluate(self.context, terms.sum(), self.x[0].size // self.length, self.y, self.op.divisor)
+
+    def flowing(self, dy: Array) -> Symbol:
+        return self.symbol(dy) / self.op.divisor
 
 
 class WindowFormulaBinder(Binder):

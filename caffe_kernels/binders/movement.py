@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from caffe_core import Array, Blob, Shape
 from caffe_kernels import jobs
@@ -23,10 +24,15 @@ def zero(context: Context, y: Array) -> Launch:
     return context.backend.launch(jobs.Copy(rows, length, context.memory.keep(length), 0, y, length))
 
 
+def restore(context: Context, numbers: ArrayLike, y: Array) -> Launch:
+    """Write numbers that the host knows beforehand."""
+    return copy(context.backend, table(context.memory, numbers, np.float32)[: y.size], y)
+
+
 def blank_note(context: Context, blob: Blob, limit: int) -> tuple[Array, Launch]:
     """Where a kernel notes an index that is not below `limit`, and the launch that clears the last pass's."""
     note = blob.view("data", context.device)
-    return note, copy(context.backend, table(context.memory, [0, 0, limit], np.float32)[:3], note)
+    return note, restore(context, [0, 0, limit], note)
 
 
 def convert(backend: Backend, shape: Shape, x: Array, y: Array, layout: Layout) -> Launch:

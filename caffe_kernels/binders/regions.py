@@ -1,7 +1,5 @@
 """Pooling that is not one sliding window: the bins of regions, and a pyramid of windows."""
 
-import itertools
-import math
 from collections.abc import Sequence
 
 from caffe_core import Array
@@ -10,6 +8,7 @@ from caffe_kernels import jobs
 from caffe_kernels.backend import Launch
 from caffe_kernels.binders import movement
 from caffe_kernels.binders.base import Binder, Relay, Rereads, as_rows
+from caffe_kernels.binders.cutting import cut, join
 from caffe_kernels.binders.pooling import PoolBinder
 from caffe_kernels.jobs import ABSENT
 
@@ -59,33 +58,28 @@ class PyramidBinder(Binder):
         return all(PoolBinder.accepts(pool) for pool, _ in op.levels)
 
     def forward(self) -> list[Launch]:
-        images, channels, launches = len(self.y), self.x[0].shape[-1], []
+        images, channels = len(self.y), self.x[0].shape[-1]
         self.pools = [
             PoolBinder(self.context, pool, self.x, self.like_y(images, *grid, channels))
             for pool, grid in self.op.levels
         ]
-        for pool, (place, count) in zip(self.pools, self.places(self.y), strict=True):
-            planes = self.like_y(images, count)
-            turning = jobs.Transpose(images, count // channels, channels, pool.y, planes)
-            joining = jobs.Copy(images, count, planes, count, place, self.y[0].size)
-            launches += [*pool.forward(), self.launch(turning), self.launch(joining)]
-        return launches
+        levels, launches = self.flat_levels(), []
+        for pool, level in zip(self.pools, levels, strict=True):
+            turning = jobs.Transpose(images, level.shape[1] // channels, channels, pool.y, level)
+            launches += [*pool.forward(), self.launch(turning)]
+        return launches + join(self.context.backend, levels, self.y.reshape(images, -1))
 
     def backward(self, dy: Array, dx: Sequence[Array], relay: Relay) -> list[Launch]:
-        images, channels, launches = len(self.y), self.x[0].shape[-1], list[Launch]()
-        for pool, (place, count) in zip(self.pools, self.places(dy), strict=True):
-            planes, pixels = self.like_y(images, count), self.like_y(*pool.y.shape)
-            cutting = jobs.Copy(images, count, place, dy[0].size, planes, count)
-            turning = jobs.Transpose(images, channels, count // channels, planes, pixels)
-            spreading = pool.backward(pixels, dx, Relay(addend=dx[0] if launches else None))
-            launches += [self.launch(cutting), self.launch(turning), *spreading]
+        images, channels, levels = len(dy), self.x[0].shape[-1], self.flat_levels()
+        launches = cut(self.context.backend, dy.reshape(images, -1), levels, like=levels)
+        for index, (pool, level) in enumerate(zip(self.pools, levels, strict=True)):
+            pixels = self.like_y(*pool.y.shape)
+            turning = jobs.Transpose(images, channels, level.shape[1] // channels, level, pixels)
+            launches += [self.launch(turning), *pool.backward(pixels, dx, Relay(addend=dx[0] if index else None))]
         return launches
+
+    def flat_levels(self) -> list[Array]:
+        return [self.like_y(len(self.y), pool.y[0].size) for pool in self.pools]
 
     def like_y(self, *shape: int) -> Array:
         return self.context.memory.scratch(*shape, dtype=self.y.dtype)
-
-    def places(self, whole: Array) -> list[tuple[Array, int]]:
-        """Where each level starts in the first image's row, and its length there."""
-        counts = [math.prod(pool.y.shape[1:]) for pool in self.pools]
-        starts = itertools.accumulate(counts, initial=0)
-        return [(whole.reshape(-1)[start:], count) for start, count in zip(starts, counts, strict=False)]

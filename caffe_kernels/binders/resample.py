@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array
-from caffe_core.ops import Links, Resample
+from caffe_core.ops import Links, Pick, Resample
 from caffe_kernels import jobs
 from caffe_kernels.backend import Context, Launch, Memory, table
-from caffe_kernels.binders.base import Binder, Relay, as_rows
+from caffe_kernels.binders.base import Binder, Layout, Relay, as_rows
 
 
 class ResampleBinder(Binder):
@@ -21,6 +21,27 @@ class ResampleBinder(Binder):
 
     def backward(self, dy: Array, dx: Sequence[Array], relay: Relay) -> list[Launch]:
         return [blend(self.context, dy, dx[0], self.op.down.reversed(), self.op.across.reversed())]
+
+
+class PickBinder(Binder):
+    """It resamples images one pixel high, with the inner axis as their channels."""
+
+    name = "resample"
+    op: Pick
+
+    @classmethod
+    def layout(cls, op: Pick) -> Layout | None:
+        return Layout.NCHW
+
+    def forward(self) -> list[Launch]:
+        return [self.pick(self.x[0], self.y, self.op.links)]
+
+    def backward(self, dy: Array, dx: Sequence[Array], relay: Relay) -> list[Launch]:
+        return [self.pick(dy, dx[0], self.op.links.reversed())]
+
+    def pick(self, x: Array, y: Array, links: Links) -> Launch:
+        x, y = (each.reshape(self.op.outer, 1, -1, self.op.inner) for each in (x, y))
+        return blend(self.context, x, y, Links.copying(np.arange(1)), links)
 
 
 def blend(context: Context, x: Array, y: Array, *links: Links) -> Launch:

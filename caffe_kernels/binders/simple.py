@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from caffe_core import Array
-from caffe_core.ops import Distribute, Drop, Logistic, ResponseNorm
+from caffe_core.ops import Distribute, Drop, ResponseNorm
 from caffe_kernels import jobs
 from caffe_kernels.backend import Launch
-from caffe_kernels.binders.base import Binder, Layout, Relay, Rereads, as_any_rows, as_rows
+from caffe_kernels.binders.base import Binder, Layout, Relay, Rereads, as_rows
 
 MAX_RESPONSE_REACH = 4
 
@@ -30,24 +30,6 @@ class ResponseNormBinder(Binder):
 
     def backward(self, dy: Array, dx: Sequence[Array], relay: Relay) -> list[Launch]:
         return [self.launch(jobs.ResponseGradient(*as_rows(dy), self.job._replace(y=jobs.ABSENT), dy, dx[0]))]
-
-
-class LogisticBinder(Binder):
-    name = "sigmoid"
-
-    @classmethod
-    def layout(cls, op: Logistic) -> Layout | None:
-        return None
-
-    @classmethod
-    def rereads(cls, op: Logistic, relay: Relay) -> Rereads:
-        return Rereads(tops=1)
-
-    def forward(self) -> list[Launch]:
-        return [self.launch(jobs.Squash(*as_any_rows(self.y), self.x[0], self.y))]
-
-    def backward(self, dy: Array, dx: Sequence[Array], relay: Relay) -> list[Launch]:
-        return [self.launch(jobs.SquashGradient(*as_any_rows(dy), self.y, dy, dx[0]))]
 
 
 class DistributeBinder(Binder):

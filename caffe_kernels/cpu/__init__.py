@@ -12,7 +12,6 @@ from caffe_kernels.cpu import (  # noqa: F401
     dropout,
     excite,
     exponential,
-    formula,
     lstm,
     movement,
     pooling,
@@ -20,11 +19,12 @@ from caffe_kernels.cpu import (  # noqa: F401
     response,
 )
 from caffe_kernels.cpu.convolution import convolver
+from caffe_kernels.cpu.formula import evaluate
 from caffe_kernels.cpu.gemm import gemm
 from caffe_kernels.cpu.kernel import launch, parts
 from caffe_kernels.cpu.team import program
 
-__all__ = ["convolver", "gemm", "launch", "parts", "program", "takes_pooling", "takes_prologue"]
+__all__ = ["convolver", "evaluate", "gemm", "launch", "parts", "program", "takes_pooling", "takes_prologue"]
 
 
 def takes_prologue(op: Conv) -> bool:

@@ -1,16 +1,18 @@
 """The kernel that resizes and crops."""
 
-from caffe_kernels.cpu.kernel import kernel, parts
+from caffe_kernels.cpu.kernel import kernel
 from caffe_kernels.cpu.language import TWO_REGISTERS, fma, lanes, load, share, splat, store
 from caffe_kernels.jobs import Blend, Floats
+from caffe_kernels.sizes import ceil_div
 
 
-@kernel(tasks=lambda job: min(parts(job.rows, job.channels), job.rows // job.across.outputs))
+@kernel()
 def blend(job: Blend, task: int, tasks: int, scratch: Floats) -> None:
     down, across, channels = job.down, job.across, job.channels
-    for line in share(job.rows // across.outputs, task, tasks):
-        image, i = divmod(line, down.outputs)
-        for j in range(across.outputs):
+    rows = share(job.rows, task, tasks)
+    for line in range(rows.start // across.outputs, ceil_div(rows.stop, across.outputs)):
+        (image, i), first = divmod(line, down.outputs), line * across.outputs
+        for j in range(max(rows.start - first, 0), min(rows.stop - first, across.outputs)):
             for channel in range(0, channels, lanes(TWO_REGISTERS)):
                 total, count = splat(0, TWO_REGISTERS), channels - channel
                 for r in range(down.starts[i], down.starts[i + 1]):
@@ -18,4 +20,4 @@ def blend(job: Blend, task: int, tasks: int, scratch: Floats) -> None:
                     for s in range(across.starts[j], across.starts[j + 1]):
                         pixel = load(x + across.places[s] * channels, count, TWO_REGISTERS)
                         total = fma(pixel, down.weights[r] * across.weights[s], total)
-                store(job.y + ((line * across.outputs + j) * channels + channel), count, total)
+                store(job.y + ((first + j) * channels + channel), count, total)

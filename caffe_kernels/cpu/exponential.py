@@ -1,4 +1,4 @@
-"""Exponentials and logarithms, and the kernels built on exp: the logistic function and softmax."""
+"""Exponentials and logarithms, what is built on them, and the kernels of softmax."""
 
 import math
 
@@ -75,23 +75,6 @@ def tanh(x: Vector) -> Vector:
     for coefficient in (-17 / 315, 2 / 15, -1 / 3, 1.0):
         series = fma(series, square, coefficient)
     return select(square < _NEAR_ZERO, x * series, fma(logistic(x * 2), 2, -1))
-
-
-@kernel()
-def squash(job: jobs.Squash, task: int, tasks: int, scratch: Floats) -> None:
-    rows = share(job.rows, task, tasks)
-    end = rows.stop * job.channels
-    for at in range(rows.start * job.channels, end, LANES):
-        store(job.y + at, end - at, logistic(get(job.x + at, end - at)))
-
-
-@kernel()
-def squash_gradient(job: jobs.SquashGradient, task: int, tasks: int, scratch: Floats) -> None:
-    rows = share(job.rows, task, tasks)
-    end = rows.stop * job.channels
-    for at in range(rows.start * job.channels, end, LANES):
-        y = get(job.y + at, end - at)
-        store(job.dx + at, end - at, get(job.dy + at, end - at) * y * fma(y, -1, 1))
 
 
 @inline

@@ -24,14 +24,12 @@ KERNEL rank_rows(const RankRows job) {
   }
 }
 
-__device__ unsigned inside(float index, int limit) { return index > 0 && index < limit ? int(index) : 0; }
-
 KERNEL take_rows(const TakeRows job) {
   await_previous();
   const int channel = first_channel();
   EACH_ROW(job) {
     const float index = job.indices[row];
-    if (!(index > -1 && index < job.limit)) job.note[1] = index;
+    if (!is_inside(index, job.limit)) job.note[1] = index;
     store(job.y + (row * job.channels + channel), load(job.table + (inside(index, job.limit) * job.channels + channel)));
   }
 }

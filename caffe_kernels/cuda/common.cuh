@@ -96,6 +96,14 @@ __device__ inline unsigned operator/(unsigned count, const Divisor& divisor) {
   return (unsigned long long)count * unsigned(divisor.multiplier) >> divisor.shift;
 }
 
+struct Range {
+  int begin, end;
+};
+
+// An index from a blob is truncated, as in Caffe. One that is out of range counts as 0, so that following it is safe.
+__device__ inline bool is_inside(float index, int limit) { return index > -1 && index < limit; }
+__device__ inline unsigned inside(float index, int limit) { return is_inside(index, limit) ? int(index) : 0; }
+
 __device__ inline int first_channel() { return (blockIdx.x * blockDim.x + threadIdx.x) * WIDTH; }
 
 // The sum over threadIdx.y, valid where that is 0. Every thread of the block must call it.
@@ -131,11 +139,6 @@ __device__ inline Vector activated(Vector y, Vector slopes, float ceiling) {
   EACH_LANE y[lane] = y[lane] < 0 ? fmaf(y[lane], slopes[lane], 0.f) : y[lane];
   EACH_LANE y[lane] = smaller(y[lane], ceiling);
   return y;
-}
-
-__device__ inline Vector logistic(Vector x) {
-  EACH_LANE x[lane] = 1 / (1 + expf(-x[lane]));
-  return x;
 }
 
 __device__ inline Vector masked(Vector y, Vector mask) {

@@ -11,7 +11,6 @@ __device__ inline Tally operator+(Tally a, Tally b) {
 }
 
 __device__ inline bool counts(const Guesses& guesses, float label) { return truncf(label) != guesses.ignored; }
-__device__ inline int class_of(const Guesses& guesses, float label) { return label > 0 && label < guesses.classes ? int(label) : 0; }
 
 KERNEL tally_losses(const TallyLosses job) {
   await_previous();
@@ -19,7 +18,7 @@ KERNEL tally_losses(const TallyLosses job) {
   const Guesses& guesses = job.guesses;
   Tally tally = {};
   EACH_ROW(job) {
-    const float label = guesses.labels[row], chance = guesses.probabilities[row * guesses.classes + class_of(guesses, label)];
+    const float label = guesses.labels[row], chance = guesses.probabilities[row * guesses.classes + inside(label, guesses.classes)];
     if (counts(guesses, label)) tally = tally + Tally{-logf(larger(chance, SMALLEST_PROBABILITY)), 1, label, label};
   }
   tally = sum_down(tally);
@@ -50,7 +49,7 @@ KERNEL loss_gradient(const LossGradient job) {
     const unsigned at = row * job.channels + channel;
     const float label = guesses.labels[row];
     Vector errors = load(guesses.probabilities + at);
-    EACH_LANE errors[lane] -= channel + lane == class_of(guesses, label);
+    EACH_LANE errors[lane] -= channel + lane == inside(label, guesses.classes);
     store(job.dx + at, counts(guesses, label) ? errors * each : 0);
   }
 }

@@ -12,16 +12,23 @@ from caffe_kernels.cuda.driver import Module, current_card
 from caffe_kernels.cuda.grids import grid_and_block, shared_bytes, vector_width
 from caffe_kernels.cuda.jobs import AddPartials
 from caffe_kernels.cuda.nvrtc import machine_code
-from caffe_kernels.cuda.sources import Constant, constants_of, source_of, translation_unit
+from caffe_kernels.cuda.sources import constants_of, source_of, translation_unit
+from caffe_kernels.cuda.spelling import formula_preamble
 from caffe_kernels.encoding import encode
+from caffe_kernels.jobs import Evaluate
+from caffe_kernels.symbols import Code
 
 
-def launch(job: Any) -> Launch:
+def launch(job: Any, preamble: str = "") -> Launch:
     source, arrays = source_of(job), list(_arrays(job))
     width = vector_width(job, arrays)
-    module = _module(source.file, current_card().architecture, WIDTH=width, **constants_of(job))
+    module = _module(source.file, preamble, current_card().architecture, WIDTH=width, **constants_of(job))
     run = module.bind(source.function, *grid_and_block(job, width), shared_bytes(job), encode(job))
     return Declared(run, arrays, list(_arrays(getattr(job, name) for name in source.writes.split())))
+
+
+def evaluate(code: Code, job: Evaluate) -> Launch:
+    return launch(job, formula_preamble(code))
 
 
 def _arrays(fields: Iterable[Any]) -> Iterator[Array]:
@@ -42,6 +49,6 @@ def add_partials(memory: Memory, partials: Array, places: Array, gradient: Array
 
 
 @functools.cache
-def _module(file: str, architecture: str, **constants: Constant) -> Module:
+def _module(file: str, preamble: str, architecture: str, **constants: int) -> Module:
     report_progress(f"Compiling {file}")
-    return Module(machine_code(translation_unit(file, **constants), architecture))
+    return Module(machine_code(translation_unit(file, preamble, **constants), architecture))

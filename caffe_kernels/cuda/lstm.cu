@@ -7,6 +7,11 @@ __device__ Vector squashed(Vector x) {
   return x;
 }
 
+__device__ Vector logistic(Vector x) {
+  EACH_LANE x[lane] = 1 / (1 + expf(-x[lane]));
+  return x;
+}
+
 KERNEL remember(const Remember job) {
   await_previous();
   const int channel = first_channel();

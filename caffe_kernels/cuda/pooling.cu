@@ -7,10 +7,6 @@ struct alignas(sizeof(Place) * WIDTH > 16 ? 16 : sizeof(Place) * WIDTH) Winners 
 
 __device__ Winners& winners_at(const Pooling& job, unsigned at) { return *reinterpret_cast<Winners*>(reinterpret_cast<Place*>(job.winners) + at); }
 
-struct Range {
-  int begin, end;
-};
-
 __device__ int start(const PoolAxis& axis, int window) { return window * axis.stride - axis.pad; }
 
 // The input positions in a window.

@@ -1,9 +1,5 @@
 // Kernels that pool the bins of regions.
 
-struct Range {
-  int begin, end;
-};
-
 __device__ int held(float edge, int size) { return edge > 0 ? int(fminf(edge, size)) : 0; }
 
 // The positions in a bin. Each step rounds to float32, as in the layers, so no product may be fused with a sum.
@@ -27,7 +23,7 @@ struct Bin {
     const unsigned bins = regions.down.bins * regions.across.bins, own = row % bins;
     const float* box = regions.boxes + row / bins * 5;
     image = box[0], step = regions.averages ? channels * bins : channels;
-    corner = (image > 0 && image < regions.images ? int(image) : 0) * regions.down.size * regions.across.size * step;
+    corner = inside(image, regions.images) * regions.down.size * regions.across.size * step;
     corner += regions.averages ? channels * own : 0;
     heights = covered(regions, regions.down, box[2], box[4], own / regions.across.bins);
     widths = covered(regions, regions.across, box[1], box[3], own % regions.across.bins);
@@ -44,7 +40,7 @@ KERNEL pool_regions(const PoolRegions job) {
   const int channel = first_channel(), width = job.regions.across.size;
   EACH_ROW(job) {
     const Bin bin(job.regions, row, job.channels);
-    if (!(bin.image > -1 && bin.image < job.regions.images)) job.note[1] = bin.image;
+    if (!is_inside(bin.image, job.regions.images)) job.note[1] = bin.image;
     Vector result = bin.area && !job.regions.averages ? MINUS_INFINITY : 0.f, winners = bin.heights.begin * width + bin.widths.begin;
     EACH_PIXEL(bin, width) {
       Vector value = load(job.x + (bin.corner + pixel * bin.step + channel));

@@ -7,9 +7,8 @@ KERNEL scatter(const Scatter job) {
     const unsigned own = row * job.channels + channel;
     Vector positions = load(job.positions + own), values = load_or(job.gathers ? nullptr : job.x, own, 0);
     EACH_LANE {
-      const bool is_inside = positions[lane] > -1 && positions[lane] < job.plane_area;
-      if (job.note && !is_inside) job.note[1] = positions[lane];
-      const unsigned placed = (row / job.area * job.plane_area + (is_inside ? int(positions[lane]) : 0)) * job.channels + channel + lane;
+      if (job.note && !is_inside(positions[lane], job.plane_area)) job.note[1] = positions[lane];
+      const unsigned placed = (row / job.area * job.plane_area + inside(positions[lane], job.plane_area)) * job.channels + channel + lane;
       if (job.gathers) values[lane] = job.x[placed];
       else job.y[placed] = values[lane];
     }

@@ -6,15 +6,10 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from caffe_core import Array, caffe_copy
 from caffe_kernels import jobs
 from caffe_kernels.backend import NARROW
 from caffe_kernels.cuda import jobs as own_jobs
 from caffe_kernels.encoding import field_types, leaves
-
-Constant = int | tuple[int, ...]
 
 _MOST_FOR_A_THREAD = 25  # places in a window
 _ENOUGH_FOR_THE_CARD = 1 << 20  # results, if each has its own thread
@@ -58,8 +53,6 @@ SOURCES: dict[type, Source] = {
     jobs.AddToRows: Source("choosing.cu", "add_to_rows", "table"),
     jobs.Response: Source("response.cu", "respond", "y"),
     jobs.ResponseGradient: Source("response.cu", "respond_backward", "dx"),
-    jobs.Squash: Source("logistic.cu", "squash", "y"),
-    jobs.SquashGradient: Source("logistic.cu", "squash_gradient", "dx"),
     jobs.Softmax: Source("softmax.cu", "softmax", "y"),
     jobs.SoftmaxGradient: Source("softmax.cu", "softmax_gradient", "dx"),
     jobs.TallyLosses: Source("cross_entropy.cu", "tally_losses", "tallies"),
@@ -91,7 +84,7 @@ def source_of(job: Any) -> Source:
     return source
 
 
-def constants_of(job: Any) -> dict[str, Constant]:
+def constants_of(job: Any) -> dict[str, int]:
     """The types that a job's code is compiled for, and the sizes that its loops are unrolled for."""
     constants = {"NARROW": _holds_narrow(job, jobs.Values), "NARROW_FOREIGN": _holds_narrow(job, jobs.Foreign)}
     if isinstance(job, jobs.Response | jobs.ResponseGradient):
@@ -101,17 +94,7 @@ def constants_of(job: Any) -> dict[str, Constant]:
     if not isinstance(job, jobs.Transpose | jobs.Copy | jobs.Finish):  # One module then serves a whole file.
         constants["NARROW_FOREIGN"] = constants["NARROW"]
     constants |= {name.upper(): value for name, _, value in leaves(getattr(job, "constants", ()))}
-    formula = _formula_constants(job) if isinstance(job, jobs.Evaluate) else {}
-    return {name: int(value) for name, value in constants.items()} | formula
-
-
-def _formula_constants(job: jobs.Evaluate) -> dict[str, Constant]:
-    """Without the formula's numbers, which may differ from layer to layer."""
-    instructions: Array = job.instructions
-    program = np.empty((job.length, jobs.INSTRUCTION), np.float32)
-    caffe_copy(instructions[: program.size], program)
-    program[program[:, 0] == jobs.Opcode.NUMBER, 1] = 0
-    return dict(zip(("OPCODES", "FIRST", "SECOND"), map(tuple, program.T.astype(int).tolist()), strict=False))
+    return {name: int(value) for name, value in constants.items()}
 
 
 def pooling_constants(job: jobs.Pooling | jobs.PoolingGradient) -> dict[str, int]:
@@ -137,27 +120,19 @@ def _holds_narrow(job: Any, wanted: object) -> int:
     return any(kind == wanted and value is not None and value.dtype == NARROW for _, kind, value in leaves(job))
 
 
-def translation_unit(file: str, **constants: Constant) -> str:
+def translation_unit(file: str, preamble: str = "", **constants: int) -> str:
     """Every file needs the constants NARROW, NARROW_FOREIGN and WIDTH: the values that a thread moves at once."""
-    if file == "formula.cu":
-        constants |= {each.name: each.value for each in jobs.Opcode} | {"INSTRUCTION": jobs.INSTRUCTION}
-    definitions = [_definition(name, value) for name, value in constants.items()]
+    definitions = [f"constexpr int {name} = {value};" for name, value in constants.items()]
     for name, flag in (("Value", "NARROW"), ("Foreign", "NARROW_FOREIGN")):
         definitions.append(f"using {name} = {'unsigned short' if constants[flag] else 'float'};")
     if "FEW_PLACES" in constants:
         definitions.append(f"using Place = {'unsigned char' if constants['FEW_PLACES'] else 'float'};")
-    if isinstance(columns := constants.get("COLUMNS"), int):
+    if columns := constants.get("COLUMNS"):
         definitions += _team_products(columns, "f16" if constants["HALF"] else "bf16")
     structs: dict[type, str] = {}
     for job in SOURCES:
         _declare(job, structs)
-    return "\n".join([*definitions, *structs.values(), _text("common.cuh"), _text(file)])
-
-
-def _definition(name: str, value: Constant) -> str:
-    if isinstance(value, tuple):
-        return f"constexpr int {name}[] = {{{', '.join(map(str, value))}}};"
-    return f"constexpr int {name} = {value};"
+    return "\n".join([*definitions, *structs.values(), _text("common.cuh"), preamble, _text(file)])
 
 
 def _text(file: str) -> str:

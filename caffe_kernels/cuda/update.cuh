@@ -1,4 +1,4 @@
-// A solver's update. THREADS, ACCUMULATORS, and the traced gradient_scale and fused come first.
+// A solver's update. THREADS, NUMBERS, ACCUMULATORS, and the traced `follow` with its Literals come first.
 // Both kernels run on the same grid, and each block strides over the pieces.
 
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
@@ -10,6 +10,15 @@ struct Piece {
 
 struct Multipliers {
   float rate, decay;
+};
+
+// The stages of `follow`: the results of a fused rule, and then gradient_scale, which takes the squares as its `data`.
+enum { NEW_DATA, NEW_DIFF, NEW_FIRST, NEW_SECOND, GRADIENT_SCALE };
+
+struct Leaves : Literals {
+  float own[7], shared[NUMBERS];  // a fused rule's arguments
+
+  __device__ float element(int input) const { return input < 7 ? own[input] : shared[input - 7]; }
 };
 
 // Every thread of the block must call it, and each gets the sum.
@@ -36,21 +45,22 @@ KERNEL sum_squares(int count, const Piece* pieces, const Multipliers* multiplier
 }
 
 KERNEL update(int count, const Piece* pieces, const Multipliers* multipliers, const float* numbers, const float* squares) {
-  float n[NUMBERS], sum = 0, scale[1];
-  for (int at = 0; at < NUMBERS; ++at) n[at] = numbers[at];
+  Leaves leaves;
+  auto& [data, diff, first, second, scale, lr_mult, decay_mult] = leaves.own;
+  float sum = 0;
+  for (int at = 0; at < NUMBERS; ++at) leaves.shared[at] = numbers[at];
   for (int part = threadIdx.x; part < gridDim.x; part += THREADS) sum += squares[part];
-  gradient_scale(block_sum(sum), n, scale);
+  data = block_sum(sum);
+  scale = follow(GRADIENT_SCALE, leaves);
   for (int index = blockIdx.x; index < count; index += gridDim.x) {
     const Piece piece = pieces[index];
-    const Multipliers by = multipliers[index];
+    lr_mult = multipliers[index].rate, decay_mult = multipliers[index].decay;
     for (int at = threadIdx.x; at < piece.count; at += THREADS) {
-      float out[4];
-      const float second = ACCUMULATORS == 2 ? piece.second[at] : 0.f;
-      fused(piece.data[at], piece.diff[at], piece.first[at], second, scale[0], by.rate, by.decay, n, out);
-      piece.data[at] = out[0];
-      piece.diff[at] = out[1];
-      piece.first[at] = out[2];
-      if (ACCUMULATORS == 2) piece.second[at] = out[3];
+      data = piece.data[at], diff = piece.diff[at], first = piece.first[at], second = ACCUMULATORS == 2 ? piece.second[at] : 0.f;
+      piece.data[at] = follow(NEW_DATA, leaves);
+      piece.diff[at] = follow(NEW_DIFF, leaves);
+      piece.first[at] = follow(NEW_FIRST, leaves);
+      if (ACCUMULATORS == 2) piece.second[at] = follow(NEW_SECOND, leaves);
     }
   }
 }

@@ -7,21 +7,27 @@ import numpy as np
 
 from caffe_core import Array, cuda
 from caffe_kernels.backend import Launch
-from caffe_kernels.cuda.tracing import device_function
-from caffe_kernels.rules import Numbers, Rule, gradient_scale, read_numbers
+from caffe_kernels.cuda.spelling import device_function
+from caffe_kernels.rules import Numbers, Rule, gradient_scale
+from caffe_kernels.symbols import Leaf, Symbol, Trace
 from caffe_kernels.update import Pieces
 
 _THREADS = 256
 _MOST_BLOCKS = 4096
+_OF_A_WEIGHT = 7  # the arguments of a fused rule before its Numbers
 
 
 def source(rule: Rule) -> str:
-    constants = {"THREADS": _THREADS, "NUMBERS": len(Numbers._fields), "ACCUMULATORS": rule.accumulators}
+    inputs = [Symbol(Leaf.ELEMENT) for _ in range(_OF_A_WEIGHT + len(Numbers._fields))]
+    numbers = Numbers(*inputs[_OF_A_WEIGHT:])
+    trace = Trace(*rule.fused()(*inputs[:_OF_A_WEIGHT], numbers), gradient_scale(inputs[0], numbers), first=inputs)
+    constants = {"THREADS": _THREADS, "NUMBERS": len(numbers), "ACCUMULATORS": rule.accumulators}
+    literals = ", ".join(f"{float(each)!r}f" for each in trace.numbers)
     return "\n".join(
         [
             *(f"constexpr int {name} = {value};" for name, value in constants.items()),
-            device_function("gradient_scale", 1, lambda squares, at: [gradient_scale(squares, read_numbers(at))]),
-            device_function("fused", 7, lambda *given: rule.fused()(*given[:-1], read_numbers(given[-1]))),
+            f"struct Literals {{ float numbers[{len(trace.numbers)}] = {{{literals}}}; }};",
+            device_function(trace.code()),
             Path(__file__).with_suffix(".cuh").read_text("utf-8"),
         ]
     )

@@ -13,19 +13,23 @@ class ByRows(Layer):
         raise NotImplementedError
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        formula, xs = self.terms(bottom)
+        formula, xs = self.as_rows(bottom)
         values = formula.value(*xs)
-        self.set_data(top[0], values.sum(axis=1) if isinstance(formula, Total) else values)
+        if isinstance(formula, Total):
+            values = values.reshape(top[0].count, -1).sum(axis=1) / formula.divisor
+        self.set_data(top[0], values)
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
-        formula, xs = self.terms(bottom)
-        y, dy = (array.reshape(len(xs[0]), -1) for array in (self.data(top[0]), self.diff(top[0])))
+        formula, xs = self.as_rows(bottom)
+        rows = min(len(xs[0]), top[0].count)
+        y, dy = self.data(top[0]).reshape(rows, -1), self.diff(top[0]).reshape(rows, -1)
+        dy = dy / formula.divisor if isinstance(formula, Total) else dy
         for index, blob in itertools.compress(enumerate(bottom), propagate_down):
             self.mutable_diff(blob).reshape(xs[0].shape)[...] = formula.gradient(index, xs, y, dy)
 
-    def terms(self, bottom: Sequence[Blob]) -> tuple[RowFormula, list[Array]]:
+    def as_rows(self, bottom: Sequence[Blob]) -> tuple[RowFormula, list[Array]]:
         formula = self.formula([blob.shape for blob in bottom])
-        return formula, [self.data(blob).reshape(-1, formula.length) for blob in bottom]
+        return formula, [self.data(blob).reshape(bottom[0].count // formula.length, -1) for blob in bottom]
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         return self.formula(bottom)

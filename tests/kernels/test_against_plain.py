@@ -133,6 +133,12 @@ def test_resampling(device, depth, side, case):
     check((2, depth, side + 2, side + 3), layer(case[0], "x", "y", case[1]))
 
 
+@given(channels, sides, st.integers(-4, 3), st.sampled_from([0, 1, 3]))
+def test_tiling_and_reversing_any_axis(device, depth, side, axis, tiles):
+    tiling = layer("Tile", "x", "y", f"tile_param {{ axis: {axis} tiles: {tiles} }}")
+    check((3, depth, side, 5), tiling if tiles else layer("Reverse", "x", "y", f"reverse_param {{ axis: {axis} }}"))
+
+
 @given(channels, st.integers(6, 20), st.integers(1, 20), st.integers(0, 5), st.sampled_from(["MAX", "AVE"]))
 def test_pooling_large_windows(device, depth, kernel, stride, pad, method):
     param = f"pooling_param {{ pool: {method} kernel_size: {kernel} stride: {stride} pad: {pad} }}"

@@ -4,6 +4,7 @@ import itertools
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,7 +14,9 @@ from caffe_kernels.binders.simple import MAX_RESPONSE_REACH
 from caffe_kernels.cuda.jobs import Divisor, Stencil
 from caffe_kernels.cuda.nvrtc import machine_code
 from caffe_kernels.cuda.sources import SOURCES, translation_unit
+from caffe_kernels.cuda.spelling import formula_preamble
 from caffe_kernels.encoding import field_types
+from caffe_kernels.symbols import Leaf, Symbol, Trace
 
 FILES = {source.file: source.file for source in SOURCES.values()}
 FILES["correlate_narrow.cu"] = "correlate.cu"  # with the same function
@@ -40,12 +43,6 @@ CONSTANTS = {
     "scatter.cu": WIDE,
     "regions.cu": WIDE,
     "choosing.cu": WIDE,
-    "formula.cu": named(
-        WIDE + NARROW,
-        "OPCODES FIRST SECOND",
-        [(0, 3, 0, 2, 8, 13), (0, 0, 0, 0, 2, 4), (0, 0, 0, 0, 1, 4)],
-        [(1, 0, 6, 3), (0, 1, 0, 2), (0, 0, 1, 2)],
-    ),
     "filters.cu": WIDE_TILINGS + NARROW_TILINGS,
     "convolve.cu": WIDE_TILINGS + NARROW_TILINGS,
     "correlate.cu": WIDE_TILINGS,
@@ -65,6 +62,14 @@ CONSTANTS = {
 VARIANTS = [(file, constants) for file in FILES for constants in CONSTANTS.get(file, WIDE + NARROW)]
 
 
+def every_operation():
+    x, row, whole = (Symbol(leaf, length=4) for leaf in (Leaf.ELEMENT, Leaf.ROW, Leaf.WHOLE))
+    held = np.minimum(np.maximum(abs(x - x.mean()), row), whole)
+    return np.tanh(np.exp(held) + np.log(np.sqrt(held))) * (x > 0) * (x >= row)
+
+
+PREAMBLES = {"formula.cu": formula_preamble(Trace(every_operation()).code())}
+
 pytest.importorskip("cuda.pathfinder", reason="needs the 'dev' extra, on Linux")
 
 
@@ -78,7 +83,7 @@ def test_every_kernel_compiles_and_its_struct_matches_the_encoding(file, constan
     architecture = "sm_90a" if newest else "sm_80" if "COLUMNS" in constants or constants["NARROW"] else "sm_75"
     own = {job: source.function for job, source in SOURCES.items() if source.file == FILES[file]}
     checks = "".join(f"static_assert(sizeof({job.__name__}) == {8 * slots(job)});" for job in own)
-    cubin = machine_code(translation_unit(file, **constants) + checks, architecture)
+    cubin = machine_code(translation_unit(file, PREAMBLES.get(file, ""), **constants) + checks, architecture)
     assert [name for name in own.values() if f".text.{name}\0".encode() not in cubin] == []
 
 

@@ -76,6 +76,13 @@ def test_losses_that_sum_over_elements(device, depth, side, kind):
     check((2, depth, side, side + 1), layer("Sigmoid", "x", "t"), layer(kind, "x t", "y"))
 
 
+@given(st.sampled_from([1, 2, 70, 3000]), st.sampled_from([1, 2, 33, 2500]), st.booleans())
+def test_contrastive_loss(device, pairs, length, legacy):
+    lines = [layer("TanH", "x", "t"), layer("Reduction", "x", "labels", "reduction_param { axis: 1 coeff: 0.2 }")]
+    param = f"contrastive_loss_param {{ margin: {length**0.5} legacy_version: {legacy} }}"
+    check((pairs, length), *lines, layer("ContrastiveLoss", "x t labels", "y", param))
+
+
 def test_a_sum_of_millions_keeps_its_digits(device):
     x = 1 + normal(3, 2049, 1025) / 100
     assert_close(make_net(inputs(x=x.shape), layer("Reduction", "x", "y")).forward(x=x)["y"], x.sum(dtype=float), 1e-6)

@@ -1,9 +1,6 @@
-from collections.abc import Sequence
-
 import numpy as np
 
-from caffe_core import Array, Shape
-from caffe_core.ops import Logistic, Op
+from caffe_core import Array
 from caffe_layers.activation.neuron import Neuron
 from caffe_layers.registry import register
 
@@ -16,11 +13,10 @@ def sigmoid(x: Array) -> Array:
 class Sigmoid(Neuron):
     """1 / (1 + exp(−x))"""
 
+    is_formula = True
+
     def value(self, x: Array) -> Array:
         return sigmoid(x)
 
     def slope(self, x: Array, y: Array) -> Array:
         return y * (1 - y)
-
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
-        return Logistic()

@@ -1,12 +1,12 @@
-import itertools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape, caffe_mul
-from caffe_core.math import row_dots
-from caffe_layers.layer import Case, Layer, shapes_text
+from caffe_core import Array, Shape
+from caffe_core.ops import Total
+from caffe_layers.by_rows import ByRows
+from caffe_layers.layer import Case, shapes_text
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require
 
@@ -14,7 +14,7 @@ _DISTANCE_GUARD = 1e-4
 
 
 @register
-class ContrastiveLoss(Layer):
+class ContrastiveLoss(ByRows):
     """For pairs at distance d: d² if their label is not 0, else max(margin − d, 0)². The sum is divided by 2N."""
 
     bottoms = (3, 3)
@@ -32,27 +32,25 @@ class ContrastiveLoss(Layer):
         )
         return [()]
 
-    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        _, squares, similar, shortfalls = self.terms(bottom)
-        apart = shortfalls if self.spec.contrastive_loss_param.legacy_version else shortfalls * shortfalls
-        self.set_data(top[0], self.xp.where(similar, squares, apart).mean() / 2)
-
-    def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
-        differences, squares, similar, shortfalls = self.terms(bottom)
+    def formula(self, bottom: Sequence[Shape]) -> Total:
         legacy = self.spec.contrastive_loss_param.legacy_version
-        push = np.sign(shortfalls) if legacy else shortfalls / (np.sqrt(squares) + _DISTANCE_GUARD)
-        weights = self.xp.where(similar, 1, -push) * self.diff(top[0]) / len(squares)
-        for blob, sign in itertools.compress(zip(bottom, (1, -1), strict=False), propagate_down):
-            caffe_mul(differences, sign * weights[:, None], self.mutable_diff(blob).reshape(differences.shape))
 
-    def terms(self, bottom: Sequence[Blob]) -> tuple[Array, Array, Array, Array]:
-        """Each pair's difference, squared distance, similarity, and shortfall from the margin."""
-        param = self.spec.contrastive_loss_param
-        a, b = (self.data(blob).reshape(blob.shape[0], -1) for blob in bottom[:2])
-        differences = a - b
-        squares = row_dots(differences, differences)
+        def value(a: Array, b: Array, labels: Array) -> Array:
+            squares, differ, shortfalls = self.terms(a - b, labels)
+            return ((1 - differ) * squares + differ * shortfalls ** (1 if legacy else 2)) * 0.5
+
+        def gradient(index: int, xs: Sequence[Array], y: Array, dy: Array) -> Array:
+            squares, differ, shortfalls = self.terms(differences := xs[0] - xs[1], xs[2])
+            push = np.sign(shortfalls) if legacy else shortfalls / (np.sqrt(squares) + _DISTANCE_GUARD)
+            return differences * ((1 - differ * (1 + push)) * dy * (-1 if index else 1))
+
+        return Total(value, gradient, bottoms=3, length=math.prod(bottom[0][1:]), divisor=bottom[0][0])
+
+    def terms(self, differences: Array, labels: Array) -> tuple[Array, Array, Array]:
+        """For each pair: the squared distance, 1 if the label truncates to 0, and the shortfall from the margin."""
+        param, squares = self.spec.contrastive_loss_param, (differences * differences).sum(axis=1, keepdims=True)
         shortfalls = np.maximum(param.margin - (squares if param.legacy_version else np.sqrt(squares)), 0)
-        return differences, squares, np.trunc(self.data(bottom[2]).ravel()) != 0, shortfalls
+        return squares, (abs(labels) < 1) * self.dtype.type(1), shortfalls
 
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
         return rng.integers(2, size=bottom[2]) if index == 2 else None

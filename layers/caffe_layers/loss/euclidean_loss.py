@@ -21,10 +21,10 @@ class EuclideanLoss(ByRows):
         return [()]
 
     def formula(self, bottom: Sequence[Shape]) -> Total:
-        share = 1 / bottom[0][0]
         return Total(
-            lambda a, b: (a - b) ** 2 * (share / 2),
-            lambda index, xs, y, dy: (xs[index] - xs[1 - index]) * (dy * share),
+            lambda a, b: (a - b) ** 2 * 0.5,
+            lambda index, xs, y, dy: (xs[index] - xs[1 - index]) * dy,
             bottoms=2,
             length=math.prod(bottom[0]),
+            divisor=bottom[0][0],
         )

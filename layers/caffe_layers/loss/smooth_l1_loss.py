@@ -43,19 +43,19 @@ class SmoothL1Loss(ByRows):
     def formula(self, bottom: Sequence[Shape]) -> Total:
         positions = bottom[0][0], math.prod(bottom[0][2:])
         default = LossParameter.FULL if len(bottom) == 3 else LossParameter.BATCH_SIZE
-        share = 1 / (fixed_divisor(self.spec.loss_param, positions, default) or math.prod(positions))
         return Total(
-            lambda *xs: self.losses(*xs) * share,
-            lambda index, xs, y, dy: self.slopes(*xs) * (dy * (-share if index else share)),
+            self.losses,
+            lambda index, xs, y, dy: self.slopes(*xs) * (dy * (-1 if index else 1)),
             len(bottom),
             length=math.prod(bottom[0]),
+            divisor=fixed_divisor(self.spec.loss_param, positions, default) or math.prod(positions),
         )
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         super().forward(bottom, top)
         if len(top) > 1:
             images, channels, *_ = *bottom[0].shape, 1
-            self.set_data(top[1], self.losses(*self.terms(bottom)[1]).reshape(images, channels, -1).sum(axis=1))
+            self.set_data(top[1], self.losses(*self.as_rows(bottom)[1]).reshape(images, channels, -1).sum(axis=1))
 
     def losses(self, a: Array, b: Array, *weights: Array) -> Array:
         errors = math.prod(weights[:1], start=a - b)

@@ -1,8 +1,11 @@
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from caffe_core import Array, Shape
 from caffe_core.blob import canonical_axis
-from caffe_layers.layer import Case
+from caffe_core.ops import Links, Op, Pick
+from caffe_layers.layer import Case, around_axis
 from caffe_layers.registry import register
 from caffe_layers.shape.rearranging import Rearranging
 
@@ -19,3 +22,7 @@ class Reverse(Rearranging):
 
     def matching(self, x: Array, y: Array) -> Iterable[tuple[Array, Array]]:
         return [(self.xp.flip(x, self.spec.reverse_param.axis), y)]
+
+    def op(self, bottom: Sequence[Shape]) -> Op | None:
+        outer, size, inner = around_axis(bottom[0], canonical_axis(self.spec.reverse_param.axis, bottom[0]))
+        return Pick(outer, inner, Links.copying(np.arange(size)[::-1]))
