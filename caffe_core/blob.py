@@ -1,6 +1,5 @@
 """An N-dimensional array and its gradient, each on a SyncedMemory."""
 
-import contextlib
 import math
 import operator
 import weakref
@@ -13,6 +12,7 @@ from numpy.typing import DTypeLike
 from caffe_core.device import CPU, Array, Device, Shape, current_device, current_gpu, device_of
 from caffe_core.math import caffe_axpy, caffe_copy
 from caffe_core.synced_memory import SyncedMemory
+from caffe_core.threads import copy_on_host
 from caffe_prototxt.arrays import StoredBlob, decode_blob, encode_blob
 from caffe_prototxt.errors import CaffeError, require, shape_text
 from caffe_prototxt.schema import BlobProto
@@ -173,8 +173,11 @@ class Blob:
         """Overwrite a part with an array that broadcasts to it, on the device where that array is."""
         device = device_of(array)
         self._announce_access(part, device, writing=True)
-        with device.active() if device.is_gpu else contextlib.nullcontext():
-            self.overwritten_view(part, device)[...] = array
+        if device.is_gpu:
+            with device.active():
+                self.overwritten_view(part, device)[...] = array
+        else:
+            copy_on_host(np.asarray(array), self.overwritten_view(part, device))
 
     def __dlpack__(self, **options: Any) -> Any:
         """The data on the current device, writable and not copied, for `torch.from_dlpack` and its like."""

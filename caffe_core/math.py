@@ -8,6 +8,7 @@ import numpy as np
 from caffe_core import cublas
 from caffe_core.device import Array, device_of
 from caffe_core.synced_memory import address, caffe_gpu_memcpy
+from caffe_core.threads import copy_on_host
 from caffe_prototxt.errors import CaffeError, require, shape_text
 
 
@@ -19,7 +20,7 @@ def caffe_copy(source: Array, target: Array) -> None:
     require(source.size == target.size, f"cannot copy {source.size} values into {target.size}")
     sender, receiver = device_of(source), device_of(target)
     if not sender.is_gpu and not receiver.is_gpu:
-        np.copyto(target, source.reshape(target.shape))  # NumPy sees when both are the same memory.
+        copy_on_host(source.reshape(target.shape), target)
         return
     with sender.active():
         source = sender.xp.asarray(source).reshape(target.shape)

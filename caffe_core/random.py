@@ -9,6 +9,7 @@ from caffe_core.device import Array
 from caffe_core.math import caffe_copy
 from caffe_prototxt.errors import require
 
+_PAIRS_AT_ONCE = 1 << 14  # Their temporaries stay in the cache.
 _generator = np.random.default_rng()
 
 
@@ -42,7 +43,13 @@ def caffe_rng_uniform(low: float, high: float, out: Array) -> None:
 
 def caffe_rng_gaussian(mean: float, deviation: float, out: Array) -> None:
     require(deviation > 0, f"the standard deviation must be positive, not {deviation:g}")
-    _rescale(_generator.standard_normal(out.size, np.float32), deviation, mean, out)
+    pairs = np.empty((-(-out.size // 2), 2), np.float32)
+    for start in range(0, len(pairs), _PAIRS_AT_ONCE):  # Box and Muller's method is quicker than NumPy's own.
+        some = pairs[start : start + _PAIRS_AT_ONCE]
+        chances, turns = _generator.random((2, len(some)), np.float32)
+        radii, angles = np.sqrt(-2 * np.log(1 - chances)), 2 * np.pi * turns
+        some[:, 0], some[:, 1] = radii * np.cos(angles), radii * np.sin(angles)
+    _rescale(pairs.ravel()[: out.size], deviation, mean, out)
 
 
 def caffe_rng_bernoulli(probability: float, out: Array) -> None:

@@ -124,6 +124,13 @@ class Context:
     repacks: bool = False  # The weights change between passes, so each one packs them.
     prologue: Epilogue = NO_PROLOGUE  # what a convolution does to each value of x as it reads it
     borrowed: set[SyncedMemory] = field(default_factory=set)  # the weights that are packed from the host
+    _tables: dict[bytes, Array] = field(default_factory=dict)
+
+    def numbers(self, values: Sequence[float]) -> Array:
+        """A table of a few floats, which all the steps that need it share."""
+        if (key := np.array(values, np.float32).tobytes()) not in self._tables:
+            self._tables[key] = table(self.memory, values, np.float32)
+        return self._tables[key]
 
     def data(self, param: Param | None) -> Array:
         return param and param.blob.view("data", self.device)

@@ -57,6 +57,15 @@ class Copy(NamedTuple):
     y_step: int
 
 
+class CopyTwo(NamedTuple):
+    """Copies of neighbouring channels, in one pass over the rows that they share. `channels` counts both."""
+
+    rows: int
+    channels: int
+    left: Copy
+    right: Copy
+
+
 class Sum(NamedTuple):
     """y = a + b + c + d"""
 

@@ -38,18 +38,25 @@ class CutBinder(JoinBinder):
 
 
 def join(backend: Backend, parts: Sequence[Array], whole: Array) -> list[Launch]:
-    return [_copy_rows(backend, part, place) for part, place in _apart(parts, whole, like=parts)]
+    return _copies(backend, list(_apart(parts, whole, like=parts)))
 
 
 def cut(backend: Backend, whole: Array, parts: Sequence[Array | None], like: Sequence[Array]) -> list[Launch]:
-    return [_copy_rows(backend, place, part) for part, place in _apart(parts, whole, like)]
+    return _copies(backend, [(place, part) for part, place in _apart(parts, whole, like)])
 
 
-def _copy_rows(backend: Backend, x: Array, y: Array) -> Launch:
-    if len(x) == 1:
-        return movement.copy(backend, x[0], y[0])
-    x_step, y_step = (each.strides[0] // each.itemsize for each in (x, y))
-    return backend.launch(jobs.Copy(len(x), x.shape[1], x, x_step, y, y_step))
+def _copies(backend: Backend, matrices: Sequence[tuple[Array, Array]]) -> list[Launch]:
+    """From the first of each pair to the second."""
+    if any(len(x) == 1 for x, _ in matrices):
+        return [movement.copy(backend, x[0], y[0]) for x, y in matrices]
+    copies = [jobs.Copy(len(x), x.shape[1], x, _row_step(x), y, _row_step(y)) for x, y in matrices]
+    pairs = zip(copies[::2], copies[1::2], strict=False)
+    work = [jobs.CopyTwo(left.rows, left.channels + right.channels, left, right) for left, right in pairs]
+    return [backend.launch(job) for job in (*work, *copies[2 * len(work) :])]
+
+
+def _row_step(matrix: Array) -> int:
+    return matrix.strides[0] // matrix.itemsize
 
 
 def _apart(parts: Sequence[Array | None], whole: Array, like: Sequence[Array]) -> Iterator[tuple[Array, Array]]:

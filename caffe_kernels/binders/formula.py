@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from caffe_core import Array
 from caffe_core.ops import Chain, Formula, Pool, Rescaled, RowFormula, Total, WindowFormula
 from caffe_kernels import jobs
-from caffe_kernels.backend import Context, Launch, table
+from caffe_kernels.backend import Context, Launch
 from caffe_kernels.binders.base import Binder, Layout, Relay, Rereads
 from caffe_kernels.binders.chain import ChainBinder
 from caffe_kernels.binders.pooling import PoolBinder
@@ -63,8 +61,8 @@ def _evaluate(context: Context, result: Symbol, rows: int, target: Array, diviso
         terms = Symbol(Leaf.ELEMENT, content=context.memory.scratch(count), length=count // target.size)
         first = _evaluate(context, result, rows, terms.content)
         return first + _evaluate(context, terms.sum(), target.size, target, divisor)
-    numbers = table(context.memory, trace.numbers, np.float32)
-    return [context.backend.evaluate(code, jobs.Evaluate(rows, length, piece, divisor, numbers, target, *trace.inputs))]
+    job = jobs.Evaluate(rows, length, piece, divisor, context.numbers(trace.numbers), target, *trace.inputs)
+    return [context.backend.evaluate(code, job)]
 
 
 class RowFormulaBinder(FormulaBinder):

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array
-from caffe_core.ops import Pool, PoolAndLocate, Unpool
+from caffe_core.ops import Pool, PoolAndLocate, Unpool, Window
 from caffe_kernels import jobs
 from caffe_kernels.backend import Launch
 from caffe_kernels.binders import movement
 from caffe_kernels.binders.base import Binder, Relay, Rereads, as_rows
 from caffe_kernels.jobs import ABSENT
+
+_LARGE_PLANE = 4096  # pixels
 
 
 class PoolBinder(Binder):
@@ -35,13 +37,26 @@ class PoolBinder(Binder):
         if self.context.backward and not self.op.average:
             in_bytes = self.context.device.is_gpu and math.prod(self.op.window.kernel) <= jobs.PLACES_IN_A_BYTE
             winners = self.context.memory.keep(*self.y.shape, dtype=np.uint8 if in_bytes else np.float32)
-        return self.pool(self.y, winners, locates=False)
+        self.job = self.pooling(self.y, winners, locates=False)
+        return self.average_by_lines() if self.is_one_large_average() else [self.launch(self.job)]
 
-    def pool(self, y: Array, winners: Array, locates: bool) -> list[Launch]:
+    def is_one_large_average(self) -> bool:
+        """Whether its results are so few that they would leave most of the device idle."""
+        (images, *plane, channels), window = self.x[0].shape, self.op.window
+        is_global = window.kernel == tuple(plane) and not any(window.pad) and min(plane) > 1
+        return self.op.average and is_global and math.prod(plane) >= max(_LARGE_PLANE, images * channels)
+
+    def average_by_lines(self) -> list[Launch]:
+        images, height, width, channels = self.x[0].shape
+        lines = self.context.memory.scratch(images, height, 1, channels, dtype=self.y.dtype)
+        passes = [((1, width), self.x[0], lines), ((height, 1), lines, self.y)]
+        ops = ((Pool(Window(kernel, (1, 1), (0, 0), (1, 1)), average=True), x, y) for kernel, x, y in passes)
+        return [launch for op, x, y in ops for launch in PoolBinder(self.context, op, [x], y).forward()]
+
+    def pooling(self, y: Array, winners: Array, locates: bool) -> jobs.Pooling:
         x, window = self.x[0], self.op.window
         down, across = map(jobs.PoolAxis, x.shape[1:3], y.shape[1:3], window.kernel, window.stride, window.pad)
-        self.job = jobs.Pooling(*as_rows(y), down, across, self.op.average, locates, x, y, winners)
-        return [self.launch(self.job)]
+        return jobs.Pooling(*as_rows(y), down, across, self.op.average, locates, x, y, winners)
 
     def backward(self, dy: Array, dx: Sequence[Array], relay: Relay) -> list[Launch]:
         x, y = PoolBinder.rereads(self.op, relay)
@@ -63,7 +78,8 @@ class LocatingBinder(PoolBinder):
         return super().rereads(op, relay)._replace(tops=2)
 
     def forward(self) -> list[Launch]:
-        return self.pool(self.y[0], self.y[1], locates=True)
+        self.job = self.pooling(self.y[0], self.y[1], locates=True)
+        return [self.launch(self.job)]
 
     def backward(self, dy: Array, dx: Sequence[Array], relay: Relay) -> list[Launch]:
         return super().backward(dy[0], dx, relay)

@@ -42,6 +42,8 @@ def _channel_unit(job: Any) -> int:
     match job:
         case jobs.Copy():
             return math.gcd(job.channels, job.x_step, job.y_step)
+        case jobs.CopyTwo():
+            return math.gcd(_channel_unit(job.left), _channel_unit(job.right))
         case own_jobs.Convolve():
             return job.outputs
         case own_jobs.Correlate():

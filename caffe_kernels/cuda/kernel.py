@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from typing import Any
 
 from caffe_core import Array
@@ -24,7 +25,7 @@ def launch(job: Any, preamble: str = "") -> Launch:
     width = vector_width(job, arrays)
     module = _module(source.file, preamble, current_card().architecture, WIDTH=width, **constants_of(job))
     run = module.bind(source.function, *grid_and_block(job, width), shared_bytes(job), encode(job))
-    return Declared(run, arrays, list(_arrays(getattr(job, name) for name in source.writes.split())))
+    return Declared(run, arrays, list(_arrays(attrgetter(name)(job) for name in source.writes.split())))
 
 
 def evaluate(code: Code, job: Evaluate) -> Launch:

@@ -1,9 +1,19 @@
 // Kernels that copy, transpose and add.
 
+__device__ inline void copy_rows(const Copy& job, int channel) {
+  EACH_ROW(job) store(job.y + (size_t)row * job.y_step + channel, load(job.x + (size_t)row * job.x_step + channel));
+}
+
 KERNEL copy(const Copy job) {
   await_previous();
-  const int channel = first_channel();
-  EACH_ROW(job) store(job.y + (size_t)row * job.y_step + channel, load(job.x + (size_t)row * job.x_step + channel));
+  copy_rows(job, first_channel());
+}
+
+KERNEL copy_two(const CopyTwo job) {
+  await_previous();
+  const int beyond = first_channel() - job.left.channels;
+  const Copy own = beyond < 0 ? job.left : job.right;
+  copy_rows(own, beyond < 0 ? first_channel() : beyond);
 }
 
 KERNEL add(const Sum job) {

@@ -34,6 +34,7 @@ class Source(NamedTuple):
 SOURCES: dict[type, Source] = {
     jobs.Transpose: Source("movement.cu", "transpose", "y"),
     jobs.Copy: Source("movement.cu", "copy", "y"),
+    jobs.CopyTwo: Source("movement.cu", "copy_two", "left.y right.y"),
     jobs.Sum: Source("movement.cu", "add", "y"),
     jobs.Finish: Source("channels.cu", "finish", "y"),
     jobs.Moments: Source("channels.cu", "moments", "sums"),

@@ -1,3 +1,5 @@
+import statistics
+
 import numpy as np
 import pytest
 
@@ -35,3 +37,11 @@ def test_counted_bits_are_even_and_unrelated_between_draws_and_neighbours():
     first, second = (random_bits(np.uint32(7), np.uint32(draw), index) / 2**32 for draw in (1, 2))
     assert np.histogram(first, 10, (0, 1))[0] == pytest.approx(10_000, rel=0.04)
     assert max(abs(np.corrcoef(a, b)[0, 1]) for a, b in [(first, second), (first[1:], first[:-1])]) < 0.012
+
+
+def test_gaussian_draws_follow_the_bell_and_not_their_neighbours():
+    core.caffe_rng_gaussian(0, 1, draws := np.zeros(400_001))
+    limits = np.linspace(-4, 4, 33)
+    wanted = [statistics.NormalDist().cdf(limit) for limit in limits]
+    assert (draws[:, None] < limits).mean(axis=0) == pytest.approx(wanted, abs=0.003)
+    assert max(abs(np.corrcoef(each[1:], each[:-1])[0, 1]) for each in (draws, draws**2)) < 0.006

@@ -146,6 +146,11 @@ def test_pooling_large_windows(device, depth, kernel, stride, pad, method):
     check((2, depth, 20, 27), *ties, layer("Pooling", "b", "y", param))
 
 
+@given(channels, st.integers(1, 3), st.sampled_from([(64, 64), (2, 3000), (150, 41), (1, 5000)]))
+def test_the_average_of_a_large_plane(device, depth, images, plane):
+    check((images, depth, *plane), layer("Pooling", "x", "y", "pooling_param { pool: AVE global_pooling: true }"))
+
+
 @given(channels, sides, st.integers(1, 4), st.integers(0, 1))
 def test_pooling_undone_by_its_positions(device, depth, side, kernel, pad):
     pooling = f"pooling_param {{ kernel_size: {kernel} stride: {kernel} pad: {min(pad, kernel - 1)} }}"

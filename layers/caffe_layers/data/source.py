@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from caffe_core import CPU, Array, Blob, Device, Shape, cuda
 from caffe_core.random import new_seed
-from caffe_layers.data.threads import Threads
+from caffe_core.threads import Threads
 from caffe_layers.layer import Layer
 from caffe_prototxt.errors import require
 from caffe_prototxt.schema import LayerParameter

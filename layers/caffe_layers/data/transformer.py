@@ -3,14 +3,15 @@
 Images are cut while they are still bytes, which are a quarter as much to move, and become floats where the net is.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape, get_threads
+from caffe_core import Array, Blob, Shape
 from caffe_core.device import device_of
 from caffe_core.random import random_bits
+from caffe_core.threads import in_shares
 from caffe_prototxt.errors import require, shape_text
 from caffe_prototxt.schema import TransformationParameter
 from caffe_prototxt.weights import read_blob
@@ -18,7 +19,6 @@ from caffe_prototxt.weights import read_blob
 Images = Sequence[Array] | Array  # each (channels, height, width); one array if they were read in one piece
 
 _GROUP = 1 << 17  # values that one thread transforms while they are in its cache
-_WORTH_A_THREAD = 1 << 19  # values
 _WORTH_SWAPPING = 1 << 12  # bytes in an image
 
 
@@ -76,7 +76,7 @@ class Transformer:
                 if self.param.mean_file:
                     pixels -= _window(self.mean, pixels.shape, *cut)
 
-        _in_shares(cut_some, out, threads)
+        in_shares(cut_some, out, threads)
 
     def finish(self, pixels: Array, out: Array, threads: Executor) -> None:
         """From what `cut` wrote to the net's values, on either device."""
@@ -94,21 +94,12 @@ class Transformer:
                 if self.param.scale != 1:
                     target *= np.float32(self.param.scale)
 
-        _in_shares(finish_some, out, threads)
+        in_shares(finish_some, out, threads)
 
 
 def _distinct(images: Images) -> Images:
     """Enough of the images to meet every shape and type among them."""
     return images[:1] if isinstance(images, np.ndarray) else images
-
-
-def _in_shares(work: Callable[[slice], None], batch: Array, threads: Executor) -> None:
-    """Split a batch on the host among as many threads as it can keep busy, this one included."""
-    count = 1 if device_of(batch).is_gpu else min(batch.size // _WORTH_A_THREAD + 1, len(batch), get_threads())
-    own, *shares = (slice(len(batch) * each // count, len(batch) * (each + 1) // count) for each in range(count))
-    others = threads.map(work, shares)
-    work(own)
-    list(others)
 
 
 def _window(image: Array, shape: Shape, top: int, left: int, mirror: bool) -> Array:

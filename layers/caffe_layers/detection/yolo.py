@@ -52,14 +52,15 @@ class Yolo(Detecting):
 
     def decode(self, cells: Array, anchors: Array) -> tuple[Array, Array, Array]:
         values = cells.reshape(self.yolo.num_box, -1, *cells.shape[1:]).swapaxes(0, 1)
-        box, present, classes = values[: self.box_values], values[self.box_values], values[self.box_values + 1 :]
-        scores = sigmoid(present) * self.best_chance(classes)
+        present = sigmoid(values[self.box_values])
+        anchor, row, column = hopeful = np.nonzero(present > self.yolo.confidence_threshold)  # No score is higher.
+        box, _, classes = np.split(values[:, *hopeful], [self.box_values, self.box_values + 1])
+        scores, grid = present[hopeful] * self.best_chance(classes), np.array(cells.shape[:0:-1])[:, None]
         if self.box_values == 8:  # Each number is followed by its uncertainty.
             box, scores = box[::2], scores * (1 - sigmoid(box[1::2]).mean(axis=0))
-        anchor, row, column = likely = np.nonzero(scores > self.yolo.confidence_threshold)
-        box, grid = box[:, *likely], np.array(cells.shape[:0:-1])[:, None]
         boxes = around((sigmoid(box[:2]) + np.stack([column, row])) / grid, np.exp(box[2:]) * anchors[:, anchor] / grid)
-        return classes[:, *likely].argmax(axis=0) + 1, scores[likely], boxes.astype(np.float32)
+        likely = scores > self.yolo.confidence_threshold
+        return classes.argmax(axis=0)[likely] + 1, scores[likely], boxes[:, likely].astype(np.float32)
 
 
 @register

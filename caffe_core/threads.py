@@ -1,0 +1,55 @@
+"""Threads that are there again after a fork, and sharing work on a large array among them."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+
+from caffe_core.device import MAX_THREADS, Array, device_of, get_threads
+
+T = TypeVar("T")
+
+_WORTH_A_THREAD = 1 << 19  # elements
+
+
+class Threads(Executor):
+    """A forked child has none of its parent's threads, so each process gets a pool of its own."""
+
+    def __init__(self, count: int, name: str) -> None:
+        self._count, self._name = count, name
+        self._pools: dict[int, ThreadPoolExecutor] = {}
+
+    def submit(self, work: Callable[..., T], /, *arguments: Any, **options: Any) -> Future[T]:
+        if (process := os.getpid()) not in self._pools:
+            self._pools = {process: ThreadPoolExecutor(self._count, f"caffe-{self._name}")}
+        return self._pools[process].submit(work, *arguments, **options)
+
+
+def in_shares(work: Callable[[slice], None], array: Array, threads: Executor) -> None:
+    """Split a host array's first axis among as many threads as it can keep busy, this one included."""
+    count = 1 if device_of(array).is_gpu else min(array.size // _WORTH_A_THREAD + 1, len(array), get_threads())
+    own, *shares = (slice(len(array) * each // count, len(array) * (each + 1) // count) for each in range(count))
+    others = threads.map(work, shares)
+    work(own)
+    list(others)
+
+
+_copiers = Threads(MAX_THREADS, "copy")
+
+
+def copy_on_host(source: Array, target: Array) -> None:
+    """One core alone gets only part of the memory's speed, and is slower still at touching fresh pages."""
+    if target.size >= 2 * _WORTH_A_THREAD and _are_alike_and_apart(source, target):
+        given, flat = source.ravel(), target.ravel()
+        with contextlib.suppress(RuntimeError):  # A pool takes no more work once the main thread has ended.
+            in_shares(lambda some: np.copyto(flat[some], given[some], "unsafe"), flat, _copiers)
+            return
+    target[...] = source
+
+
+def _are_alike_and_apart(source: Array, target: Array) -> bool:
+    dense = source.flags.c_contiguous and target.flags.c_contiguous
+    return dense and source.shape == target.shape and not np.may_share_memory(source, target)
