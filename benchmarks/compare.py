@@ -1,6 +1,6 @@
 """Time nets in caffe-py and in its peers, taking turns in one process, and print Markdown tables.
 
-    python benchmarks/compare.py [--gpu 0] [--precision tf32 ...] [--peers ...] [--work infer:1 ...] [NET ...]
+    python -m benchmarks.compare [--gpu 0] [--precision tf32 ...] [--peers ...] [--work infer:1 ...] [NET ...]
 
 It exits with 1 if a geometric mean of the speed-ups over the fastest peer is below --target.
 """
@@ -11,16 +11,20 @@ import math
 import multiprocessing
 import statistics
 import sys
-import time
 from collections.abc import Callable
+from contextlib import closing
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from peers import PEERS, peer_pass, pycaffe_pass
-from turns import Turn
 
+from benchmarks import pycaffe_work
+from benchmarks.bench import CAFFE, OURS, TURNS, Bench
+from benchmarks.bvlc import BvlcCaffe
+from benchmarks.peers import PEERS, peer_pass
+from benchmarks.pycaffe_work import Sampler, timed
+from benchmarks.turns import Turn
 from caffe_cli import hardware
 from caffe_cli.model import configured, load_model
 from caffe_cli.options import Request
@@ -30,8 +34,6 @@ from caffe_core import cuda, current_device
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 NETS = ("alexnet", "googlenet", "vgg_a", "resnet50", "mobilenet_v2", "squeezenet")
-OURS, CAFFE = "caffe-py", "BVLC Caffe"
-TURNS = 3
 QUEUED_MS = 20  # of iterations in a GPU's sample, so that starting and waiting do not count
 
 
@@ -43,34 +45,32 @@ def our_pass(request: Request, train: bool, folder: Path) -> Callable[[], object
     return lambda: (first_run(), runner.iterate())
 
 
-def medians(passes: dict[str, Callable[[], object]], seconds: float) -> dict[str, float]:
-    on_gpu = current_device().is_gpu
-    wait = torch.cuda.synchronize if on_gpu else lambda: None
+def queued(run: Callable[[], object]) -> Sampler:
+    """On a GPU, a sample is the mean of several iterations."""
 
-    def sample(run: Callable[[], object], queued: int) -> float:
-        wait()
-        start = time.perf_counter()
-        for _ in range(queued):
-            run()
-        wait()
-        return (time.perf_counter() - start) * 1e3 / queued
+    def several(count: int) -> float:
+        torch.cuda.synchronize()
+        (milliseconds,) = timed(lambda: ([run() for _ in range(count)], torch.cuda.synchronize()))()
+        return milliseconds / count
 
-    samples: dict[str, list[float]] = {name: [] for name in passes}
-    for _ in range(TURNS):
-        for name, run in passes.items():
-            time.sleep(0 if on_gpu else 0.3)  # The last contender's threads stop spinning.
-            rough = sample(run, 1)
-            queued = math.ceil(QUEUED_MS / rough) if on_gpu else 1
-            end = time.perf_counter() + seconds / TURNS
-            samples[name].append(sample(run, queued))
-            while time.perf_counter() < end:
-                samples[name].append(sample(run, queued))
-    return {name: statistics.median(values) for name, values in samples.items()}
+    count = math.ceil(QUEUED_MS / min(several(1), several(1)))
+    return lambda: [several(count)]
+
+
+def pycaffe_model(request: Request, train: bool, bench: Bench) -> str:
+    definition = load_model(request, "TRAIN" if train else "TEST", bench.folder).definition
+    definition.layer[-1].loss_weight[:] = [1] * train  # Backward starts from a loss.
+    return bench.written(definition)
+
+
+def host_peak(python: str, model: str, train: bool) -> int:
+    with closing(BvlcCaffe(python)) as process:
+        return round(*process.ask(pycaffe_work.peak_mebibytes.__name__, model, train))
 
 
 class Result(NamedTuple):
     milliseconds: dict[str, float]
-    mebibytes: dict[str, int]  # the peak on a GPU, for caffe-py and eager PyTorch
+    mebibytes: dict[str, int]  # at the peak: on a GPU beside eager PyTorch's, and on the CPU beside BVLC Caffe's
     device: str
 
 
@@ -91,8 +91,6 @@ def compare(options: argparse.Namespace, case: tuple[str, str, Path]) -> Result:
     with configured(request) as folder, current_device().active(), Turn() as turn:
         makers = {OURS: partial(our_pass, request, train, folder)}
         makers |= {peer: partial(peer_pass, peer, path, batch, train, gpu, precision, turn.take) for peer in peers}
-        if options.caffe:
-            makers[CAFFE] = partial(pycaffe_pass, options.caffe, path, batch, train, folder)
         allocated = torch.cuda.memory_allocated if gpu is not None else int
         passes, own_bytes, peaks = {}, {}, {}
         for name in sorted(makers, key=lambda name: name == "compile"):  # Only that one runs as it is made.
@@ -104,8 +102,15 @@ def compare(options: argparse.Namespace, case: tuple[str, str, Path]) -> Result:
             run()
             if gpu is not None and name in (OURS, "eager"):
                 peaks[name] = gpu_peak(name, run, before)
+        bench = Bench(folder, gpu, options.seconds / TURNS, options.caffe and BvlcCaffe(options.caffe))
+        model = pycaffe_model(request, train, bench) if bench.caffe else ""
         with turn.alone():
-            times = medians({name: passes[name] for name in makers}, options.seconds)
+            contenders = {name: bench.contender((timed if gpu is None else queued)(passes[name])) for name in makers}
+            (race,) = bench.race(contenders | bench.in_caffe(pycaffe_work.iteration, model, train))
+        if bench.caffe:
+            bench.caffe.close()
+            peaks = {OURS: host_peak(sys.executable, model, train), CAFFE: host_peak(options.caffe, model, train)}
+        times = {OURS: race.ms} | race.peers
         result = Result(times, peaks, hardware.device_facts(current_device())["name"])
     print(precision, work, path.stem, times, peaks, file=sys.stderr, flush=True)
     return result

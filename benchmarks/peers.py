@@ -1,12 +1,10 @@
-"""A Caffe classification net in PyTorch, ONNX Runtime, OpenVINO and BVLC Caffe, each set up for speed.
+"""A Caffe classification net in PyTorch, ONNX Runtime and OpenVINO, each set up for speed.
 
 Inference has BatchNorm and Scale folded into the convolutions. Training computes every parameter's
 gradient and not the input's. Only the prototxt's reader is shared with caffe-py.
 """
 
 import io
-import os
-import subprocess
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -149,22 +147,6 @@ def peer_pass(
                 torch.autograd.grad(y, parameters, dy)
 
     return _as_graph(run) if peer == "compile" and gpu is not None else run
-
-
-def pycaffe_pass(python: str, path: Path, batch: int, train: bool, folder: Path) -> Callable[[], int]:
-    """A function that does one iteration under another Python, and returns that process's peak memory in KiB."""
-    net = read_net(path)
-    net.layer[-1].loss_weight[:] = [1] * train  # Backward starts from a loss.
-    (folder / "peer.prototxt").write_text(str(net))
-    command = [python, Path(__file__).with_name("pycaffe_peer.py"), folder / "peer.prototxt", str(batch), str(train)]
-    quiet = os.environ | {"GLOG_minloglevel": "2"}
-    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=quiet, text=True, bufsize=1)
-
-    def run() -> int:
-        process.stdin.write("\n")
-        return int(process.stdout.readline())
-
-    return run
 
 
 def _as_graph(run: Callable[[], None]) -> Callable[[], object]:

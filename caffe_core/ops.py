@@ -264,6 +264,15 @@ class CrossEntropy:
 
 
 @dataclass(frozen=True)
+class Hits:
+    """The share of labels among the `top_k` scores, with ties counted against. The rest is as in CrossEntropy."""
+
+    top_k: int
+    ignored: int | None
+    note: Blob
+
+
+@dataclass(frozen=True)
 class Join:
     """The bottoms side by side, along the one axis where their shapes differ from the top's."""
 
@@ -369,5 +378,5 @@ Movement: TypeAlias = Join | Cut | Resample | Pick | Swap | Constant | Alias
 Pointwise: TypeAlias = Formula | Rescaled | Excite | Drop
 Windowed: TypeAlias = Pool | Unpool | Pyramid | RegionPool | ResponseNorm | WindowFormula
 Sequential: TypeAlias = RowGemm | Recurrence
-Choice: TypeAlias = Distribute | CrossEntropy | Rank | Lookup
+Choice: TypeAlias = Distribute | CrossEntropy | Hits | Rank | Lookup
 Op: TypeAlias = Link | Chain | Prologue | Sequential | Windowed | Choice | Pointwise | Movement

@@ -6,7 +6,7 @@ from caffe_kernels.binders.base import Binder
 from caffe_kernels.binders.chain import ChainBinder
 from caffe_kernels.binders.choosing import LookupBinder, RankBinder
 from caffe_kernels.binders.constant import ConstantBinder
-from caffe_kernels.binders.cross_entropy import CrossEntropyBinder
+from caffe_kernels.binders.cross_entropy import CrossEntropyBinder, HitsBinder
 from caffe_kernels.binders.cutting import CutBinder, JoinBinder
 from caffe_kernels.binders.excite import ExciteBinder
 from caffe_kernels.binders.formula import (
@@ -33,6 +33,7 @@ _BINDERS: dict[type, type[Binder]] = {
     ops.Drop: DropBinder,
     ops.Excite: ExciteBinder,
     ops.Formula: FormulaBinder,
+    ops.Hits: HitsBinder,
     ops.Join: JoinBinder,
     ops.Lookup: LookupBinder,
     ops.Pick: PickBinder,

@@ -450,12 +450,16 @@ class Guesses(NamedTuple):
 
 
 class TallyLosses(NamedTuple):
-    """Each label is a row of one channel. A tally is left for each part of them."""
+    """Each label is a row of one channel. A tally is left for each part of them.
+
+    With a `top_k`, the guesses may be any scores, and a label's loss is 1 if it is among so many of the best.
+    """
 
     rows: int
     channels: int
     parts: int
     guesses: Guesses
+    top_k: int
     tallies: Floats
 
 

@@ -21,9 +21,9 @@ import json
 import sys
 from pathlib import Path
 
+from benchmarks.bench import CAFFE, Bench, Job, Result
+from benchmarks.bvlc import BvlcCaffe
 from benchmarks.suite import layers, nets, sources
-from benchmarks.suite.bench import CAFFE, Bench, Job, Result
-from benchmarks.suite.bvlc import BvlcCaffe
 from benchmarks.suite.layer_cases import LAYER_CASES, NOT_TIMED
 from caffe_cli.model import configured
 from caffe_cli.options import Request

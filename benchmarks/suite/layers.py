@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from benchmarks.suite import pycaffe_work
-from benchmarks.suite.bench import OURS, Bench, Job, Result
+from benchmarks import pycaffe_work
+from benchmarks.bench import OURS, Bench, Job, Result
+from benchmarks.pycaffe_work import Sampler, Times
 from benchmarks.suite.layer_cases import LAYER_CASES
-from benchmarks.suite.pycaffe_work import Sampler, Times
 from caffe import TRAIN, Gradients, Net
 from caffe_cli.lone_layer import describe_layer, lone_net
 from caffe_cli.random_values import randomize_inputs, randomize_output_diffs, randomize_params

@@ -5,9 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.suite import pycaffe_work
-from benchmarks.suite.bench import CAFFE, OURS, Bench, Job, Result
-from benchmarks.suite.pycaffe_work import Sampler, timed
+from benchmarks import pycaffe_work
+from benchmarks.bench import CAFFE, OURS, Bench, Job, Result
+from benchmarks.pycaffe_work import Sampler, timed
 from benchmarks.suite.sources import photo
 from caffe import TEST, Net, NetSpec
 from caffe import layers as L

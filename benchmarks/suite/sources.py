@@ -8,8 +8,8 @@ import lmdb
 import numpy as np
 from PIL import Image
 
-from benchmarks.suite import pycaffe_work
-from benchmarks.suite.bench import Bench, Job, Result
+from benchmarks import pycaffe_work
+from benchmarks.bench import Bench, Job, Result
 from caffe_cli.lone_layer import describe_layer, lone_net
 from caffe_prototxt.schema import Datum
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from benchmarks.suite.pycaffe_work import Sampler, timed
+from benchmarks.pycaffe_work import Sampler, timed
 from caffe_core import Array
 
 _GPU_QUEUE = 5  # calls between two waits for the GPU

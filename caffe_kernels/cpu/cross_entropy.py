@@ -1,4 +1,4 @@
-"""Kernels for the loss of a softmax's probabilities."""
+"""Kernels for the loss of a softmax's probabilities, and for accuracy."""
 
 import math
 
@@ -24,12 +24,24 @@ def place(guesses: Guesses, row: int) -> int:
     return row * guesses.classes + inside(guesses.labels[row], guesses.classes)
 
 
+@inline
+def beaten(guesses: Guesses, row: int, own: float) -> int:
+    scores, count = guesses.probabilities + row * guesses.classes, 0
+    for index in range(guesses.classes):
+        count += scores[index] < own
+    return count
+
+
 @kernel(tasks=lambda job: job.parts)
 def tally_losses(job: TallyLosses, task: int, tasks: int, scratch: Floats) -> None:
     guesses, loss, count, lowest, highest = job.guesses, 0.0, 0.0, 0.0, 0.0
     for row in share(job.rows, task, tasks):
         if counts(guesses, row):
-            loss -= math.log(np.maximum(guesses.probabilities[place(guesses, row)], np.float32(_SMALLEST_PROBABILITY)))
+            own = guesses.probabilities[place(guesses, row)]
+            if job.top_k:
+                loss += guesses.classes - beaten(guesses, row, own) <= job.top_k
+            else:
+                loss -= math.log(np.maximum(own, np.float32(_SMALLEST_PROBABILITY)))
             count += 1
             lowest, highest = np.minimum(lowest, guesses.labels[row]), np.maximum(highest, guesses.labels[row])
     tally = job.tallies + task * TALLY

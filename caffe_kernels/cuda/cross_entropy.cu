@@ -1,4 +1,4 @@
-// Kernels for the loss of a softmax's probabilities.
+// Kernels for the loss of a softmax's probabilities, and for accuracy.
 
 constexpr float SMALLEST_PROBABILITY = 1.17549435e-38f;
 
@@ -12,14 +12,22 @@ __device__ inline Tally operator+(Tally a, Tally b) {
 
 __device__ inline bool counts(const Guesses& guesses, float label) { return truncf(label) != guesses.ignored; }
 
+__device__ inline int beaten(const float* scores, int classes, float own) {
+  int count = 0;
+#pragma unroll 16
+  for (int index = 0; index < classes; ++index) count += scores[index] < own;
+  return count;
+}
+
 KERNEL tally_losses(const TallyLosses job) {
   await_previous();
   const int channel = first_channel();
   const Guesses& guesses = job.guesses;
   Tally tally = {};
   EACH_ROW(job) {
-    const float label = guesses.labels[row], chance = guesses.probabilities[row * guesses.classes + inside(label, guesses.classes)];
-    if (counts(guesses, label)) tally = tally + Tally{-logf(larger(chance, SMALLEST_PROBABILITY)), 1, label, label};
+    const float label = guesses.labels[row], *scores = guesses.probabilities + row * guesses.classes, own = scores[inside(label, guesses.classes)];
+    const float loss = job.top_k ? guesses.classes - beaten(scores, guesses.classes, own) <= job.top_k : -logf(larger(own, SMALLEST_PROBABILITY));
+    if (counts(guesses, label)) tally = tally + Tally{loss, 1, label, label};
   }
   tally = sum_down(tally);
   if (threadIdx.y == 0) reinterpret_cast<Tally*>(job.tallies)[blockIdx.y] = tally;

@@ -1,21 +1,26 @@
 // A formula's kernel. Its traced code comes first, as `follow`, with its STAGES, of which so many are SUMMED, and the
-// NUMBERS that it reads. Each piece is a row of threads.
+// NUMBERS that it reads. BY_ELEMENT has a bit for each input that is as large as the rows. Each piece is a row of threads.
 #include "rows.cuh"
 
-struct Leaves {
-  const Value* inputs[6];
-  unsigned row, at, lane;
-  float numbers[NUMBERS + 1], sums[STAGES];
+constexpr int INPUTS = 6;
 
-  __device__ float element(int input) const { return Vector(load(inputs[input] + at))[lane]; }
+struct Leaves {
+  const Value* inputs[INPUTS];
+  unsigned row;
+  float elements[INPUTS], numbers[NUMBERS + 1], sums[STAGES];
+
+  __device__ float element(int input) const { return elements[input]; }
   __device__ float of_row(int input) const { return get(inputs[input] + row); }
   __device__ float of_whole(int input) const { return get(inputs[input]); }
 };
 
 __device__ __forceinline__ Vector results(int stage, Leaves leaves, unsigned at) {
-  Vector values;
-  leaves.at = at;
-  EACH_LANE leaves.lane = lane, values[lane] = follow(stage, leaves);
+  Vector loaded[INPUTS], values;
+  UNROLLED(input, INPUTS) loaded[input] = BY_ELEMENT >> input & 1 ? load(leaves.inputs[input] + at) : Loaded{};
+  EACH_LANE {
+    UNROLLED(input, INPUTS) leaves.elements[input] = loaded[input][lane];
+    values[lane] = follow(stage, leaves);
+  }
   return values;
 }
 

@@ -29,8 +29,16 @@ _SPELLING: dict[Operation, str] = {
 
 def formula_preamble(code: Code) -> str:
     """What formula.cu begins with."""
-    numbers = {each.operands for stage in code.stages for each in stage if each.operation is Leaf.NUMBER}
-    sizes = {"STAGES": len(code.stages), "SUMMED": code.summed, "NUMBERS": len(numbers)}
+
+    def places(leaf: Leaf) -> set[int]:
+        return {each.operands[0] for stage in code.stages for each in stage if each.operation is leaf}
+
+    sizes = {
+        "STAGES": len(code.stages),
+        "SUMMED": code.summed,
+        "NUMBERS": len(places(Leaf.NUMBER)),
+        "BY_ELEMENT": sum(1 << place for place in places(Leaf.ELEMENT)),
+    }
     return "\n".join([*(f"constexpr int {name} = {size};" for name, size in sizes.items()), device_function(code)])
 
 

@@ -210,11 +210,6 @@ class Layer:
         some = count if self.device.is_gpu else 4 * PIECE // arrays[0][0].size + 1
         return ([array[start : start + some] for array in arrays] for start in range(0, count, some))
 
-    @property
-    def plane_axes(self) -> tuple[int, int]:
-        """Those of the height and the width."""
-        return (2, 3) if self.channel_axis == 1 else (1, 2)
-
     def with_channels_last(self) -> Self:
         layer = copy.copy(self)
         layer.channel_axis = -1

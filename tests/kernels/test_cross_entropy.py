@@ -1,4 +1,4 @@
-"""SoftmaxWithLoss's kernels against the plain layer in float64."""
+"""The kernels of SoftmaxWithLoss and Accuracy against the plain layers in float64."""
 
 import numpy as np
 import pytest
@@ -8,16 +8,16 @@ from hypothesis import strategies as st
 import caffe
 from tests.support import FORCE, assert_close, inputs, layer, make_net, normal
 
+CLASSES = st.sampled_from([1, 2, 21, 64, 150])
+POSITIONS = st.sampled_from([((), ()), ((1, 1), (1,)), ((5, 7), (5, 7)), ((40, 50), (1, 40, 50)), ((3, 4, 5), (12, 5))])
+
 
 def loss_net(scores, labels, more="", **options):
     return make_net(FORCE, inputs(x=scores, label=labels), layer("SoftmaxWithLoss", "x label", "y", more), **options)
 
 
 @given(
-    st.sampled_from([1, 2, 21, 64, 150]),
-    st.sampled_from([((), ()), ((1, 1), (1,)), ((5, 7), (5, 7)), ((40, 50), (1, 40, 50)), ((3, 4, 5), (12, 5))]),
-    st.sampled_from(["VALID", "FULL", "BATCH_SIZE", "NONE"]),
-    st.sampled_from([None, 0, 255, -1]),
+    CLASSES, POSITIONS, st.sampled_from(["VALID", "FULL", "BATCH_SIZE", "NONE"]), st.sampled_from([None, 0, 255, -1])
 )
 def test_the_loss_and_its_gradient(device, classes, positions, normalization, ignored):
     x, rng = 4 * normal(3, classes, *positions[0]), np.random.default_rng(0)
@@ -34,12 +34,24 @@ def test_the_loss_and_its_gradient(device, classes, positions, normalization, ig
         assert_close(found, wanted)
 
 
+@given(CLASSES, POSITIONS, st.sampled_from([1, 2, 20]), st.sampled_from([0, 255]))
+def test_accuracy_with_many_ties(device, classes, positions, top_k, ignored):
+    x = np.round(2 * normal(3, classes, *positions[0]))
+    labels = np.random.default_rng(0).choice([*range(classes), ignored], (3, *positions[1]))
+    param = f"accuracy_param {{ top_k: {min(top_k, classes)} ignore_label: {ignored} }}"
+    scoring = layer("Accuracy", "x label", "y", param)
+    nets = (make_net(inputs(x=x.shape, label=labels.shape), scoring, precision=each) for each in ("fp32", "fp64"))
+    assert_close(*(net.forward(x=x, label=labels)["y"] for net in nets), 1e-7)
+
+
+@pytest.mark.parametrize("kind", ["SoftmaxWithLoss", "Accuracy"])
 @pytest.mark.parametrize("bad", [-1, 5, np.nan])
-def test_a_bad_label_among_many_is_reported(device, bad):
+def test_a_bad_label_among_many_is_reported(device, kind, bad):
     labels = np.ones(9000)
     labels[7777] = bad
+    net = make_net(FORCE, inputs(x=(9000, 5), label=labels.shape), layer(kind, "x label", "y"))
     with pytest.raises(caffe.CaffeError, match=f"label {bad} is outside the range 0 to 4"):
-        loss_net((9000, 5), labels.shape).forward(x=normal(9000, 5), label=labels)
+        net.forward(x=normal(9000, 5), label=labels)
 
 
 @pytest.mark.parametrize("tuned", [True, False])

@@ -1,6 +1,8 @@
 from collections.abc import Sequence
 
 from caffe_core import Blob, Shape
+from caffe_core.blob import canonical_axis
+from caffe_core.ops import Hits, Op
 from caffe_layers.layer import Case
 from caffe_layers.loss.classification import Classification, ignored_label
 from caffe_layers.registry import register
@@ -34,3 +36,7 @@ class Accuracy(Classification):
         if len(top) > 1:
             members = self.one_hot(labels, scores) & counted
             self.set_data(top[1], (members & hits).sum(axis=(0, 2)) / xp.maximum(members.sum(axis=(0, 2)), 1))
+
+    def op(self, bottom: Sequence[Shape]) -> Op | None:
+        is_usual = len(self.spec.top) == 1 and self.top_k and canonical_axis(self.axis, bottom[0]) == 1
+        return Hits(self.top_k, self.ignored, self.state[0]) if is_usual else None

@@ -48,7 +48,7 @@ class LRN(Layer):
         return Formula(lambda x: x * energy(x) ** -self.beta, gradient)
 
     def local_mean(self, x: Array) -> Array:
-        axes = (self.channel_axis,) if self.across else self.plane_axes
+        axes = (self.channel_axis,) if self.across else (2, 3) if self.channel_axis == 1 else (1, 2)
         for axis in axes:  # A square's sum is that of its rows' sums.
             source, x = x.swapaxes(0, axis), x.copy()
             total = x.swapaxes(0, axis)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.suite.bvlc import BvlcCaffe, Refused
-from benchmarks.suite.pycaffe_work import Sampler, Times, let_threads_rest, medians, turn
+from benchmarks.bvlc import BvlcCaffe, Refused
+from benchmarks.pycaffe_work import Sampler, Times, let_threads_rest, medians, turn
 from caffe import Net
 from caffe_prototxt.schema import NetParameter
 

@@ -86,6 +86,25 @@ def inference(stem: str) -> Sampler:
     return timed(lambda: net.forward(**inputs))
 
 
+def iteration(model: str, train: bool) -> Sampler:
+    """On a random input. With `train`, the model must have a loss."""
+    net = caffe.Net(model, caffe.TRAIN if train else caffe.TEST)
+    source = net.blobs[net.inputs[0]].data
+    source[...] = np.random.RandomState(0).standard_normal(source.shape)
+    for name, blobs in net.params.items():
+        for blob in blobs if net.layer_dict[name].type == "BatchNorm" else ():
+            blob.data[...] = 1
+    return timed(lambda: (net.forward(), train and net.backward()))
+
+
+def peak_mebibytes(model: str, train: bool) -> Sampler:
+    """Of the whole process, so it must be the first work that a process does."""
+    run = iteration(model, train)
+    run(), run()
+    status = Path("/proc/self/status").read_text()  # The peak that getrusage gives is inherited from the parent.
+    return lambda: [int(status.split("VmHWM:")[1].split()[0]) / 1024]
+
+
 def files(model: str, folder: str) -> Sampler:
     net, weights, hdf5 = caffe.Net(model, caffe.TEST), folder + "/saved.caffemodel", folder + "/saved.h5"
     return timed(

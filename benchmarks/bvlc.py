@@ -1,11 +1,11 @@
-"""BVLC Caffe, in a process of its own."""
+"""BVLC Caffe, or whatever `import caffe` is under some Python, in a process of its own."""
 
 import json
 import os
 import subprocess
 from pathlib import Path
 
-from benchmarks.suite.pycaffe_work import Times
+from benchmarks.pycaffe_work import Times
 
 _HERE = Path(__file__).parent
 

@@ -1,0 +1,1 @@
+"""Timing caffe-py beside its peers: whole nets in `compare`, and all else in `suite`."""
