@@ -10,6 +10,8 @@ from caffe_kernels import jobs
 from caffe_kernels.backend import Context, Launch, Memory, table
 from caffe_kernels.binders.base import Binder, Layout, Relay, as_rows
 
+_FEWEST_CHANNELS = 16  # With fewer, most of a vector is idle and the plain layer is quicker.
+
 
 class ResampleBinder(Binder):
     name = "resample"
@@ -28,6 +30,10 @@ class PickBinder(Binder):
 
     name = "resample"
     op: Pick
+
+    @classmethod
+    def accepts(cls, op: Pick) -> bool:
+        return op.inner >= _FEWEST_CHANNELS
 
     @classmethod
     def layout(cls, op: Pick) -> Layout | None:

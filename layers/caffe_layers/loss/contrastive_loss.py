@@ -42,7 +42,7 @@ class ContrastiveLoss(ByRows):
         def gradient(index: int, xs: Sequence[Array], y: Array, dy: Array) -> Array:
             squares, differ, shortfalls = self.terms(differences := xs[0] - xs[1], xs[2])
             push = np.sign(shortfalls) if legacy else shortfalls / (np.sqrt(squares) + _DISTANCE_GUARD)
-            return differences * ((1 - differ * (1 + push)) * dy * (-1 if index else 1))
+            return differences * ((1 - differ - differ * push) * dy * (-1 if index else 1))
 
         return Total(value, gradient, bottoms=3, length=math.prod(bottom[0][1:]), divisor=bottom[0][0])
 
