@@ -1,8 +1,10 @@
-"""Threads that are there again after a fork, and sharing work on a large array among them."""
+"""Threads that are there again after a fork, sharing work among them, and keeping those of BLAS asleep."""
 
 import contextlib
+import functools
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -53,3 +55,23 @@ def copy_on_host(source: Array, target: Array) -> None:
 def _are_alike_and_apart(source: Array, target: Array) -> bool:
     dense = source.flags.c_contiguous and target.flags.c_contiguous
     return dense and source.shape == target.shape and not np.may_share_memory(source, target)
+
+
+_limiting = threading.Lock()
+
+
+@functools.cache
+def _libraries() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+@contextlib.contextmanager
+def blas_on_one_thread() -> Iterator[None]:
+    """The limit is the whole process's, so only one caller at a time sets it and puts it back."""
+    with contextlib.ExitStack() as stack:
+        if _limiting.acquire(blocking=False):
+            stack.callback(_limiting.release)
+            stack.enter_context(_libraries().limit(limits=1, user_api="blas"))
+        yield

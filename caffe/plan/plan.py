@@ -1,5 +1,6 @@
 """A run of layers, planned for fixed shapes and ready to replay."""
 
+import contextlib
 from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
@@ -8,9 +9,10 @@ from caffe.plan.bind import Binding, BoundStep
 from caffe.plan.fuse import fuse
 from caffe.plan.layouts import place
 from caffe.plan.settings import Settings
-from caffe.plan.steps import lower
+from caffe.plan.steps import Step, lower
 from caffe_core import Blob
 from caffe_core.blob import Part
+from caffe_core.threads import blas_on_one_thread
 from caffe_kernels import backend_for
 from caffe_kernels.backend import Program, Task
 
@@ -75,6 +77,7 @@ class Plan:
         layers = [node.layer for node in nodes]
         self.has_backward = any(node.backward for node in nodes)
         self._waits = any(step.op is None and step.nodes[0].layer.waits for step in steps)
+        self._limits_blas = not self.device.is_gpu and _multiplies_little_plainly(steps, shapes, settings.threads)
         self._params = [blob for layer in layers for blob in layer.blobs]
         self._updated = {
             "data": [blob for layer in layers for blob in layer.written_blobs()],
@@ -114,15 +117,17 @@ class Plan:
 
     def run(self, part: Part) -> None:
         """A forward pass computes the data, and a backward pass the diffs."""
-        self._sync(part)
-        self._program(_PHASES[part], False).run()
+        self._run(self._program(_PHASES[part], False), part)
 
     def run_timed(self, part: Part) -> dict[BoundStep, float]:
         """As `run`, with the milliseconds of each step that has work to do."""
-        self._sync(part)
-        program = self._program(_PHASES[part], True)
-        program.run()
+        self._run(program := self._program(_PHASES[part], True), part)
         return dict(zip(self._working(_PHASES[part]), program.task_milliseconds(), strict=True))
+
+    def _run(self, program: Program, part: Part) -> None:
+        self._sync(part)
+        with blas_on_one_thread() if self._limits_blas else contextlib.nullcontext():
+            program.run()
 
     def _sync(self, part: Part) -> None:
         """Programs hold bare pointers, so tell the net's memory what is about to happen to it."""
@@ -141,6 +146,19 @@ class Plan:
 
     def _working(self, phase: Phase) -> list[BoundStep]:
         return [bound for bound in self.steps[:: -1 if phase == "backward" else 1] if getattr(bound, phase)]
+
+
+def _multiplies_little_plainly(steps: Sequence[Step], shapes: Shapes, threads: int) -> bool:
+    """Whether one thread does the plain layers' products sooner than all do the kernels'.
+
+    After a product, BLAS's other threads spin for a long time, which about halves the kernels' speed.
+    """
+
+    def macs(plain: bool) -> int:
+        nodes = (node for step in steps if (step.op is None) == plain for node in step.nodes)
+        return sum(node.layer.macs([shapes[value] for value in node.bottoms]) for node in nodes)
+
+    return 0 < macs(plain=True) * threads < macs(plain=False)
 
 
 def _named(values: Sequence[Value], blobs: Mapping[str, Blob]) -> list[Blob]:

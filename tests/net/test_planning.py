@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import threadpoolctl
 
 import caffe
 from caffe import CaffeError
@@ -225,3 +226,17 @@ def test_inference_leaves_its_filters_on_the_host_unless_they_keep_changing(side
         getattr(weights, side)()[...] = step
         assert net.forward(x=x)["y"].ravel().tolist() == [8 * step] * 8
     assert not weights.memory["data"].can_be_borrowed and len(plans_made) == 2
+
+
+@pytest.mark.parametrize(("plain_outputs", "held"), [(2, True), (4000, False)])
+def test_blas_is_held_to_one_thread_only_while_kernels_have_most_of_the_work(monkeypatch, plain_outputs, held):
+    def blas_threads():
+        return {each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"}
+
+    product = f"inner_product_param {{ num_output: {plain_outputs} transpose: true }}"
+    net = make_net(inputs(x=(1, 512, 4, 4)), conv("x", "c", 8), layer("InnerProduct", "c", "y", product))
+    seen = []
+    monkeypatch.setattr(net.layers[-1], "forward", lambda bottom, top: seen.append(blas_threads()))
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        net.forward()
+        assert seen == [{1 if held else 2}] and blas_threads() == {2}
