@@ -71,6 +71,13 @@ class Recurrence:
 
 
 @dataclass(frozen=True)
+class SimpleRecurrence(Recurrence):
+    """An RNN, whose one state is h = tanh(drive + feedback), and whose top is tanh(output)."""
+
+    output: Gemm
+
+
+@dataclass(frozen=True)
 class Normalize:
     """(x − mean) / √(variance + eps) for each channel. `sums` are BatchNorm's three blobs."""
 

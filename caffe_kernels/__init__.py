@@ -20,7 +20,7 @@ from caffe_kernels.binders.pooling import LocatingBinder, PoolBinder, UnpoolBind
 from caffe_kernels.binders.prologue import PrologueBinder
 from caffe_kernels.binders.regions import PyramidBinder, RegionBinder
 from caffe_kernels.binders.resample import PickBinder, ResampleBinder
-from caffe_kernels.binders.sequences import RecurrenceBinder, RowGemmBinder
+from caffe_kernels.binders.sequences import RecurrenceBinder, RowGemmBinder, SimpleRecurrenceBinder
 from caffe_kernels.binders.simple import DistributeBinder, DropBinder, ResponseNormBinder
 from caffe_kernels.binders.swap import SwapBinder
 
@@ -49,6 +49,7 @@ _BINDERS: dict[type, type[Binder]] = {
     ops.ResponseNorm: ResponseNormBinder,
     ops.RowFormula: RowFormulaBinder,
     ops.RowGemm: RowGemmBinder,
+    ops.SimpleRecurrence: SimpleRecurrenceBinder,
     ops.Swap: SwapBinder,
     ops.Total: TotalBinder,
     ops.Unpool: UnpoolBinder,

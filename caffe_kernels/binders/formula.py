@@ -1,13 +1,13 @@
 """The kinds of Formula. Each result is one pass over memory."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from caffe_core import Array
 from caffe_core.ops import Chain, Formula, Pool, Rescaled, RowFormula, Total, WindowFormula
 from caffe_kernels import jobs
 from caffe_kernels.backend import Context, Launch
-from caffe_kernels.binders.base import Binder, Layout, Relay, Rereads
+from caffe_kernels.binders.base import Binder, Layout, Relay, Rereads, as_rows
 from caffe_kernels.binders.chain import ChainBinder
 from caffe_kernels.binders.pooling import PoolBinder
 from caffe_kernels.sizes import ceil_div
@@ -46,11 +46,21 @@ class FormulaBinder(Binder):
         return self.symbol(dy)
 
     def symbol(self, array: Array) -> Symbol:
-        leaf = Leaf.ELEMENT if array.size == self.x[0].size else Leaf.ROW if array.size > 1 else Leaf.WHOLE
-        return Symbol(leaf, content=array, length=self.length)
+        return _symbol(array, self.x[0].size, self.length)
 
     def evaluate(self, result: Symbol, target: Array) -> list[Launch]:
         return _evaluate(self.context, result, self.x[0].size // self.length, target)
+
+
+def apply(context: Context, function: Callable[..., Symbol], target: Array, *arrays: Array) -> list[Launch]:
+    """target = function(*arrays), along rows that are the target's last axis."""
+    rows, length = as_rows(target)
+    return _evaluate(context, function(*(_symbol(each, target.size, length) for each in arrays)), rows, target)
+
+
+def _symbol(array: Array, elements: int, length: int) -> Symbol:
+    leaf = Leaf.ELEMENT if array.size == elements else Leaf.ROW if array.size > 1 else Leaf.WHOLE
+    return Symbol(leaf, content=array, length=length)
 
 
 def _evaluate(context: Context, result: Symbol, rows: int, target: Array, divisor: float = 1) -> list[Launch]:

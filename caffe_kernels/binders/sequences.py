@@ -1,14 +1,17 @@
-"""The ops of nets that read sequences, time first: LSTM, and the InnerProduct of each step."""
+"""The ops of nets that read sequences, time first: LSTM, RNN, and the InnerProduct of each step."""
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from caffe_core import Array
-from caffe_core.ops import Chain, Recurrence, RowGemm
+from caffe_core.ops import Chain, Recurrence, RowGemm, SimpleRecurrence
 from caffe_kernels import jobs
 from caffe_kernels.backend import Context, Launch
 from caffe_kernels.binders import movement
-from caffe_kernels.binders.base import Binder, Layout, Relay, Rereads
+from caffe_kernels.binders.base import Binder, Layout, Relay, Rereads, as_rows
 from caffe_kernels.binders.chain import ChainBinder
+from caffe_kernels.binders.formula import apply
 from caffe_kernels.jobs import ABSENT
 
 
@@ -41,46 +44,44 @@ class RowGemmBinder(_TimeFirst):
         return None if array is None else array.reshape(self.rows, -1)
 
 
-class RecurrenceBinder(_TimeFirst):
+class _Recurring(_TimeFirst):
     """The inputs' share of all the gates is one InnerProduct. Each step is then a product and a job."""
 
-    name = "lstm"
     op: Recurrence
 
-    @classmethod
-    def rereads(cls, op: Recurrence, relay: Relay) -> Rereads:
-        return Rereads(bottoms=2)
+    def step(self, t: int, fed_back: Array) -> list[Launch]:
+        """Write the states after step t."""
+        raise NotImplementedError
 
-    def forward(self) -> list[Launch]:
-        context, (steps, rows, size) = self.context, self.y.shape
+    def step_backward(self, t: int, dy: Array, dh: Array, d_gates: Array, d_fed_back: Array) -> list[Launch]:
+        """`dh` comes from the next step, and is absent for the last."""
+        raise NotImplementedError
+
+    def unroll(self) -> list[Launch]:
+        context, (steps, rows, size), width = self.context, self.y.shape, self.op.feedback.blob.shape[0]
         lasting = context.memory.keep if context.backward else context.memory.scratch
-        gates, fed_back = lasting(steps, rows, 4 * size), context.memory.scratch(rows, 4 * size)
-        self.h, c = lasting(steps + 1, rows, size), lasting(steps + 1, rows, size)
-        self.drive = RowGemmBinder(context, RowGemm(self.op.drive), self.x, gates)
         before, after = self.op.states.view("data", context.device)
-        launches = self.copies((after, before), (after[0], self.h[0]), (after[1], c[0])) + self.drive.forward()
-        turned = context.memory.keep(size, 4 * size)
-        feedback = context.data(self.op.feedback)
-        self.prepare = [*self.drive.prepare, self.launch(jobs.Transpose(1, 4 * size, size, feedback, turned))]
-        self.steps = [
-            jobs.Remember(rows, size, gates[t], fed_back, self.x[1][t], c[t], c[t + 1], self.h[t + 1])
-            for t in range(steps)
-        ]
-        for step, h in zip(self.steps, self.h, strict=False):
-            launches += [*self.product(h, turned, fed_back), self.launch(step)]
-        return launches + self.copies((self.h[1:], self.y), (self.h[-1], after[0]), (c[-1], after[1]))
+        self.gates, fed_back = lasting(steps, rows, width), context.memory.scratch(rows, width)
+        self.states = [lasting(steps + 1, rows, size) for _ in after]
+        self.drive = RowGemmBinder(context, RowGemm(self.op.drive), self.x, self.gates)
+        launches = self.copies((after, before), *zip(after, (each[0] for each in self.states), strict=True))
+        launches += self.drive.forward()
+        turned, feedback = context.memory.keep(size, width), context.data(self.op.feedback)
+        self.prepare = [*self.drive.prepare, self.launch(jobs.Transpose(1, width, size, feedback, turned))]
+        for t, h in enumerate(self.states[0][:-1]):
+            launches += self.product(h, turned, fed_back) + self.step(t, fed_back)
+        return launches + self.copies(*zip((each[-1] for each in self.states), after, strict=True))
 
-    def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
-        context, (steps, rows, size) = self.context, self.y.shape
-        d_gates, d_fed_back = (context.memory.scratch(steps, rows, 4 * size) for _ in range(2))
-        dh, dc, launches = context.memory.scratch(rows, size), context.memory.scratch(rows, size), []
-        for t in reversed(range(steps)):
-            later = dh if t + 1 < steps else ABSENT
-            job = jobs.RememberGradient(rows, size, self.steps[t], dy[t], later, dc, d_gates[t], d_fed_back[t])
-            launches.append(self.launch(job))
+    def unroll_backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
+        """dy is the gradient of each step's h."""
+        context, launches = self.context, list[Launch]()
+        d_gates, d_fed_back = (context.memory.scratch(*self.gates.shape) for _ in range(2))
+        dh = context.memory.scratch(*dy.shape[1:])
+        for t in reversed(range(len(dy))):
+            launches += self.step_backward(t, dy[t], dh if t + 1 < len(dy) else ABSENT, d_gates[t], d_fed_back[t])
             launches += self.product(d_fed_back[t], context.data(self.op.feedback), dh) if t else []
         if (gradient := context.diff(self.op.feedback)) is not None:
-            flowing, h = self.drive.matrix(d_fed_back), self.drive.matrix(self.h[:-1])
+            flowing, h = self.drive.matrix(d_fed_back), self.drive.matrix(self.states[0][:-1])
             launches += context.backend.gemm(context, True, False, flowing, h, gradient, True)
         return launches + self.drive.backward(d_gates, dx, relay)
 
@@ -89,3 +90,64 @@ class RecurrenceBinder(_TimeFirst):
 
     def copies(self, *pairs: tuple[Array, Array]) -> list[Launch]:
         return [movement.copy(self.context.backend, source, target) for source, target in pairs]
+
+
+class RecurrenceBinder(_Recurring):
+    name = "lstm"
+
+    @classmethod
+    def rereads(cls, op: Recurrence, relay: Relay) -> Rereads:
+        return Rereads(bottoms=2)
+
+    def forward(self) -> list[Launch]:
+        return self.unroll() + self.copies((self.states[0][1:], self.y))
+
+    def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
+        self.dc = self.context.memory.scratch(*dy.shape[1:])
+        return self.unroll_backward(dy, dx, relay)
+
+    def step(self, t: int, fed_back: Array) -> list[Launch]:
+        return [self.launch(self.remember(t, fed_back))]
+
+    def step_backward(self, t: int, dy: Array, dh: Array, d_gates: Array, d_fed_back: Array) -> list[Launch]:
+        job = jobs.RememberGradient(*as_rows(dy), self.remember(t, ABSENT), dy, dh, self.dc, d_gates, d_fed_back)
+        return [self.launch(job)]
+
+    def remember(self, t: int, fed_back: Array) -> jobs.Remember:
+        h, c = self.states
+        return jobs.Remember(*as_rows(h[t]), self.gates[t], fed_back, self.x[1][t], c[t], c[t + 1], h[t + 1])
+
+
+class SimpleRecurrenceBinder(_Recurring):
+    name = "rnn"
+    op: SimpleRecurrence
+
+    @classmethod
+    def rereads(cls, op: Recurrence, relay: Relay) -> Rereads:
+        return Rereads(bottoms=2, tops=1)
+
+    def forward(self) -> list[Launch]:
+        launches = self.unroll()
+        self.output = RowGemmBinder(self.context, RowGemm(self.op.output), [self.states[0][1:]], self.y)
+        launches += self.output.forward()
+        self.prepare += self.output.prepare
+        return launches + apply(self.context, np.tanh, self.y, self.y)
+
+    def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
+        flowing, dh = (self.context.memory.scratch(*dy.shape) for _ in range(2))
+        launches = apply(self.context, _before_tanh, flowing, self.y, dy) + self.output.backward(flowing, [dh], relay)
+        return launches + self.unroll_backward(dh, dx, relay)
+
+    def step(self, t: int, fed_back: Array) -> list[Launch]:
+        terms = self.gates[t], self.x[1][t], fed_back
+        return apply(self.context, lambda own, cont, old: np.tanh(own + cont * old), self.states[0][t + 1], *terms)
+
+    def step_backward(self, t: int, dy: Array, dh: Array, d_gates: Array, d_fed_back: Array) -> list[Launch]:
+        flows = [dy] if dh is ABSENT else [dy, dh]
+        launches = apply(self.context, _before_tanh, d_gates, self.states[0][t + 1], *flows)
+        return launches + apply(self.context, np.multiply, d_fed_back, d_gates, self.x[1][t])
+
+
+def _before_tanh(result: Array, flow: Array, *more: Array) -> Array:
+    """The gradient, given those that flow into the result."""
+    return sum(more, flow) * (1 - result * result)

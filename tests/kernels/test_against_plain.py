@@ -94,6 +94,13 @@ def test_inner_product(device, batch, depth, outputs):
     check((batch, depth), layer("InnerProduct", "x", "y", f"inner_product_param {{ num_output: {outputs} }}"))
 
 
+@given(st.sampled_from(["LSTM", "RNN"]), st.sampled_from([1, 2, 9]), st.sampled_from([1, 3, 8]), channels)
+def test_recurrence_with_its_state_carried_between_passes(device, kind, steps, instances, outputs):
+    flags = [layer("Reduction", "x", "sums", "reduction_param { axis: 2 }"), layer("Threshold", "sums", "cont")]
+    param = f"recurrent_param {{ num_output: {outputs} }}"
+    check((steps, instances, 7), *flags, layer(kind, "x cont", "y", param))
+
+
 @given(channels, sides, sides, st.sampled_from(["MAX", "AVE"]), st.integers(1, 4), st.integers(1, 3), st.integers(0, 3))
 def test_pooling(device, depth, height, width, method, kernel, stride, pad):
     param = f"pooling_param {{ pool: {method} kernel_size: {kernel} stride: {stride} pad: {min(pad, kernel - 1)} }}"
