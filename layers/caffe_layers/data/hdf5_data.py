@@ -34,10 +34,12 @@ class Table:
             fits = self.length > 0 and all(shape[0] == self.length for shape in shapes)
             require(fits, f"its datasets must have the same number of rows, but are {shapes_text(shapes)}")
 
-    def load_if_small(self) -> None:
+    def load_if_small(self, spare: "Table | None") -> None:
+        """It takes over the memory of a `spare` table, since fresh pages cost more than reading does."""
         if sum(column.nbytes for column in self.columns) <= MAX_LOADED_BYTES:
             with located(self.path):
-                self.columns = [column[()] for column in self.columns]
+                rooms = spare.columns if spare else [None] * len(self.columns)
+                self.columns = list(map(_loaded, self.columns, rooms))
 
     def copy(self, rows: slice | Array, targets: list[Array]) -> None:
         with located(self.path):
@@ -46,6 +48,12 @@ class Table:
                     target[...] = column[rows]
                 else:  # h5py takes rows only in increasing order, and is quicker one at a time
                     target[...] = [column[row] for row in rows]
+
+
+def _loaded(dataset: Any, room: Any) -> Array:
+    fits = isinstance(room, np.ndarray) and (room.shape, room.dtype) == (dataset.shape, dataset.dtype)
+    dataset.read_direct(values := room if fits else np.empty(dataset.shape, dataset.dtype))
+    return values
 
 
 class Turn(NamedTuple):
@@ -130,5 +138,6 @@ class HDF5Data(Source):
             f"{path}: its rows are {shapes_text(table.row_shapes)}, "
             f"but those of {self.paths[0]} are {shapes_text(self.row_shapes)}",
         )
-        table.load_if_small()
+        spare, self.table = self.table, None
+        table.load_if_small(spare)
         return table
