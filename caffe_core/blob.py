@@ -177,7 +177,7 @@ class Blob:
             with device.active():
                 self.overwritten_view(part, device)[...] = array
         else:
-            copy_on_host(np.asarray(array), self.overwritten_view(part, device))
+            copy_on_host(np.asarray(array), self.overwritten_view(part, device), casting="unsafe")
 
     def __dlpack__(self, **options: Any) -> Any:
         """The data on the current device, writable and not copied, for `torch.from_dlpack` and its like."""

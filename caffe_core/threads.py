@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -42,14 +42,14 @@ def in_shares(work: Callable[[slice], None], array: Array, threads: Executor) ->
 _copiers = Threads(MAX_THREADS, "copy")
 
 
-def copy_on_host(source: Array, target: Array) -> None:
+def copy_on_host(source: Array, target: Array, casting: Literal["same_kind", "unsafe"] = "same_kind") -> None:
     """One core alone gets only part of the memory's speed, and is slower still at touching fresh pages."""
     if target.size >= 2 * _WORTH_A_THREAD and _are_alike_and_apart(source, target):
         given, flat = source.ravel(), target.ravel()
         with contextlib.suppress(RuntimeError):  # A pool takes no more work once the main thread has ended.
-            in_shares(lambda some: np.copyto(flat[some], given[some], "unsafe"), flat, _copiers)
+            in_shares(lambda some: np.copyto(flat[some], given[some], casting), flat, _copiers)
             return
-    target[...] = source
+    np.copyto(target, source, casting)
 
 
 def _are_alike_and_apart(source: Array, target: Array) -> bool:

@@ -18,6 +18,14 @@ def test_a_large_copy_has_every_value(dtype, step):
     assert np.array_equal(target[::step], source) and (target == -1).sum() == (step - 1) * LARGE
 
 
+@pytest.mark.parametrize("size", [2, LARGE])
+def test_a_copy_refuses_to_cut_off_fractions(size):
+    target = np.zeros(size, int)
+    with pytest.raises(TypeError, match="Cannot cast"):
+        caffe_copy(np.full(size, 1.5), target)
+    assert not target.any()
+
+
 def test_a_large_copy_may_overlap_its_source():
     values = np.arange(LARGE, dtype=np.float32)
     caffe_copy(values[:-1], values[1:])

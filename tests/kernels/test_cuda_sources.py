@@ -68,7 +68,11 @@ def every_operation():
     return np.tanh(np.exp(held) + np.log(np.sqrt(held))) * (x > 0) * (x >= row)
 
 
-PREAMBLES = {"formula.cu": formula_preamble(Trace(every_operation()).code())}
+def preamble(file, constants):
+    """Half of the formulas end in a sum."""
+    result = every_operation().sum() if constants["WIDTH"] == 1 else every_operation()
+    return formula_preamble(Trace(result).code()) if file == "formula.cu" else ""
+
 
 pytest.importorskip("cuda.pathfinder", reason="needs the 'dev' extra, on Linux")
 
@@ -83,7 +87,7 @@ def test_every_kernel_compiles_and_its_struct_matches_the_encoding(file, constan
     architecture = "sm_90a" if newest else "sm_80" if "COLUMNS" in constants or constants["NARROW"] else "sm_75"
     own = {job: source.function for job, source in SOURCES.items() if source.file == FILES[file]}
     checks = "".join(f"static_assert(sizeof({job.__name__}) == {8 * slots(job)});" for job in own)
-    cubin = machine_code(translation_unit(file, PREAMBLES.get(file, ""), **constants) + checks, architecture)
+    cubin = machine_code(translation_unit(file, preamble(file, constants), **constants) + checks, architecture)
     assert [name for name in own.values() if f".text.{name}\0".encode() not in cubin] == []
 
 
