@@ -1,15 +1,14 @@
 """Writing a file so that nobody ever finds half of it."""
 
-import io
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from caffe_prototxt.errors import StrPath, require
+from caffe_prototxt.hdf5_files import Transaction, transaction
 
 
 @contextmanager
@@ -31,25 +30,7 @@ def replacing(destination: StrPath) -> Iterator[Path]:
 
 
 @contextmanager
-def replacing_hdf5(destination: StrPath) -> Iterator[io.FileIO]:
-    """As `replacing`, with a file for HDF5's library, which may pass over a failed write and leave a hole."""
-    with replacing(destination) as temporary, _RemembersFailure(temporary, "w+") as file:
+def replacing_hdf5(destination: StrPath) -> Iterator[Transaction]:
+    """As `replacing`, with a file for h5py."""
+    with replacing(destination) as temporary, transaction(temporary, "w+") as file:
         yield file
-        if file.failure:
-            raise file.failure
-
-
-class _RemembersFailure(io.FileIO):
-    failure: OSError | None = None
-
-    def write(self, content: Any, /) -> int:
-        rest = whole = memoryview(content).cast("B")
-        try:
-            while rest:
-                rest = rest[super().write(rest) :]
-        except OSError as error:
-            self.failure = error
-        return len(whole)
-
-    def truncate(self, size: int | None = None, /) -> int:
-        return 0 if self.failure else super().truncate(size)

@@ -1,13 +1,15 @@
 """Weights in HDF5: a dataset /data/LAYER/INDEX for each blob."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from caffe_prototxt.arrays import StoredBlob, StoredWeights
 from caffe_prototxt.errors import CaffeError, StrPath, require, shape_text
+from caffe_prototxt.hdf5_files import Transaction, write_datasets
+from caffe_prototxt.interrupts import uninterrupted
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
@@ -16,6 +18,7 @@ _MOST_BLOBS = 1000
 _MOST_COMPRESSION = 1100  # Deflate reaches 1032.
 
 
+@uninterrupted()
 def read(path: StrPath, content: memoryview) -> StoredWeights:
     """`content` is the mapped file. A blob is None where Caffe left it out because an earlier layer shares it."""
     import h5py
@@ -44,6 +47,15 @@ def read(path: StrPath, content: memoryview) -> StoredWeights:
     return weights
 
 
+@uninterrupted()
+def lists_layer(path: StrPath, name: str) -> bool:
+    """Caffe writes a group for each layer, with or without blobs. Use this on a file that `read` has accepted."""
+    import h5py
+
+    with h5py.File(path, "r") as file:
+        return isinstance(file.get(f"data/{name}"), h5py.Group)
+
+
 def _require_numbers(dataset: Any, place: str) -> None:
     """A few bytes can declare a dataset of any size, or one that stands for other files."""
     require(dataset.dtype.kind in "fiu" and dataset.shape is not None, f"the dataset '{place}' does not hold numbers")
@@ -60,21 +72,15 @@ def _view(dataset: Any, content: memoryview) -> NDArray[Any] | None:
     return np.ndarray(dataset.shape, "<f4", content, offset) if plain and offset else None
 
 
-def write(target: BinaryIO, parts: Mapping[str, Mapping[str, Sequence[NDArray[Any]]]]) -> None:
+def write(target: Transaction, parts: Mapping[str, Mapping[str, Sequence[NDArray[Any]]]]) -> None:
     """`parts` holds "data" and perhaps "diff", each by layer name."""
-    import h5py
-
-    with h5py.File(target, "w") as file:
-        for part, layers in parts.items():
-            _write_layers(file.create_group(part), layers)
-
-
-def _write_layers(root: Any, layers: Mapping[str, Sequence[NDArray[Any]]]) -> None:
-    for number, (name, arrays) in enumerate(layers.items()):
-        plain = "/" not in name and name not in ("", ".")
-        group = root.create_group(name if plain else f"{name.replace('/', '|')} #{number}")
-        if not plain:
+    datasets: dict[str, NDArray[Any]] = {}
+    groups: dict[str, dict[str, Any]] = {part: {} for part in parts}
+    for part, layers in parts.items():
+        for number, (name, arrays) in enumerate(layers.items()):
+            plain = "/" not in name and name not in ("", ".")
+            group = f"{part}/{name}" if plain else f"{part}/{name.replace('/', '|')} #{number}"
             # Of fixed length, since damage to a string of variable length crashes or hangs the HDF5 library.
-            group.attrs[_TRUE_NAME] = np.array(name.encode())
-        for index, array in enumerate(arrays):
-            group[str(index)] = array
+            groups[group] = {} if plain else {_TRUE_NAME: np.array(name.encode())}
+            datasets |= {f"{group}/{index}": array for index, array in enumerate(arrays)}
+    write_datasets(target, datasets, groups)

@@ -5,7 +5,8 @@ from caffe_core import Blob, Shape
 from caffe_layers.layer import Case, Layer, shapes_text
 from caffe_layers.registry import register
 from caffe_prototxt.errors import located, require
-from caffe_prototxt.files import replacing
+from caffe_prototxt.files import replacing_hdf5
+from caffe_prototxt.hdf5_files import append_rows, transaction
 from caffe_prototxt.schema import LayerParameter
 
 _DATASETS = ("data", "label")
@@ -31,27 +32,18 @@ class HDF5Output(Layer):
         return []
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        import h5py
-
         self.reshape([blob.shape for blob in bottom])
         # Caffe stores four axes, whatever the bottom has.
         shapes = [blob.legacy_shape if blob.num_axes <= 4 else blob.shape for blob in bottom]
         batches = [blob.cpu_data().reshape(shape) for blob, shape in zip(bottom, shapes, strict=True)]
-        rows = [shape[1:] for shape in shapes]
+        rows, earlier = [shape[1:] for shape in shapes], self.row_shapes
         with located(self.path):
-            if self.row_shapes is None:
-                # An earlier run's file stays until this one has a batch to show.
-                with replacing(self.path) as path, h5py.File(path, "w") as file:
-                    for name, batch in zip(_DATASETS, batches, strict=True):
-                        file.create_dataset(name, data=batch, maxshape=(None, *batch.shape[1:]))
-                self.row_shapes = rows
-                return
-            require(rows == self.row_shapes, f"it has rows of {shapes_text(self.row_shapes)}, not {shapes_text(rows)}")
-            with h5py.File(self.path, "r+") as file:
-                for name, batch in zip(_DATASETS, batches, strict=True):
-                    end = len(file[name])
-                    file[name].resize(end + len(batch), axis=0)
-                    file[name][end:] = batch
+            if earlier:
+                require(rows == earlier, f"it has rows of {shapes_text(earlier)}, not {shapes_text(rows)}")
+            # An earlier run's file stays until this one has a batch to show.
+            with transaction(self.path, "r+") if earlier else replacing_hdf5(self.path) as file:
+                append_rows(file, dict(zip(_DATASETS, batches, strict=True)))
+        self.row_shapes = rows
 
     @classmethod
     def redirect_output(cls, spec: LayerParameter, path: Path) -> None:
