@@ -7,9 +7,12 @@ from collections.abc import Container, Iterable, Sequence
 
 from caffe_core import Blob, fill
 from caffe_layers import Layer
+from caffe_prototxt import hdf5_weights
 from caffe_prototxt.arrays import StoredBlob, decode_blob
 from caffe_prototxt.errors import StrPath, located, require, some_names
+from caffe_prototxt.schema import LayerParameter, NetParameter
 from caffe_prototxt.weights import Diffs, Layers, read_weights
+from caffe_prototxt.wire import fields, mapped
 
 
 def initialize(layers: Sequence[Layer], path: StrPath | None) -> None:
@@ -34,23 +37,41 @@ def load_weights(layers: Sequence[Layer], path: StrPath) -> set[Blob]:
     with located(path):
         owners = parameter_owners(layers)
         matched = [layer for layer in owners if layer.name in stored]
+        fixed = fixed_layers([layer for layer in owners if layer.name not in stored], [path])
         names = some_names(list(stored), most=5) or "none"
-        require(matched or not owners, f"it has weights for no layer of this net; it names {names}")
+        require(matched or fixed == owners, f"it has weights for no layer of this net; it names {names}")
         for layer in matched:
             with located(str(layer)):
                 loads |= _fitted(layer, stored[layer.name], shared=loads.keys())
-    if missing := [layer.name for layer in owners if not all(blob in loads for blob in layer.blobs)]:
+    lacking = [layer for layer in owners if not all(blob in loads for blob in layer.blobs)]
+    if missing := [layer.name for layer in lacking if layer not in fixed]:
         logging.getLogger("caffe").warning("%s has no weights for %s", path, some_names(missing, most=len(missing)))
+    name_fixed([layer for layer in lacking if layer in fixed], f"{path} has no weights")
     for blob, values in loads.items():
         blob.load(values)
     return set(loads)
 
 
-def left_to_fillers(layers: Sequence[Layer], loaded: Iterable[Blob]) -> list[str]:
-    """The layers with a parameter that is neither among the `loaded`, nor shared with one, nor in the definition."""
+def left_to_fillers(layers: Sequence[Layer], loaded: Iterable[Blob], fixed: Container[Layer] = ()) -> list[str]:
+    """The layers with a parameter that is neither among the `loaded`, nor shared with one, nor in the definition.
+
+    Parameters that get their values from the fillers of a `fixed` layer count as in the definition.
+    """
+    fills = {blob.memory["data"]: layer for layer in reversed(layers) for blob in layer.blobs}  # the first to share it
     given = (blob for layer in layers if layer.spec.blobs for blob in layer.blobs)
     filled = {blob.memory["data"] for blob in (*loaded, *given)}
+    filled |= {memory for memory, layer in fills.items() if layer in fixed}
     return [layer.name for layer in layers if any(blob.memory["data"] not in filled for blob in layer.blobs)]
+
+
+def fixed_layers(layers: Iterable[Layer], paths: Sequence[StrPath]) -> list[Layer]:
+    """The layers whose values training never changed, so that their fillers can stand in for stored weights."""
+    return [layer for layer in layers if _has_fixed_filters(layer) or _is_listed_normalize(layer, paths)]
+
+
+def name_fixed(layers: Sequence[Layer], lack: str) -> None:
+    if names := some_names([layer.name for layer in layers], most=len(layers)):
+        logging.getLogger("caffe").warning("%s for %s; the fixed values of the net's fillers are used", lack, names)
 
 
 def stored_layers(layers: Sequence[Layer]) -> Layers:
@@ -69,6 +90,33 @@ def parameter_owners(layers: Sequence[Layer]) -> list[Layer]:
     names = some_names(repeated, most=5)
     require(not repeated, f"weights go by layer name, and the net has several layers named {names}")
     return owners
+
+
+def _has_fixed_filters(layer: Layer) -> bool:
+    """Segmentation nets are published without the filters of their frozen upsampling."""
+    if layer.type not in ("Convolution", "Deconvolution") or layer.spec.blobs:
+        return False
+    param, rates = layer.spec.convolution_param, [spec.lr_mult for spec in layer.spec.param]
+    weight = param.weight_filler
+    return (
+        rates[: len(layer.blobs)] == [0] * len(layer.blobs)
+        and (weight.type == "bilinear" or (weight.type == "constant" and weight.value != 0))
+        and (not param.bias_term or param.bias_filler.type == "constant")
+    )
+
+
+def _is_listed_normalize(layer: Layer, paths: Sequence[StrPath]) -> bool:
+    """The Normalize of the face-recognition forks has no scale, so their files list it without blobs."""
+    is_constant = layer.type == "Normalize" and layer.spec.norm_param.scale_filler.type == "constant"
+    return is_constant and not layer.spec.blobs and any(_lists_layer(path, layer.name) for path in paths)
+
+
+def _lists_layer(path: StrPath, name: str) -> bool:
+    content = mapped(path)
+    if content[: len(hdf5_weights.SIGNATURE)] == hdf5_weights.SIGNATURE:
+        return hdf5_weights.lists_layer(path, name)
+    listed = (layer for number, layer in fields(content) if number == NetParameter.LAYER_FIELD_NUMBER)
+    return any((LayerParameter.NAME_FIELD_NUMBER, memoryview(name.encode())) in fields(layer) for layer in listed)
 
 
 def _fitted(layer: Layer, stored: Sequence[StoredBlob | None], shared: Container[Blob]) -> dict[Blob, StoredBlob]:

@@ -7,7 +7,7 @@ from caffe.graph import Graph
 from caffe.graph.rules import filter_layers, require_whole
 from caffe.graph.support import require_support
 from caffe.net import in_state
-from caffe.weights import left_to_fillers
+from caffe.weights import fixed_layers, left_to_fillers, name_fixed
 from caffe_cli.lone_layer import input_layer
 from caffe_cli.model import Model
 from caffe_cli.options import Request
@@ -114,6 +114,10 @@ def trained_net(model: Model, request: Request, weights: str | None) -> Net:
 
 def _require_weights(graph: Graph, source: str, weights: str | None) -> None:
     layers, stored = [node.layer for node in graph.nodes], read_weights(weights) if weights else {}
-    if missing := left_to_fillers(layers, [blob for each in layers if each.name in stored for blob in each.blobs]):
+    loaded = [blob for each in layers if each.name in stored for blob in each.blobs]
+    fixed = fixed_layers([each for each in layers if each.name not in stored], [weights] if weights else [])
+    if missing := left_to_fillers(layers, loaded, fixed):
         require(weights, f"{source}: give --weights for {some_names(missing, 3)}")
         raise CaffeError(f"{weights}: it has no weights for {some_names(missing, len(missing))} of {source}")
+    if not weights:  # Otherwise loading them names these layers.
+        name_fixed(fixed, "no weights were given")

@@ -9,7 +9,7 @@ from rich.text import Text
 import caffe
 from caffe.solvers.log import LOG, output_lines
 from caffe.solvers.runs import Runner, Score
-from caffe.weights import left_to_fillers, load_weights
+from caffe.weights import fixed_layers, left_to_fillers, load_weights
 from caffe_cli.model import configured
 from caffe_cli.options import Request
 from caffe_cli.reports.output import SCHEMA, Document
@@ -59,7 +59,9 @@ def draw_scores(report: Document) -> Iterator[Text]:
 def _load(net: caffe.Net, paths: Sequence[str]) -> None:
     """A score from weights that are partly random would mean nothing."""
     layers = [node.layer for node in net.graph.nodes]
-    missing = left_to_fillers(layers, [blob for path in paths for blob in load_weights(layers, path.strip())])
+    paths = [path.strip() for path in paths]
+    loaded = [blob for path in paths for blob in load_weights(layers, path)]
+    missing = left_to_fillers(layers, loaded, fixed_layers(layers, paths))
     require(
         not missing,
         f"{','.join(paths)}: the net cannot be scored without weights for {some_names(missing, len(missing))}",
