@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from caffe_cli.command import Command
+from caffe_cli.command import CHECK_FAILED, Command
 from caffe_cli.options import (
     Request,
     batch_size_option,
@@ -17,7 +17,7 @@ from caffe_cli.options import (
     stage_option,
     threads_option,
 )
-from caffe_cli.reports.output import STANDARD_OUTPUT, check_destination, publish
+from caffe_cli.reports.output import STANDARD_OUTPUT, check_destination, printing, publish
 from caffe_cli.running.job import Job, parse_numbers, parse_resize
 from caffe_cli.terminal import progress_shown
 from caffe_prototxt.errors import located, require
@@ -70,6 +70,7 @@ def run(files: tuple[str, ...], model: str | None, inputs: tuple[str, ...], **op
     """Run a trained net on images or arrays.
 
     By default an image becomes what Caffe's data layers give: BGR, from 0 to 255, stretched to the input's size.
+    An image that cannot be read is named and left out, and the exit status is then 1.
     """
     model, *more_inputs = [model, *files] if model else files or [None]
     if not model or not (inputs or more_inputs):
@@ -87,7 +88,10 @@ def run(files: tuple[str, ...], model: str | None, inputs: tuple[str, ...], **op
             report = infer(request, job)
     publish(report, lambda _: (), job.json_path)
     if job.json_path != STANDARD_OUTPUT:
-        click.echo("\n".join(summary.lines(report)))
+        with printing():
+            click.echo("\n".join(summary.lines(report)))
+    if report["unreadable"]:
+        click.get_current_context().exit(CHECK_FAILED)
 
 
 def _check_destinations(job: Job) -> None:

@@ -1,14 +1,16 @@
 """Where a report goes."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from caffe_cli.terminal import console
-from caffe_prototxt.errors import located, require
+from caffe_prototxt.errors import CaffeError, located, require
 from caffe_prototxt.files import replacing
 
 if TYPE_CHECKING:
@@ -68,13 +70,27 @@ def publish_all(document: Document, draw: Draw, reports: Iterable[tuple[str, Wri
     """Draw the document, unless a report takes its place on standard output, and save each report at its path."""
     texts = {path: write(document) for path, write in reports}
     try:
-        if STANDARD_OUTPUT in texts:
-            click.echo(texts.pop(STANDARD_OUTPUT).encode(), nl=False)
-        else:
-            output = console()
-            for piece in draw(document):
-                output.print(piece)
+        with printing():
+            if STANDARD_OUTPUT in texts:
+                click.echo(texts.pop(STANDARD_OUTPUT).encode(), nl=False)
+            else:
+                output = console()
+                for piece in draw(document):
+                    output.print(piece)
     finally:  # A pager may have closed the pipe.
         for path, text in texts.items():
             with located(path), replacing(path) as temporary:
                 temporary.write_bytes(text.encode())
+
+
+@contextmanager
+def printing() -> Iterator[None]:
+    """Standard output may be a file on a full disk. A closed pipe is left to click, which ends quietly."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        with suppress(OSError):  # Left open, it would be flushed again at exit, with a second message.
+            sys.stdout.close()
+        raise CaffeError(f"standard output: {error.strerror}") from error

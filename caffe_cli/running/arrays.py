@@ -4,7 +4,7 @@ import math
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -13,6 +13,7 @@ import numpy as np
 
 from caffe_core import Array, Shape
 from caffe_prototxt.errors import CaffeError, located, require, shape_text
+from caffe_prototxt.interrupts import uninterrupted
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
 ARRAY_SUFFIXES = (".npy", ".npz", *HDF5_SUFFIXES)
@@ -31,7 +32,9 @@ class StoredArray:
         """A scalar comes as one piece."""
         with _opened(self.path, self.member) as array:
             for start in range(0, self.shape[0], rows) if self.shape else ():
-                yield array[start : start + rows]
+                with nullcontext() if isinstance(array, _Npy) else uninterrupted():
+                    piece = array[start : start + rows]
+                yield piece
             if not self.shape:
                 yield np.reshape(array[()], 1)
 
@@ -44,12 +47,17 @@ def members(path: Path) -> list[str | None]:
         if path.suffix.lower() == ".npz":
             with zipfile.ZipFile(path) as archive:
                 return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
-        import h5py
+        return _datasets(path)
 
-        names: list[str | None] = []
-        with h5py.File(path, "r") as file:
-            file.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
-        return names
+
+@uninterrupted()
+def _datasets(path: Path) -> list[str | None]:
+    import h5py
+
+    names: list[str | None] = []
+    with h5py.File(path, "r") as file:
+        file.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
+    return names
 
 
 def stored_array(path: Path, member: str | None) -> StoredArray:

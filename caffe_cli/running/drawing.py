@@ -1,5 +1,6 @@
 """Detections drawn on copies of their images."""
 
+import io
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -47,9 +48,11 @@ def draw_all(images: Sequence[Path], paths: Sequence[Path], detections: Sequence
         for row in reversed(found.get(item, [])):  # The best lie on top.
             _draw_box(picture, row)
         with located(paths[item]):
+            # Pillow does not notice if a file's last bytes fail to reach the disk.
+            save_picture(picture, content := io.BytesIO(), str(format_of(paths[item])))
             paths[item].parent.mkdir(parents=True, exist_ok=True)
             with replacing(paths[item]) as temporary:
-                save_picture(picture, temporary, str(format_of(paths[item])))
+                temporary.write_bytes(content.getbuffer())
 
     for _ in with_progress(ahead(threads(), draw, range(len(images))), "Drawing image", len(images)):
         pass

@@ -21,7 +21,8 @@ _GROUP_VALUES, _LARGEST_GROUP = 1 << 16, 16  # what a thread decodes at a time
 class ImageFeed:
     def __init__(self, paths: Sequence[Path], preparation: Preparation) -> None:
         self.paths, self.preparation, self.count = paths, preparation, len(paths)
-        self.views: list[View] = []  # of the images given so far
+        self.views: dict[int, View] = {}  # of the images given so far, by position
+        self.unreadable: dict[int, CaffeError] = {}  # Zeros take their places, so that all inputs stay in step.
 
     def batches(self, size: int) -> Iterator[Array]:
         group = min(max(_GROUP_VALUES // math.prod(self.preparation.size), 1), _LARGEST_GROUP)
@@ -31,12 +32,17 @@ class ImageFeed:
         return str(self.paths[index])
 
     def _images(self, group: int, most: int) -> Iterator[Array]:
-        def load(paths: Sequence[Path]) -> list[tuple[Array, View]]:
+        def load(paths: Sequence[Path]) -> list[tuple[Array, View] | CaffeError]:
             return list(map(self.preparation.load, paths))
 
-        for values, view in itertools.chain.from_iterable(ahead(threads(), load, groups(self.paths, group), most)):
-            self.views.append(view)
-            yield values
+        loads = itertools.chain.from_iterable(ahead(threads(), load, groups(self.paths, group), most))
+        for position, loaded in enumerate(loads):
+            if isinstance(loaded, CaffeError):
+                self.unreadable[position] = loaded
+                yield np.zeros(self.preparation.usual_shape, np.float32)
+            else:
+                values, self.views[position] = loaded
+                yield values
 
 
 class ArrayFeed:
@@ -74,15 +80,23 @@ Feed = ImageFeed | ArrayFeed
 
 
 def _regrouped(pieces: Iterable[Array], size: int) -> Iterator[Array]:
-    """Batches of `size` rows, but for the last."""
-    waiting, count = [], 0
+    return (batch for (batch,) in regrouped(([piece] for piece in pieces), size))
+
+
+def regrouped(pieces: Iterable[Sequence[Array]], size: int) -> Iterator[list[Array]]:
+    """Batches of `size` rows, but for the last. The arrays of a piece have one length, and are cut alike."""
+    waiting, count = list[Sequence[Array]](), 0
     for piece in pieces:
         waiting.append(piece)
-        count += len(piece)
+        count += len(piece[0])
         while count >= size:
-            rows = np.concatenate(waiting) if len(waiting) > 1 else waiting[0]
-            yield rows[:size]
+            arrays = _joined(waiting)
+            yield [array[:size] for array in arrays]
             count -= size
-            waiting = [rows[size:]] if count else []
+            waiting = [[array[size:] for array in arrays]] if count else []
     if waiting:
-        yield np.concatenate(waiting)
+        yield _joined(waiting)
+
+
+def _joined(pieces: Sequence[Sequence[Array]]) -> list[Array]:
+    return [np.concatenate(parts) if len(parts) > 1 else parts[0] for parts in zip(*pieces, strict=True)]

@@ -57,7 +57,7 @@ class Classes:
         scores = scores.reshape(done.count, -1)
         for item, best in enumerate(np.argsort(-scores, axis=1, kind="stable")[:, : self.top].tolist()):
             for label in best:
-                yield _row(self.feed, done.start + item, label, self.names, scores[item, label])
+                yield _row(self.feed, done, item, label, self.names, scores[item, label])
 
 
 class Detections:
@@ -71,14 +71,15 @@ class Detections:
         found = numbered(done.blobs[self.blob], done)[0, 0]
         found = found[found[:, 2] >= self.threshold]
         for item, label, score, *box in found[np.lexsort([-found[:, 2], found[:, 0]])].tolist():
-            view = self._view(int(item))
+            index = int(item) - done.start
+            view = self._view(done.positions[index])
             pixels = np.reshape(box, (2, 2)) * (view.width, view.height) + (view.left, view.top)
             corners = dict(zip(CORNERS, pixels.ravel().tolist(), strict=True))
-            yield _row(self.feed, int(item), int(label), self.names, score) | corners
+            yield _row(self.feed, done, index, int(label), self.names, score) | corners
 
-    def _view(self, item: int) -> View:
+    def _view(self, position: int) -> View:
         if isinstance(self.feed, ImageFeed):
-            return self.feed.views[item]
+            return self.feed.views[position]
         height, width = (1, 1, *self.feed.item[1:])[-2:]
         return View(0, 0, width, height)
 
@@ -99,6 +100,7 @@ def _classes_of(detector: Layer) -> tuple[int, int | None]:
     return param.num_classes, param.background_label_id if param.background_label_id >= 0 else None
 
 
-def _row(feed: Feed, item: int, label: int, names: dict[int, str], score: float) -> Row:
+def _row(feed: Feed, done: Pass, index: int, label: int, names: dict[int, str], score: float) -> Row:
     finite = float(score) if math.isfinite(score) else None  # JSON has no NaN.
-    return {"item": item, "input": feed.place(item), "class": label, "name": names.get(label), "score": finite}
+    item, place = done.start + index, feed.place(done.positions[index])
+    return {"item": item, "input": place, "class": label, "name": names.get(label), "score": finite}

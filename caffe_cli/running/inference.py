@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
 from pathlib import Path
 
 from caffe_cli.options import Request
@@ -48,15 +47,14 @@ def infer(request: Request, job: Job) -> Document:
     net = trained_net(excerpt.model(shapes), request, job.weights)
     passes = Passes(net, feeds, excerpt.wanted, request.batch_size)
     findings, rows = _findings(job, passes), list[Row]()
-    with ExitStack() as stack:
-        axes = {name: _DETECTIONS_AXIS if name in passes.detectors else 0 for name in excerpt.wanted}
-        with located(job.output or ""):
-            blobs = spools(axes, job.output, stack)
+    axes = {name: _DETECTIONS_AXIS if name in passes.detectors else 0 for name in excerpt.wanted}
+    with spools(axes, job.output) as blobs:
         for done in with_progress(passes, "Batch", len(passes)):
             with located(job.output or ""):
                 for name, array in done.blobs.items():
                     blobs[name].add(numbered(array, done) if name in passes.detectors else array)
             rows += findings.rows(done) if findings else ()
+        images, drawings = ([paths[at] for at in passes.positions] if paths else [] for paths in (images, drawings))
         if job.output:
             with located(job.output):
                 write_arrays(job.output, blobs, list(map(str, images)))
@@ -65,7 +63,8 @@ def infer(request: Request, job: Job) -> Document:
     return {
         "schema": SCHEMA,
         "model": request.model,
-        "items": passes.lead.count,
+        "items": len(passes.positions),
+        "unreadable": passes.unreadable,
         "blobs": {name: spool.shape for name, spool in blobs.items()},
         "output": job.output,
         "drawings": list(map(str, drawings)),

@@ -56,6 +56,8 @@ def assign_files(arguments: Sequence[str], inputs: Sequence[str]) -> dict[str, F
 def _expanded(path: Path) -> list[Path]:
     """A folder stands for the images in and below it, or else for its array files, in order of their names."""
     with located(path):
+        if format_of(path) and not os.path.isdir(path):  # noqa: PTH112 - Its errors come when it is read.
+            return [path]
         if not stat.S_ISDIR(path.stat().st_mode):
             return [path]
         files = [file for file in _walk(path) if not file.stem.endswith(DRAWN)]

@@ -1,11 +1,12 @@
 """The wanted blobs of all passes, kept on disk until they become one file."""
 
+import io
 import math
 import os
 import tempfile
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -13,10 +14,13 @@ import numpy as np
 
 from caffe_cli.running.arrays import HDF5_SUFFIXES
 from caffe_core import Array, Shape
-from caffe_prototxt.errors import require, some_names
-from caffe_prototxt.files import replacing
+from caffe_prototxt.errors import located, require, some_names
+from caffe_prototxt.files import replacing, replacing_hdf5
+from caffe_prototxt.hdf5_files import write_datasets
+from caffe_prototxt.interrupts import uninterrupted
 
 IMAGE_FILES = "image_files"  # the array that says which image each row is of
+_PIECE_BYTES = 1 << 24
 
 
 class Spool:
@@ -62,32 +66,58 @@ def require_room_for(names: Sequence[str], output: str) -> None:
         require(not clash, f"{output}: in HDF5, '{name}' cannot be both an array and the group of another; use .npz")
 
 
-def spools(axes: Mapping[str, int], output: str | None, stack: ExitStack) -> dict[str, Spool]:
+@contextmanager
+def spools(axes: Mapping[str, int], output: str | None) -> Iterator[dict[str, Spool]]:
     """Their files lie beside the output, since the temporary folder may be small or in memory."""
-
-    def new_file() -> IO[bytes] | None:
-        return stack.enter_context(tempfile.TemporaryFile(dir=Path(output).resolve().parent)) if output else None
-
-    return {name: Spool(new_file(), axis) for name, axis in axes.items()}
+    files: dict[str, IO[bytes]] = {}
+    try:
+        if output:
+            with located(output):
+                for name in axes:
+                    files[name] = tempfile.TemporaryFile(dir=Path(output).resolve().parent)  # noqa: SIM115
+        yield {name: Spool(files.get(name), axis) for name, axis in axes.items()}
+    finally:
+        for file in files.values():
+            with suppress(OSError):  # Closing repeats a write that failed.
+                file.close()
 
 
 def write_arrays(output: str, blobs: Mapping[str, Spool], image_files: list[str]) -> None:
-    arrays, suffix = [pair for name, spool in blobs.items() for pair in spool.arrays(name)], Path(output).suffix.lower()
-    with replacing(output) as temporary:
-        if suffix == ".npy":
-            require(len(arrays) == 1, "the results differ in shape, and a .npy file holds one array; use .npz")
-            with temporary.open("wb") as file:
-                np.lib.format.write_array(file, arrays[0][1])
-        elif suffix in HDF5_SUFFIXES:
-            import h5py
+    arrays, suffix = (
+        dict(pair for name, spool in blobs.items() for pair in spool.arrays(name)),
+        Path(output).suffix.lower(),
+    )
+    names_images = image_files and IMAGE_FILES not in blobs
+    if suffix == ".npy":
+        require(len(arrays) == 1, "the results differ in shape, and a .npy file holds one array; use .npz")
+        with replacing(output) as temporary, temporary.open("wb") as file:
+            file.writelines(_as_npy(*arrays.values()))
+    elif suffix in HDF5_SUFFIXES:
+        with replacing_hdf5(output) as target:
+            write_datasets(
+                target, arrays | ({IMAGE_FILES: list(map(os.fsencode, image_files))} if names_images else {})
+            )
+    else:
+        with replacing(output) as temporary, uninterrupted() as heed_interrupts:
+            _write_npz(
+                temporary, arrays | ({IMAGE_FILES: np.array(image_files)} if names_images else {}), heed_interrupts
+            )
 
-            with h5py.File(temporary, "w") as datasets:
-                datasets.update(arrays)
-                if image_files and IMAGE_FILES not in blobs:
-                    datasets[IMAGE_FILES] = list(map(os.fsencode, image_files))
-        else:
-            arrays += [(IMAGE_FILES, np.array(image_files))] if image_files and IMAGE_FILES not in blobs else []
-            with zipfile.ZipFile(temporary, "w") as archive:
-                for name, array in arrays:  # np.savez would take some names for its own arguments.
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.lib.format.write_array(member, array)
+
+def _write_npz(path: Path, arrays: Mapping[str, Array], heed_interrupts: Callable[[], None]) -> None:
+    """np.savez takes some names for its own arguments, and Ctrl-C within zipfile leaves an archive it cannot close."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                for piece in _as_npy(array):
+                    heed_interrupts()
+                    member.write(piece)
+
+
+def _as_npy(array: Array) -> Iterator[memoryview]:
+    """The bytes of a .npy file. np.save does not notice if the last of them fail to reach the disk."""
+    np.lib.format.write_array_header_1_0(header := io.BytesIO(), np.lib.format.header_data_from_array_1_0(array))
+    yield header.getbuffer()
+    content = array.reshape(-1).view(np.uint8)
+    for start in range(0, len(content), _PIECE_BYTES):
+        yield content[start : start + _PIECE_BYTES].data

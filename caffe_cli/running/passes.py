@@ -1,22 +1,30 @@
 """Putting the feeds through the net, a batch at a time."""
 
 import itertools
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from caffe import Net
 from caffe.batches import Arrays, padded
 from caffe.graph import infer_shapes
-from caffe_cli.running.feeds import Feed, ImageFeed
+from caffe_cli.running.feeds import Feed, ImageFeed, regrouped
 from caffe_core import Array
 from caffe_prototxt.errors import CaffeError, require, shape_text
 
 
 @dataclass(frozen=True)
 class Pass:
-    start: int  # the number of its first item
-    count: int
+    start: int  # the number of its first item, among those that were run
+    positions: list[int]  # of its items in the first input, where the unreadable ones count too
     blobs: Arrays  # which last until the next pass
+
+    @property
+    def count(self) -> int:
+        return len(self.positions)
 
 
 class Passes:
@@ -40,7 +48,9 @@ class Passes:
         )
         self.size = self.lead.count if self.is_whole else 1 if sizes_vary else batch_size or own_size
         self.padded_size = 0
-        if not self.is_whole and (self.size != own_size or self.lead.count % own_size) and self._is_rigid(own_size):
+        self.positions: list[int] = []  # of the items run so far
+        self.unreadable: list[dict[str, Any]] = []  # the report's entry for each image left out so far
+        if not self.is_whole and max(self.size, own_size) > 1 and self._is_rigid(own_size):
             require(batch_size in (None, own_size), f"{net.source}: its layers fit only batches of {own_size}")
             rowwise = (name in self.detectors or net.blobs[name].shape[:1] == (own_size,) for name in wanted)
             self.padded_size = own_size if all(rowwise) else 0
@@ -49,16 +59,39 @@ class Passes:
         return -(-self.lead.count // self.size)
 
     def __iter__(self) -> Iterator[Pass]:
-        starts = range(0, self.lead.count, self.size)
-        for start, *arrays in zip(starts, *map(self._batches, self.feeds.values()), strict=False):
-            count = len(arrays[0])
-            if not self.is_whole:
-                arrays = [padded(array[:count], self.padded_size or count) for array in arrays]
-            self._run(dict(zip(self.feeds, arrays, strict=True)), start)
+        for positions, *arrays in self._readable() if self.is_whole else regrouped(self._readable(), self.size):
+            count = len(positions)
+            if self.padded_size:
+                arrays = [padded(array, self.padded_size) for array in arrays]
+            self._run(dict(zip(self.feeds, arrays, strict=True)), int(positions[0]))
             blobs = {name: self.net.blobs[name].cpu_data() for name in self.wanted}
             if self.padded_size:
                 blobs |= {name: array[:count] for name, array in blobs.items() if name not in self.detectors}
-            yield Pass(start, count, blobs)
+            self.positions += positions.tolist()
+            yield Pass(len(self.positions) - count, positions.tolist(), blobs)
+        require(self.positions, f"none of the {self.lead.count:,} items could be read")
+
+    def _readable(self) -> Iterator[list[Array]]:
+        """The positions of each batch's items and the inputs' arrays, without the items of unreadable images."""
+        starts = range(0, self.lead.count, self.size)
+        images = [feed for feed in self.feeds.values() if isinstance(feed, ImageFeed)]
+        for start, *arrays in zip(starts, *map(self._batches, self.feeds.values()), strict=False):
+            positions = np.arange(start, start + len(arrays[0]))
+            lost = [position for feed in images for position in self._unreadable_in(feed, positions)]
+            kept = np.delete(positions, np.subtract(lost, start)) - start if lost else slice(len(positions))
+            if len(set(lost)) < len(positions):
+                yield [positions[kept], *(arrays if self.is_whole else (array[kept] for array in arrays))]
+
+    def _unreadable_in(self, feed: ImageFeed, positions: Array) -> list[int]:
+        """Names them, or fails if no item can do without them."""
+        if feed.unreadable and (self.is_whole or feed.count == 1):
+            raise next(iter(feed.unreadable.values()))
+        lost = [position for position in positions.tolist() if position in feed.unreadable]
+        for position in lost:
+            error = str(feed.unreadable[position])
+            logging.getLogger("caffe").warning("left out %s", error)
+            self.unreadable.append({"position": position, "input": feed.place(position), "error": error})
+        return lost
 
     def _batches(self, feed: Feed) -> Iterator[Array]:
         if self.is_whole:

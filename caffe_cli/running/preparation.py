@@ -87,16 +87,29 @@ class Preparation:
     def sizes_vary(self) -> bool:
         return not self.crop and isinstance(self.resize, int | str)
 
-    def load(self, path: Path) -> tuple[Array, View]:
-        """A batch of one."""
+    @property
+    def usual_shape(self) -> Shape:
+        """Of what `load` gives, unless sizes vary."""
+        return (
+            1,
+            3 if self.color else 1,
+            *(self.resize if isinstance(self.resize, tuple) and not self.crop else self.size),
+        )
+
+    def load(self, path: Path) -> tuple[Array, View] | CaffeError:
+        """A batch of one, or else what is wrong with this image. A mean or scale that does not fit is raised."""
+        try:
+            with located(path):
+                image = decode_image(path.read_bytes(), self.color)
+                old, new = image.shape[1:], checked_shape(self._resized(*image.shape[1:]))
+                height, width = self.size if self.crop else new
+                top, left = (new[0] - height) // 2, (new[1] - width) // 2
+                require(min(top, left) >= 0, f"cannot crop {shape_text(self.size)} from {shape_text(new)}")
+                window = np.s_[:, top : top + height, left : left + width]
+                pixels, mean = resize_image(image, *new)[window], self.scaling.mean
+        except CaffeError as error:
+            return CaffeError(str(error))  # without the traceback, which holds the image
         with located(path):
-            image = decode_image(path.read_bytes(), self.color)
-            old, new = image.shape[1:], checked_shape(self._resized(*image.shape[1:]))
-            height, width = self.size if self.crop else new
-            top, left = (new[0] - height) // 2, (new[1] - width) // 2
-            require(min(top, left) >= 0, f"cannot crop {shape_text(self.size)} from {shape_text(new)}")
-            window = np.s_[:, top : top + height, left : left + width]
-            pixels, mean = resize_image(image, *new)[window], self.scaling.mean
             values = self.scaling.apply(
                 pixels[None, :: -1 if self.rgb else 1], mean[window] if mean.shape[1:] == new else None
             )

@@ -22,6 +22,8 @@ def lines(report: Document) -> Iterator[str]:
         yield f"{counted(len(report['detections']), 'detection')} with a score of {report['threshold']:g} or more"
     blobs = (f"{name} ({'various' if shape is None else shape_text(shape)})" for name, shape in report["blobs"].items())
     yield printable(f"{items} gave {', '.join(blobs)}")
+    if unreadable := report["unreadable"]:
+        yield f"Left out {counted(len(unreadable), 'unreadable image')}"
     if report["output"]:
         yield printable(f"Wrote {report['output']}")
     if drawn := report["drawings"]:

@@ -1,3 +1,6 @@
+import json
+import subprocess
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -9,7 +12,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import caffe
+from caffe_cli.running.outputs import Spool, write_arrays
 from caffe_layers.data.images import resize_image
+from caffe_prototxt.schema import NetParameter
+from tests.mishaps import files_limited_to, interruptions
 from tests.support import ROOT, assert_close, dense, inputs, layer, make_net, normal
 
 FROM_CAFFE = ROOT / "tests" / "from_caffe"
@@ -251,6 +257,212 @@ def test_boxes_in_a_crop_are_given_in_the_images_pixels(detector, report):
     assert Image.open("one.jpg").size == (400, 200)
 
 
+# Unreadable images
+
+
+def photos(folder, readable):
+    """Returns the readable ones' planes, by name."""
+    images = {
+        f"{folder}/{number}.png": photo(f"{folder}/{number}.png", 2, 2, number) for number in range(len(readable))
+    }
+    for name, is_readable in zip(list(images), readable, strict=True):
+        if not is_readable:
+            Path(name).write_text("<html>")
+            del images[name]
+    return images
+
+
+@given(st.lists(st.tuples(st.booleans(), st.booleans()), max_size=7), st.integers(0, 7), st.integers(1, 4))
+def test_an_unreadable_image_costs_only_its_own_item(model, cli, readable, good, batch):
+    readable.insert(good, (True, True))
+    left, right = (photos(folder, column) for folder, column in zip("ab", zip(*readable, strict=True), strict=True))
+    every = [f"{folder}/{number}.png" for folder in "ab" for number in range(len(readable))]
+    net = model(
+        inputs(a=(batch, 3, 2, 2), b=(batch, 3, 2, 2), number=(batch,), shared=(batch,)),
+        layer("Eltwise", "a b", "sum"),
+        layer("Eltwise", "number shared", "y"),
+    )
+    arrays = f"number={saved('n.npy', np.arange(len(readable)))}", f"shared={saved('s.npy', [100])}"
+    kept = [number for number, pair in enumerate(readable) if all(pair)]
+    arguments = (f"{name[0]}={name}" for name in every)
+    done = cli("run", net, *arguments, *arrays, "--output", "out.npz", status=int(len(kept) < len(readable)))
+    assert [name for name in every if name in done.stderr] == [name for name in every if name not in left | right]
+    with np.load("out.npz") as found:
+        assert found["y"].tolist() == [100 + number for number in kept]
+        assert found["image_files"].tolist() == [f"a/{number}.png" for number in kept]
+        assert np.array_equal(found["sum"], [left[f"a/{n}.png"].astype(int) + right[f"b/{n}.png"] for n in kept])
+
+
+@pytest.mark.parametrize("options", ["", "--resize none", "--resize 2x2", "--resize none --crop"])
+def test_every_output_leaves_out_the_unreadable(model, report, options):
+    images = photos("p", [False, True, False, True])
+    Path("p/4.png").symlink_to("absent")
+    net = model(inputs(x=(2, 3, 2, 2)), COPY)
+    for output in ("y.npy", "y.h5"):
+        found = report("run", net, "p", "p/5.png", "--output", output, *options.split(), status=1)
+    assert found["items"] == 2 and "cannot decode" in found["unreadable"][0]["error"]
+    assert [(row["position"], row["input"]) for row in found["unreadable"]] == [(n, f"p/{n}.png") for n in (0, 2, 4, 5)]
+    with h5py.File("y.h5") as file:
+        assert np.array_equal(file["y"], list(images.values())) and np.array_equal(file["y"], np.load("y.npy"))
+        assert list(file["image_files"].asstr()) == list(images)
+
+
+def test_classes_name_their_own_images_in_a_net_of_a_fixed_batch(model, report):
+    images = photos("p", [True, False, True, True])
+    net = model(inputs(x=(2, 3, 2, 2)), layer("Reshape", "x", "y", "reshape_param { shape { dim: [2, 12] } }"))
+    rows = report("run", net, "p", "--top", 1, status=1)["classes"]
+    expected = [(item, name, image.argmax()) for item, (name, image) in enumerate(images.items())]
+    assert [(row["item"], row["input"], row["class"]) for row in rows] == expected
+
+
+def test_boxes_are_drawn_on_their_own_images_after_an_unreadable_one(detector, report):
+    Path("p/a.png").write_bytes(b"")
+    Image.new("RGB", (40, 40)).save("p/b.png")
+    found = report("run", *detector, "p", "--draw", "drawn", "--batch-size", 2, status=1)
+    (row,) = found["detections"]
+    assert (row["item"], row["input"], round(row["right"])) == (1, "p/deep/a.png", 300)
+    drawn = ["drawn/b.boxes.png", "drawn/deep/a.boxes.png"]
+    assert found["drawings"] == sorted(map(str, Path("drawn").rglob("*.png"))) == drawn
+    assert not np.any(Image.open(drawn[0])) and np.ptp(Image.open(drawn[1]))
+
+
+def test_without_a_readable_item_the_last_result_stays(model, refused):
+    photos("bad", [False, False]), photos("good", [True] * 3), Path("out.npz").write_text("earlier")
+    net = model(inputs(a=(1, 3, 2, 2), b=(1, 3, 2, 2)), layer("Concat", "a b", "y", "concat_param { axis: 0 }"))
+    error = refused(net, "a=bad", "b=good/0.png", "--output", "out.npz")
+    assert "bad/0.png" in error and "bad/1.png" in error and "error: none of the 2 items" in error
+    for arguments in (["a=good", "b=bad/0.png"], ["a=good/0.png", "b=good", "b=bad"]):
+        assert refused(net, *arguments, "--output", "out.npz").startswith("error: bad/0.png: cannot decode")
+    assert Path("out.npz").read_text() == "earlier"
+
+
+# Weights that the definition settles
+
+FROZEN, BILINEAR = "param { lr_mult: 0 }", "weight_filler { type: 'bilinear' }"
+
+
+def filters(kind, params, fillers):
+    return layer(kind, "a", "y", f"{params} convolution_param {{ num_output: 1 kernel_size: 2 {fillers} }}")
+
+
+@pytest.fixture
+def lacking(model):
+    """Writes a net that makes 'a' all threes and ends in the given layer, with weights for all but that layer."""
+
+    def write(last, listed=False, weights="w.caffemodel"):
+        ones = layer("DummyData", "", "x", "dummy_data_param { shape { dim: [1, 1, 2, 2] } data_filler { value: 1 } }")
+        first = ones, layer("Scale", "x", "a", "scale_param { filler { value: 3 } }")
+        net = make_net(*first, *[layer("ReLU", "a", "y")] * listed)
+        (net.save_hdf5 if weights.endswith(".h5") else net.save)(weights)
+        if listed and weights.endswith(".h5"):
+            with h5py.File(weights, "r+") as file:
+                file.require_group("data/y")  # as Caffe does for a layer without parameters
+        saved("x.npy", np.ones((1, 1, 2, 2)))
+        return model(*first, last), "--weights", weights
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("last", "weights", "expected"),
+    [
+        (
+            filters("Deconvolution", FROZEN, f"{BILINEAR} bias_term: false"),
+            "w.h5",
+            np.outer([1, 2, 1], [1, 2, 1]) * 0.75,
+        ),
+        (filters("Convolution", FROZEN * 2, "weight_filler { value: -2 }"), "w.caffemodel", [[-24]]),
+        (layer("Normalize", "a", "y"), "w.caffemodel", np.full((2, 2), 0.5)),
+        (layer("Normalize", "a", "y"), "w.h5", np.full((2, 2), 0.5)),
+    ],
+)
+def test_fixed_filters_and_a_normalize_without_a_scale_need_no_weights(lacking, cli, last, weights, expected):
+    files = lacking(last, "Normalize" in last, weights)
+    ran = cli("run", *files, "x=x.npy", "--output", "y.npy")
+    assert_close(np.load("y.npy")[0, 0], expected)
+    scored = cli("test", *files, "--iterations", 1, "--json", "-")
+    assert_close(np.ravel(json.loads(scored.stdout)["outputs"]["y"]), np.ravel(expected))
+    assert ran.stderr.count("'y'") == scored.stderr.count("'y'") == 1
+
+
+def test_such_a_layer_may_be_the_only_one(model, cli):
+    Path("w").write_bytes(NetParameter(layer=[{"name": "y", "type": "Normalize"}]).SerializeToString())
+    saved("a.npy", np.ones((1, 1, 2, 2)))
+    for last, weights, expected in [
+        (layer("Normalize", "a", "y"), ["--weights", "w"], 2),
+        (filters("Convolution", FROZEN * 2, BILINEAR), ["--weights", "w"], 1),
+        (filters("Convolution", FROZEN * 2, BILINEAR), [], 1),
+    ]:
+        assert "'y'" in cli("run", model(inputs(a=(1, 1, 2, 2)), last), *weights, "a.npy", "--output", "y.npy").stderr
+        assert_close(np.load("y.npy").sum(), expected)
+
+
+@pytest.mark.parametrize(
+    ("last", "listed"),
+    [
+        (filters("Deconvolution", "", f"{BILINEAR} bias_term: false"), False),
+        (filters("Deconvolution", FROZEN, BILINEAR), False),
+        (filters("Deconvolution", FROZEN * 2, f"{BILINEAR} bias_filler {{ type: 'gaussian' }}"), False),
+        (filters("Deconvolution", FROZEN * 2, ""), True),
+        (filters("Convolution", FROZEN * 2, "weight_filler { type: 'constant' }"), False),
+        (filters("Convolution", FROZEN * 2, "weight_filler { type: 'xavier' value: 1 }"), False),
+        (layer("Scale", "a", "y", f"{FROZEN} scale_param {{ filler {{ value: 2 }} }}"), True),
+        (layer("Normalize", "a", "y", FROZEN), False),
+        (layer("Normalize", "a", "y", "norm_param { scale_filler { type: 'gaussian' } }"), True),
+    ],
+)
+def test_other_layers_need_their_weights(lacking, cli, refused, last, listed):
+    files = lacking(last, listed)
+    assert "it has no weights for 'y'" in refused(*files, "x=x.npy")
+    assert "without weights for 'y'" in cli("test", *files, status=2).stderr
+
+
+# Full disks and Ctrl-C
+
+
+@pytest.mark.parametrize("output", ["y.npy", "y.npz", "y.h5"])
+@pytest.mark.parametrize("limit", [500, 1250], ids=["among the batches", "in the last bytes"])
+def test_a_full_disk_is_named_and_leaves_the_last_result(model, cli, refused, output, limit):
+    arguments = model(inputs(x=(2, 3)), COPY), saved("x.npy", normal(100, 3)), "--output", output
+    cli("run", *arguments)
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    with files_limited_to(limit):
+        error = refused(*arguments)
+    assert error == f"error: {output}: File too large\n"
+    assert before == {path: path.read_bytes() for path in Path().iterdir()}
+
+
+def test_a_drawing_is_never_cut_short(detector, cli, refused):
+    arguments = *detector, "p/b.png", "--draw", "b.boxes.jpg"
+    cli("run", *arguments)
+    whole = Path("b.boxes.jpg").read_bytes()
+    with files_limited_to(len(whole) - 10):
+        error = refused(*arguments)
+    assert error == "error: b.boxes.jpg: File too large\n" and Path("b.boxes.jpg").read_bytes() == whole
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@pytest.mark.parametrize("command", ["run x.npy", "run x.npy --json -", "inspect"])
+def test_a_full_standard_output_gets_one_message(model, command):
+    name, *rest = command.split()
+    saved("x.npy", normal(2, 3))
+    line = [sys.executable, "-m", "caffe_cli", name, model(inputs(x=(2, 3)), COPY), *rest]
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(line, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
+    assert done.returncode == 2 and done.stderr.endswith("error: standard output: No space left on device\n")
+
+
+@pytest.mark.parametrize(
+    ("output", "within"), [("y.npz", ("zipfile.py", "zipfile/__init__.py")), ("y.h5", "weakref.py")]
+)
+def test_ctrl_c_is_heard_while_results_are_written(in_tmp, output, within):
+    with Path("spool").open("w+b") as file:
+        (spool := Spool(file, 0)).add(np.ones(3))
+        Path(output).write_text("earlier")
+        for _ in interruptions(lambda: write_arrays(output, {"y": spool}, ["a.png"]), within):
+            assert Path(output).read_text() == "earlier" and len(list(in_tmp.iterdir())) == 2
+
+
 # Mistakes
 
 
@@ -290,7 +502,7 @@ def test_no_input_is_replaced(detector, refused, options):
         ("two.npz", "none of its arrays is named 'x'; it has 'a', 'b'"),
         ("flat.npy", "flat.npy: it is 7, but the input is 1x3x2x2"),
         ("last.npy", "makes 'x' 1x2x2x4, where the net has 1x3x2x2"),
-        ("a.png text.png", "text.png: cannot decode the image"),
+        ("text.png", "text.png: cannot decode the image"),
         ("a.png good.npy", "images or arrays, not both"),
         ("good.npy last.npy", "last.npy: its items are 2x2x4"),
         ("empty", "empty: this folder holds no images or arrays"),
