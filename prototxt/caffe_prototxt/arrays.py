@@ -26,6 +26,7 @@ class StoredBlob(NamedTuple):
     data: NDArray[Any]
     diff: NDArray[Any] | None
     legacy: bool  # It has the old four axes, padded with ones on the left.
+    raw: bool = False  # It was stored as bytes with their type, as by NVCaffe 0.16 and later.
 
     def fits(self, shape: tuple[int, ...]) -> bool:
         if self.legacy:
@@ -59,7 +60,7 @@ def decode_blob(blob: BlobProto | memoryview) -> StoredBlob:
         return np.frombuffer(packed, dtype).reshape(shape)
 
     has_diff = pieces["diff"] or pieces["double_diff"] or pieces["raw_diff"]
-    return StoredBlob(values("data"), values("diff") if has_diff else None, legacy)
+    return StoredBlob(values("data"), values("diff") if has_diff else None, legacy, raw=bool(pieces["raw_data"]))
 
 
 def _raw_type(stored: list[memoryview]) -> str:

@@ -4,14 +4,16 @@ import numpy as np
 
 from caffe_core import Array, Blob, Shape, caffe_add_scalar, caffe_axpby, caffe_scal
 from caffe_core.ops import Normalize, Op
-from caffe_layers.layer import Case
+from caffe_layers.layer import Case, warn_once
+from caffe_layers.normalization import nvcaffe
 from caffe_layers.normalization.standardizing import Standardizing
 from caffe_layers.registry import register
 from caffe_prototxt.arrays import StoredBlob
 from caffe_prototxt.errors import require
 from caffe_prototxt.schema import FillerParameter
 
-_NVCAFFE_LEAST_EPS = 1e-5
+_NVCAFFE_FIELDS = {"scale_bias", "scale_filler", "bias_filler"}
+_INTEL_FIELDS = {"filler", "use_weight_bias"}  # It has a bias_filler too.
 
 
 @register
@@ -33,21 +35,30 @@ class BatchNorm(Standardizing):
 
     def setup(self, bottom: Sequence[Shape]) -> None:
         param = self.spec.batch_norm_param
-        self.measures = not param.use_global_stats if param.HasField("use_global_stats") else self.training
-        self.eps, self.decay = param.eps, param.moving_average_fraction
+        given = {field.name for field, _ in param.ListFields()}
+        self.is_nvcaffes = bool(given & _NVCAFFE_FIELDS) and not given & _INTEL_FIELDS
+        self.measures = not param.use_global_stats if "use_global_stats" in given else self.training
+        if self.is_nvcaffes and self.measures != self.training:
+            may_be_obeyed = param.engine == param.CAFFE and "scale_bias" not in given
+            complaint = "with engine CAFFE, NVCaffe obeys use_global_stats only up to 0.15; remove it if yours is later"
+            require(not may_be_obeyed, complaint)
+            warn_once("as in NVCaffe, BatchNorm with that fork's fields goes by the phase, not by use_global_stats")
+            self.measures = self.training
+        self.eps = max(param.eps, nvcaffe.LEAST_EPS) if self.is_nvcaffes or self.scale_filler() else param.eps
+        self.decay = param.moving_average_fraction
         updates_unused = param.update_global_stats and self.training and not self.measures
         require(not updates_unused, "update_global_stats is not supported in TRAIN beside use_global_stats")
         channels = self.by_channel(bottom[0])[1]
         for size in (channels, channels, 1):
             self.add_param((size,), FillerParameter())
         frozen = all(spec.lr_mult == 0 for spec in self.spec.param[:3])
-        if not (filler := self.scale_filler()):
-            require(frozen, "its statistics are not learned: remove its param blocks, or give each 'lr_mult: 0'")
-            return
-        self.scale_index, self.eps = 3, max(self.eps, _NVCAFFE_LEAST_EPS)
-        self.add_param((channels,), filler)
-        self.add_param((channels,), param.bias_filler)
-        if not frozen:  # The blocks are for NVCaffe's older order, and it disregards them too.
+        if filler := self.scale_filler():
+            self.scale_index = 3
+            self.add_param((channels,), filler)
+            self.add_param((channels,), param.bias_filler)
+        if not frozen:  # NVCaffe disregards the blocks, which may be for its older order.
+            advice = "remove its param blocks, or give each 'lr_mult: 0'"
+            require(filler or self.is_nvcaffes, f"its statistics are not learned: {advice}")
             for index, spec in enumerate(self.spec.param):
                 spec.lr_mult = spec.decay_mult = index >= 3
 
@@ -74,15 +85,22 @@ class BatchNorm(Standardizing):
         return self.column(0) * share, self.column(1) * share
 
     def from_stored(self, stored: Sequence[StoredBlob | None]) -> Sequence[StoredBlob | None]:
-        """NVCaffe once stored the scale and the shift first. Its statistics are plain, whatever weight it gives."""
-        five = [values for values in stored if values]
-        if len(five) == len(stored) == 5:
+        param, blobs = self.spec.batch_norm_param, [values for values in stored if values]
+        if len(blobs) == len(stored) == 5:
             require(self.scale_index, "5 parameters are stored, as by NVCaffe; give it 'scale_bias: true'")
-            one = StoredBlob(np.ones(1), None, legacy=False)
-            if five[4].data.size == 1 and five[2].data.size > 1:
-                stored = [*five[2:4], one, *five[:2]]
-            elif five[2].data.size == 1 and not five[2].data.any():
-                stored = [*five[:2], one, *five[3:]]
+        if len(blobs) == len(stored) and nvcaffe.is_nvcaffes(blobs):
+            require(
+                self.training or not self.measures,
+                "its weights are NVCaffe's, which uses the stored statistics in TEST, "
+                "but 'use_global_stats: false' asks Caffe for the batch's; remove that field",
+            )
+            stored = nvcaffe.converted(blobs, param, self.eps)
+        elif len(stored) == 3 and self.is_nvcaffes and not param.HasField("scale_bias"):
+            # Without cuDNN, NVCaffe 0.14 accepts the fillers but has no scale and shift.
+            stored = [
+                *stored,
+                *(StoredBlob(np.full(self.blobs[0].shape, each), None, legacy=False) for each in (1.0, 0.0)),
+            ]
         return super().from_stored(stored)
 
     def to_stored(self) -> list[Array]:
