@@ -12,6 +12,7 @@ from caffe_layers import LAYER_TYPES, Layer
 from caffe_layers.data.source import Source
 from caffe_prototxt.errors import located, suggestion
 from caffe_prototxt.schema import LayerParameter
+from caffe_prototxt.strings import as_path
 
 _LACKS = {
     "type": "its type is not supported",
@@ -79,7 +80,7 @@ def _absence(layer: Layer) -> str | None:
     if layer.type == "Input" and not layer.spec.input_param.shape:
         return "the shape is missing"
     source = layer.source_param.source if isinstance(layer, Source) else ""
-    return f"{source} is missing" if source and not Path(source).exists() else None
+    return f"{source} is missing" if source and not Path(as_path(source)).exists() else None
 
 
 def _completed(layer: Layer, given: Sequence[Shape | None]) -> list[Shape | None]:

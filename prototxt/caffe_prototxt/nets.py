@@ -8,6 +8,7 @@ from caffe_prototxt.errors import CaffeError, StrPath, located, require
 from caffe_prototxt.impostors import HEAD_BYTES, is_binary, refuse_impostor
 from caffe_prototxt.parser import MAX_LAYERS, Unknown
 from caffe_prototxt.schema import LayerParameter, NetParameter
+from caffe_prototxt.strings import as_path, as_text
 from caffe_prototxt.text import decode_text, parse_known
 from caffe_prototxt.unsupported import attach, refuse
 from caffe_prototxt.upgrade import upgrade_net
@@ -26,7 +27,7 @@ _BINARY_FILES = {
 
 def read_net(path: StrPath) -> NetParameter:
     """From text, or from the binary form that Caffe's upgrade tools write. See `parse_net` for unknown fields."""
-    with located(path), Path(path).open("rb") as file:
+    with located(path), Path(as_path(path)).open("rb") as file:
         refuse_impostor(head := file.peek(HEAD_BYTES))
         if is_binary(head):
             return _upgraded(_read_binary(Path(path)))
@@ -65,22 +66,26 @@ def _read_binary(path: Path) -> NetParameter:
     except (DecodeError, UnicodeDecodeError):
         raise CaffeError(_UNREADABLE) from None
     require(len(net.layer) + len(net.layers) <= MAX_LAYERS, f"a net may have {MAX_LAYERS:,} layers at most")
-    require(_has_sound_strings(net), _UNREADABLE)
+    _decode_strings(net)
     size = net.ByteSize()
     net.DiscardUnknownFields()
     require(net.ByteSize() == size, "this binary file has fields that Caffe's nets lack; give a fork's net as text")
     return net
 
 
-def _has_sound_strings(message: Message) -> bool:
+def _decode_strings(message: Message) -> None:
     """Protobuf hands out a string that is not UTF-8 as bytes."""
     for field, value in message.ListFields():
         values = [value] if field.has_presence else value
-        if field.type == field.TYPE_STRING and not all(isinstance(each, str) for each in values):
-            return False
-        if field.message_type and not all(map(_has_sound_strings, values)):
-            return False
-    return True
+        if field.message_type:
+            for inner in values:
+                _decode_strings(inner)
+        elif field.type == field.TYPE_STRING:
+            texts = [each if isinstance(each, str) else as_text(each) for each in values]
+            if field.has_presence:
+                setattr(message, field.name, *texts)
+            else:
+                value[:] = texts
 
 
 def _upgraded(net: NetParameter) -> NetParameter:

@@ -5,12 +5,13 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
-from google.protobuf import text_encoding, text_format
+from google.protobuf import text_format
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
 
 from caffe_prototxt import hints
 from caffe_prototxt.errors import CaffeError, StrPath
+from caffe_prototxt.strings import as_text, unescape
 from caffe_prototxt.unsupported import Unsupported, refuse
 
 MAX_NESTING = 32
@@ -22,8 +23,9 @@ _EXCERPT = 50  # characters shown on each side of a mistake
 _TOKEN = re.compile(
     r"""(?:[\s\ufeff\x1a]++|\#.*+)*+ ( [\w.+-]++ | "(?:[^"\\\n]++|\\.)*+" | '(?:[^'\\\n]++|\\.)*+' | .? )""", re.VERBOSE
 )
-_ESCAPE = re.compile(r"""\\(?:[abfnrtv\\'"]|[0-3]?[0-7]{1,2}(?![0-7])|[0-3][0-7]{2}|x[0-9a-fA-F]|[uU][0-9a-fA-F]{4})""")
 _PATH_FIELD = re.compile(r"source|.*(file|file_name|folder|directory)|(train_|test_)?net|snapshot_prefix|weights")
+# "data\train" and "data\2017" are proper strings, but nobody means the tab or the byte 0o201 in them.
+_UNMEANT_ESCAPE = re.compile(r"[\x00-\x1f]|[\uef80-\uef87]\d")
 _CLOSING = {"{": "}", "<": ">"}
 _LAYER_BLOCKS = ("layer", "layers")
 _RULES = ("NetStateRule", "NetState")
@@ -34,7 +36,7 @@ _NUMBERS: dict[int, Callable[[str], Any]] = {
     FieldDescriptor.CPPTYPE_UINT64: functools.partial(text_format.ParseInteger, is_long=True),
     FieldDescriptor.CPPTYPE_FLOAT: text_format.ParseFloat,
     FieldDescriptor.CPPTYPE_DOUBLE: text_format.ParseFloat,
-    FieldDescriptor.CPPTYPE_BOOL: text_format.ParseBool,
+    FieldDescriptor.CPPTYPE_BOOL: lambda token: text_format.ParseBool(_in_decimal(token)),
 }
 
 
@@ -119,9 +121,9 @@ class Parser:
         if field.cpp_type == FieldDescriptor.CPPTYPE_STRING and _is_string(token):
             value = self._string(field)
         else:
-            self._advance()
+            token = self._word()
             try:
-                value = text_format.ParseEnum(field, token) if enum else _NUMBERS[field.cpp_type](token)
+                value = text_format.ParseEnum(field, _in_decimal(token)) if enum else _NUMBERS[field.cpp_type](token)
             except (KeyError, ValueError):
                 if enum and (token.isidentifier() or token.isdecimal()):
                     self._note(hints.unknown_value(field.name, enum, token), message, at)
@@ -139,19 +141,22 @@ class Parser:
             pieces.append(self.token[1:-1])
             self._advance()
         text = "".join(pieces)
-        if field.type == FieldDescriptor.TYPE_STRING and "\\" not in text:
+        is_text = field.type == FieldDescriptor.TYPE_STRING
+        if is_text and "\\" not in text:
             return text
         try:
-            if "\\" in _ESCAPE.sub("", text):
-                self._fail(hints.BACKSLASH, at)
-            content = b"".join(map(text_encoding.CUnescape, pieces))
-            value = content if field.type == FieldDescriptor.TYPE_BYTES else content.decode()
+            content = b"".join(map(unescape, pieces))
         except ValueError:
             self._fail(hints.BACKSLASH, at)
-        # "data\train" is a proper string, but nobody means the tab in it.
-        if _PATH_FIELD.fullmatch(field.name) and min(content) < ord(" "):
+        if _PATH_FIELD.fullmatch(field.name) and _UNMEANT_ESCAPE.search(as_text(content)):
             self._fail(hints.BACKSLASH, at)
-        return value
+        return as_text(content) if is_text else content
+
+    def _word(self) -> str:
+        """Take a name or a number, whose minus sign may stand apart from it."""
+        word = "-" * self._accept("-") + self.token
+        self._advance()
+        return word
 
     def _unknown_field(self, message: Message | None, name: str, at: re.Match[str]) -> None:
         if message is not None:
@@ -175,7 +180,7 @@ class Parser:
             while _is_string(self.token):
                 self._advance()
         elif re.match(r"[\w.+-]", self.token):
-            self._advance()
+            self._word()
         else:
             self._fail(self._expected("a value"))
 
@@ -229,6 +234,11 @@ class Parser:
 def _fields_of(descriptor: Descriptor) -> dict[str, tuple[FieldDescriptor, bool]]:
     """Each field and whether it is repeated, which protobuf's versions have no common word for."""
     return {field.name: (field, not field.has_presence) for field in descriptor.fields}
+
+
+def _in_decimal(token: str) -> str:
+    """A bool or an enum may be given as an octal or a hexadecimal number too."""
+    return str(text_format.ParseInteger(token)) if token.startswith("0") else token
 
 
 def _is_string(token: str) -> bool:

@@ -9,6 +9,7 @@ from google.protobuf.message import Message
 from caffe_prototxt.errors import StrPath, located, require
 from caffe_prototxt.impostors import HEAD_BYTES, refuse_impostor
 from caffe_prototxt.parser import Parser, Unknown
+from caffe_prototxt.strings import KEEP_BYTES, as_path
 from caffe_prototxt.unsupported import refuse
 
 M = TypeVar("M", bound=Message)
@@ -18,7 +19,7 @@ _PIECE_BYTES = 1 << 20
 
 
 def read_text(path: StrPath) -> str:
-    with located(path), Path(path).open("rb") as file:
+    with located(path), Path(as_path(path)).open("rb") as file:
         refuse_impostor(file.peek(HEAD_BYTES))
         return decode_text(file)
 
@@ -29,7 +30,7 @@ def decode_text(file: BufferedReader) -> str:
         content.write(piece)
         require(content.tell() <= MAX_TEXT_BYTES, f"a text file may hold {MAX_TEXT_BYTES >> 20} MiB at most")
     content.seek(0)
-    return TextIOWrapper(content, "utf-8-sig", errors="replace").read()
+    return TextIOWrapper(content, "utf-8-sig", errors=KEEP_BYTES).read()
 
 
 def parse_text(text: str, message: M, source: StrPath) -> M:

@@ -13,7 +13,8 @@ from caffe_prototxt.errors import StrPath, located, require
 from caffe_prototxt.files import replacing, replacing_hdf5
 from caffe_prototxt.impostors import HEAD_BYTES, is_text, refuse_impostor
 from caffe_prototxt.schema import LayerParameter, NetParameter, V0LayerParameter, V1LayerParameter
-from caffe_prototxt.wire import MAX_MESSAGE_BYTES, Pieces, fields, framed, mapped
+from caffe_prototxt.strings import as_bytes, as_path, as_text
+from caffe_prototxt.wire import MAX_MESSAGE_BYTES, fields, framed, mapped
 
 Layers = Iterable[tuple[LayerParameter, Sequence[NDArray[Any]]]]
 
@@ -26,7 +27,7 @@ def read_weights(path: StrPath) -> StoredWeights:
     with located(path):
         content = mapped(path)
         if content[: len(hdf5_weights.SIGNATURE)] == hdf5_weights.SIGNATURE:
-            return hdf5_weights.read(path, content)
+            return hdf5_weights.read(as_path(path), content)
         refuse_impostor(head := bytes(content[:HEAD_BYTES]))
         require(not is_text(head), "this is text, such as a net or a solver; weights are a .caffemodel or HDF5")
         require(Path(path).suffix != ".solverstate", "this is a solver's snapshot; give the .caffemodel beside it")
@@ -42,7 +43,7 @@ def _read_layer(content: memoryview, kind: Any, weights: StoredWeights) -> None:
     name, blobs = "", []
     for number, value in fields(content):
         if number == kind.NAME_FIELD_NUMBER:
-            name = bytes(value).decode(errors="replace")
+            name = as_text(bytes(value))
         elif number == kind.BLOBS_FIELD_NUMBER:
             blobs.append(value)
         elif kind is V1LayerParameter and number == kind.LAYER_FIELD_NUMBER:
@@ -55,7 +56,7 @@ def _read_layer(content: memoryview, kind: Any, weights: StoredWeights) -> None:
 
 def read_blob(path: StrPath) -> StoredBlob:
     with located(path):
-        content = Path(path).read_bytes()
+        content = Path(as_path(path)).read_bytes()
         refuse_impostor(content[:HEAD_BYTES])
         return decode_blob(memoryview(content))
 
@@ -69,7 +70,8 @@ def write_caffemodel(path: StrPath, name: str, layers: Layers, diffs: Diffs | No
             require(fits, "a caffemodel holds 2 GiB at most; save these weights as HDF5")
             (bare := LayerParameter()).CopyFrom(spec)
             del bare.blobs[:]
-            pieces: Pieces = [bare.SerializeToString()]
+            bare.ClearField("name")  # Caffe must find it by the very bytes that its definition has.
+            pieces = [*framed(LayerParameter.NAME_FIELD_NUMBER, [as_bytes(spec.name)]), bare.SerializeToString()]
             for data, diff in itertools.zip_longest(arrays, own_diffs):
                 pieces += framed(LayerParameter.BLOBS_FIELD_NUMBER, blob_pieces(data, diff))
             file.writelines(framed(NetParameter.LAYER_FIELD_NUMBER, pieces))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from caffe_prototxt.errors import CaffeError, StrPath
+from caffe_prototxt.strings import as_path
 
 Pieces = list[bytes | memoryview]  # of bytes, which make a message when written one after another
 
@@ -16,7 +17,7 @@ _BROKEN = "this is not one of Caffe's binary files, or it is cut short"
 
 
 def mapped(path: StrPath) -> memoryview:
-    with Path(path).open("rb") as file:
+    with Path(as_path(path)).open("rb") as file:
         return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if file.peek(1) else b"")
 
 

@@ -117,7 +117,6 @@ def test_a_binary_net_with_a_forks_fields_is_refused(tmp_path):
         read_net(tmp_path / "net")
 
 
-def test_a_binary_net_with_a_name_that_is_not_utf8_is_refused(tmp_path):
+def test_a_binary_net_with_a_name_that_is_not_utf8_is_read(tmp_path):
     (tmp_path / "net").write_bytes(NetParameter(layer=[{"top": ["x"]}]).SerializeToString().replace(b"x", b"\x80"))
-    with pytest.raises(CaffeError, match="nor a whole binary net"):
-        read_net(tmp_path / "net")
+    assert read_net(tmp_path / "net").layer[0].top == ["\uef80"]

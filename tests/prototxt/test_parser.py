@@ -1,6 +1,7 @@
 """Our parser against protobuf's own, and on damaged text."""
 
 import contextlib
+import re
 
 import pytest
 from google.protobuf import text_format
@@ -67,6 +68,24 @@ def test_rare_spellings_mean_what_they_do_to_protobuf(content):
     assert parse_text(content, LayerParameter(), "text") == text_format.Parse(content, LayerParameter())
 
 
+@pytest.mark.parametrize(
+    ("content", "as_caffe_prints_it"),
+    [
+        (
+            "loss_weight: [- 1, -\n.5, - # c\n inf] concat_param { axis: - 0X1f }",
+            "loss_weight: [-1, -0.5, -inf] concat_param { axis: -31 }",
+        ),
+        ("propagate_down: [0x1, 0x0, 01, 00] phase: 01", "propagate_down: [true, false, true, false] phase: TEST"),
+        (
+            r"top: ['\?', '\501', '\x414', '\\u0041', '\ud83d\ude00']",
+            r"top: ['?', 'A', 'A4', '\\u0041', '\360\237\230\200']",
+        ),
+    ],
+)
+def test_spellings_that_only_the_cpp_parser_reads(content, as_caffe_prints_it):
+    assert parse_text(content, LayerParameter(), "text") == text_format.Parse(as_caffe_prints_it, LayerParameter())
+
+
 @st.composite
 def damaged(draw):
     content = LENET
@@ -84,7 +103,8 @@ def test_damaged_text_gives_protobufs_result_or_an_error_with_its_place(content)
     except CaffeError as error:
         assert str(error).startswith("file:") and "file:" in str(error)[:200]
     else:
-        assert found == text_format.Parse(content, NetParameter())
+        for_python = re.sub(r"(?<=[:\s])-\s+", "-", content)  # Only the C++ parser lets a sign stand apart.
+        assert found == text_format.Parse(for_python, NetParameter())
     with contextlib.suppress(CaffeError):
         assert parse_net(content).layer
 
@@ -115,6 +135,7 @@ def test_damaged_text_gives_protobufs_result_or_an_error_with_its_place(content)
         ("layers { param { lr_mult: 1 } }", "belongs in a 'layer' block"),
         ("layers { scale_param { } }", "needs a 'layer' block"),
         ("layers { type: RELUU }", ":1:16: unknown layer type 'RELUU'; did you mean 'RELU'"),
+        ("layer { foo: - 1 }", "has no field 'foo'"),
         ("layr { }", ":1:1: .*did you mean 'layer'"),
         ("layer { data_param { source: 'C:\\data\\mnist' } }", ":1:30: .*forward slashes"),
         ("layer { data_param { source: 'data\\train' } }", ":1:30: .*forward slashes"),
