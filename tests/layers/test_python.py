@@ -47,3 +47,8 @@ def test_a_module_beside_the_model_is_not_imported(tmp_path):
     (tmp_path / "net.prototxt").write_text(inputs(x=(2,)) + python_layer(module="beside"))
     with pytest.raises(caffe.CaffeError, match="No module named 'beside'; add its folder to PYTHONPATH"):
         caffe.Net(tmp_path / "net.prototxt", caffe.TEST)
+
+
+def test_a_python_layer_has_what_py_faster_rcnns_layers_read():
+    user = make_net(inputs(x=(2,)), python_layer("hello")).layer_dict["y"]
+    assert (user.param_str_, str(user.phase), user.phase) == ("hello", "TEST", 1)

@@ -1,11 +1,22 @@
 """What users derive their own layers from, as `caffe.Layer`."""
 
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
 from caffe_core import Blob
-from caffe_prototxt.schema import LayerParameter
+from caffe_prototxt.schema import TEST, TRAIN, LayerParameter
+
+
+class Phase(IntEnum):
+    """A number, as in Caffe, whose `str` is its name, as py-faster-rcnn's layers expect."""
+
+    TRAIN = TRAIN
+    TEST = TEST
+
+    def __str__(self) -> str:
+        return self.name
 
 
 class Blobs(list[Blob]):
@@ -26,7 +37,8 @@ class PythonLayer:
 
     type = "Python"
     param_str: str
-    phase: int
+    param_str_: str  # py-faster-rcnn's name for it
+    phase: Phase
     blobs: Blobs
 
     def __init__(self, spec: LayerParameter | None = None) -> None:

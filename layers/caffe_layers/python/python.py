@@ -7,9 +7,10 @@ from typing import Any
 
 from caffe_core import CPU, Blob, Shape, caffe_copy
 from caffe_layers.layer import MANY, Case, Layer
-from caffe_layers.python.base import Blobs
+from caffe_layers.python.base import Blobs, Phase
 from caffe_layers.registry import register
 from caffe_prototxt.errors import CaffeError, require
+from caffe_prototxt.strings import as_path
 
 
 @register
@@ -31,7 +32,8 @@ class Python(Layer):
         self.own_top = [by_name.get(name) or Blob(dtype=self.dtype) for name in self.spec.top]
         with _users_code():
             self.user = getattr(importlib.import_module(param.module), param.layer)(self.spec)
-            self.user.param_str, self.user.phase, self.user.blobs = param.param_str, self.spec.phase, Blobs(self.dtype)
+            self.user.param_str = self.user.param_str_ = as_path(param.param_str)
+            self.user.phase, self.user.blobs = Phase(self.spec.phase), Blobs(self.dtype)
             self.user.setup(self.own_bottom, self.own_top)
         self.blobs = self.user.blobs
         self.fillers, self.param_propagate_down = [None] * len(self.blobs), [False] * len(self.blobs)
