@@ -6,6 +6,7 @@ from caffe import Net
 from caffe.graph import Value
 from caffe_core import Array
 from caffe_core.ops import Alias
+from caffe_layers.data.dummy_data import DummyData
 from caffe_layers.data.memory_data import MemoryData
 
 
@@ -23,6 +24,11 @@ def randomize_inputs(net: Net, rng: np.random.Generator) -> None:
                 net.blobs[value.name].data[...] = _values_for(net, value, rng)
         elif isinstance(node.layer, MemoryData):
             node.layer.set_arrays(*(_values_for(net, value, rng) for value in node.tops))
+        elif isinstance(node.layer, DummyData):  # No filler gives a valid `im_info`, and few give valid labels.
+            for index, value in enumerate(node.tops):
+                if (values := _special_values(net, value, rng)) is not None:
+                    node.layer.hold(index)
+                    net.blobs[value.name].data[...] = _as_float32(values).reshape(net.graph.shapes[value])
 
 
 def randomize_output_diffs(net: Net, rng: np.random.Generator) -> None:

@@ -156,3 +156,11 @@ def test_an_interruption_exits_with_130(cli, monkeypatch):
 
     monkeypatch.setattr("caffe_cli.timing.measure", interrupt)
     cli("time", LENET, status=130)
+
+
+@pytest.mark.parametrize("filler", ["", "data_filler { type: 'gaussian' }"])
+def test_dummy_data_may_give_im_info(filler, model, report):
+    shapes = "shape { dim: [1, 18, 4, 5] } shape { dim: [1, 36, 4, 5] } shape { dim: [1, 3] }"
+    data = layer("DummyData", "", "scores offsets im_info", f"dummy_data_param {{ {shapes} {filler} }}")
+    document = report("time", model(data, layer("Proposal", "scores offsets im_info", "rois")), *ONCE)
+    assert "rois" in layers_with("forward_ms", document)

@@ -46,6 +46,10 @@ class DummyData(Layer):
             if (filler.type == "constant") == constants:
                 fill(blob, filler)
 
+    def hold(self, index: int) -> None:
+        """Leave a top as it is from now on, as if its filler were constant."""
+        self.top_fillers[index] = FillerParameter()
+
     def likely_shapes(self) -> list[Shape | None]:
         self.setup([])
         return [*self.shapes]
