@@ -2,6 +2,7 @@
 
 from numpy.typing import DTypeLike
 
+from caffe.graph.crops import complete_crop
 from caffe.graph.gradients import mark_gradients
 from caffe.graph.model import Gradients, Graph, Node, Shapes, Value, infer_shapes
 from caffe.graph.rules import filter_layers, require_whole
@@ -31,6 +32,7 @@ def build_graph(net: NetParameter, dtype: DTypeLike, gradients: Gradients) -> Gr
             value.consumer = node
         node.tops += [Value(name, node, None, weight) for name, weight in zip(spec.top, spec.loss_weight, strict=True)]
         latest.update((value.name, value) for value in node.tops)
+        complete_crop(node, shapes)
         with located(str(node.layer)):
             node.layer.setup([shapes[value] for value in node.bottoms])
             _share_params(node.layer, shared)

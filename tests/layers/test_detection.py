@@ -297,3 +297,18 @@ def test_yolo(version, device):
 
 def test_prior_boxes_need_the_images_size():
     assert_refused("PriorBox", "prior_box_param { min_size: 3 }", "needs the image")
+
+
+def test_detections_in_pixels_are_opencvs():
+    """The second box is suppressed only because its edges count."""
+    param = """detection_output_param { num_classes: 2 code_type: CENTER_SIZE nms_param { nms_threshold: 0.4 }
+        normalized_bbox: false clip: true }"""
+    arrays = {
+        "loc": np.array([[0] * 12 + [1, -1, 2, 3]]),
+        "conf": np.array([[0, 0.9, 0, 0.8, 0, 0.7, 0, 0.6]]),
+        "priors": np.array([[[0, 0, 3, 3, 2, 0, 5, 3, 10, 20, 19, 29, 40, 30, 55, 45], [0.2] * 16]]),
+    }
+    found = run_layer("DetectionOutput", param, **arrays, image=np.zeros((1, 1, 50, 60)))
+    assert_close(found[0, 0, :, 3:], [[0, 0, 4, 4], [10, 20, 20, 30], [39.265404, 20.223049, 59, 49]])
+    with pytest.raises(caffe.CaffeError, match="the image as a fourth bottom"):
+        run_layer("DetectionOutput", param, **arrays)

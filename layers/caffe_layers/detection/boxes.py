@@ -7,6 +7,7 @@ import numpy as np
 from caffe_core import Array
 from caffe_core.ops import Suppression
 
+LAST_PIXEL = np.array([[0], [0], [1], [1]], np.float32)  # Boxes in pixels include their right and bottom edges.
 _FIRST_SORTED = 1024
 
 

@@ -1,11 +1,12 @@
+import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from caffe_core import Array, Shape
 from caffe_core.ops import Suppression
-from caffe_layers.detection.boxes import around, ranked
+from caffe_layers.detection.boxes import LAST_PIXEL, around, ranked
 from caffe_layers.detection.detecting import Detecting
 from caffe_layers.layer import MANY, Case, shapes_text, warn_once
 from caffe_layers.registry import register
@@ -19,7 +20,8 @@ _FEW_BOXES = 1000  # Up to here, it is quicker to compare boxes of all classes t
 class DetectionOutput(Detecting):
     """SSD's detections, from offsets, class scores and priors, with overlapping boxes of a class suppressed.
 
-    A fourth bottom is the image that SSD would show.
+    With OpenCV's `normalized_bbox: false` the boxes are in pixels. A fourth bottom is the image, to which `clip`
+    then holds them.
     """
 
     bottoms = (3, 4)
@@ -38,6 +40,9 @@ class DetectionOutput(Detecting):
         self.most_tried = nms.top_k if nms.HasField("top_k") and nms.top_k >= 0 else MANY  # in each class
         self.most_kept = param.keep_top_k if param.keep_top_k >= 0 else MANY
         self.suppression = Suppression(nms.nms_threshold, self.most_kept, nms.eta)
+        self.detects = param.normalized_bbox
+        knows_size = param.normalized_bbox or (len(bottom) == 4 and len(bottom[3]) == 4)
+        require(knows_size or not param.clip, "to clip boxes in pixels, it needs the image as a fourth bottom")
         if param.save_output_param.output_directory or param.visualize:
             warn_once(f"{self} gives its detections as a blob; it writes no files and opens no window")
 
@@ -57,18 +62,19 @@ class DetectionOutput(Detecting):
 
     def detect(self, image: int, bottom: Sequence[Array]) -> tuple[Array, Array, Array]:
         offsets, scores, priors = bottom[0][image].reshape(-1, 4), bottom[1][image].ravel(), bottom[2][0]
+        decode = functools.partial(self.decode, offsets=offsets, priors=priors, image=bottom[-1].shape)
         labels = [label for label in range(self.classes) if label != self.detection.background_label_id]
         together = self.most_kept <= _FEW_BOXES and self.detection.nms_param.eta == 1 and len(labels) > 1
         groups = [labels] if together else [[label] for label in labels]
-        kept = np.concatenate([np.empty(0, int), *(self.survivors(each, offsets, scores, priors) for each in groups)])
+        kept = np.concatenate([np.empty(0, int), *(self.survivors(each, scores, decode) for each in groups)])
         kept = kept[np.argsort(-scores[kept], kind="stable")[: self.most_kept]]
         kept = kept[np.argsort(kept % self.classes, kind="stable")]
-        return kept % self.classes, scores[kept], self.decode(kept, offsets, priors)
+        return kept % self.classes, scores[kept], decode(kept)
 
-    def survivors(self, labels: list[int], offsets: Array, scores: Array, priors: Array) -> Array:
+    def survivors(self, labels: list[int], scores: Array, decode: Callable[[Array], Array]) -> Array:
         """The places in `scores` of the best of these classes' boxes that are kept."""
         for tried in self.candidates(labels, scores):
-            kept = tried[self.suppress(self.suppression, self.decode(tried, offsets, priors), tried % self.classes)]
+            kept = tried[self.suppress(self.suppression, self.outer(decode(tried)), tried % self.classes)]
             if len(kept) == self.most_kept or len(tried) == len(labels) * self.most_tried:
                 break
         return kept
@@ -88,17 +94,24 @@ class DetectionOutput(Detecting):
                 is_tried[np.flatnonzero(own == label)[self.most_tried :]] = False
             yield best[is_tried]
 
-    def decode(self, places: Array, offsets: Array, priors: Array) -> Array:
+    def outer(self, boxes: Array) -> Array:
+        """The boxes' outer edges, whose distances are their sizes."""
+        return boxes if self.detection.normalized_bbox else boxes + LAST_PIXEL
+
+    def decode(self, places: Array, offsets: Array, priors: Array, image: Shape) -> Array:
         param, which = self.detection, places // self.classes
         prior, *variance = priors.reshape(len(priors), -1, 4).take(which, axis=1).transpose(0, 2, 1)
-        moves, sizes = offsets.take(which if param.share_location else places, axis=0).T, prior[2:] - prior[:2]
+        edges = self.outer(prior)
+        moves, sizes = offsets.take(which if param.share_location else places, axis=0).T, edges[2:] - edges[:2]
         if not param.variance_encoded_in_target:
             moves = moves * variance[0]
         if param.code_type == PriorBoxParameter.CENTER_SIZE:
-            boxes = around(moves[:2] * sizes + (prior[:2] + prior[2:]) / 2, np.exp(moves[2:]) * sizes)
+            boxes = around(moves[:2] * sizes + (edges[:2] + edges[2:]) / 2, np.exp(moves[2:]) * sizes)
         else:
             boxes = prior + (moves if param.code_type == PriorBoxParameter.CORNER else moves * np.tile(sizes, (2, 1)))
-        return boxes.clip(0, 1) if param.clip else boxes
+        if not param.clip:
+            return boxes
+        return boxes.clip(0, 1 if param.normalized_bbox else np.array([[image[3]], [image[2]]] * 2, np.float32) - 1)
 
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
         if index == 2:

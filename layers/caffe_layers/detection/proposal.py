@@ -5,13 +5,11 @@ import numpy as np
 
 from caffe_core import Array, Shape
 from caffe_core.ops import Suppression
-from caffe_layers.detection.boxes import around, ranked
+from caffe_layers.detection.boxes import LAST_PIXEL, around, ranked
 from caffe_layers.detection.detecting import Choosing
 from caffe_layers.layer import MANY, Case, shapes_text
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require
-
-_LAST_PIXEL = np.array([[0], [0], [1], [1]], np.float32)  # These boxes include their right and bottom edges.
 
 
 @register
@@ -60,7 +58,7 @@ class Proposal(Choosing):
         scores = np.where(large, scores.ravel(), -np.inf)
         for best in ranked(scores):
             tried = best[: self.most_tried]
-            kept = tried[self.suppress(self.suppression, boxes.take(tried, axis=1) + _LAST_PIXEL, 0)]
+            kept = tried[self.suppress(self.suppression, boxes.take(tried, axis=1) + LAST_PIXEL, 0)]
             if len(tried) == self.most_tried or len(kept) == self.most_kept:
                 break
         return boxes[:, kept], scores[kept]
