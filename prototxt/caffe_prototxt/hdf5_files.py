@@ -8,8 +8,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from numpy.typing import NDArray
-
 from caffe_prototxt.errors import StrPath, require
 from caffe_prototxt.interrupts import uninterrupted
 
@@ -105,7 +103,7 @@ def write_datasets(
                 file[name] = values
 
 
-def append_rows(target: Transaction, datasets: Mapping[str, NDArray[Any]]) -> None:
+def append_rows(target: Transaction, datasets: Mapping[str, Any]) -> None:
     """Lengthen the datasets, or start them if the file is empty."""
     import h5py
 
