@@ -11,6 +11,7 @@ from caffe_prototxt import hdf5_weights
 from caffe_prototxt.arrays import StoredBlob, decode_blob
 from caffe_prototxt.errors import StrPath, located, require, some_names
 from caffe_prototxt.schema import LayerParameter, NetParameter
+from caffe_prototxt.strings import as_bytes, as_path
 from caffe_prototxt.weights import Diffs, Layers, read_weights
 from caffe_prototxt.wire import fields, mapped
 
@@ -114,9 +115,9 @@ def _is_listed_normalize(layer: Layer, paths: Sequence[StrPath]) -> bool:
 def _lists_layer(path: StrPath, name: str) -> bool:
     content = mapped(path)
     if content[: len(hdf5_weights.SIGNATURE)] == hdf5_weights.SIGNATURE:
-        return hdf5_weights.lists_layer(path, name)
+        return hdf5_weights.lists_layer(as_path(path), name)
     listed = (layer for number, layer in fields(content) if number == NetParameter.LAYER_FIELD_NUMBER)
-    return any((LayerParameter.NAME_FIELD_NUMBER, memoryview(name.encode())) in fields(layer) for layer in listed)
+    return any((LayerParameter.NAME_FIELD_NUMBER, memoryview(as_bytes(name))) in fields(layer) for layer in listed)
 
 
 def _fitted(layer: Layer, stored: Sequence[StoredBlob | None], shared: Container[Blob]) -> dict[Blob, StoredBlob]:
