@@ -6,7 +6,6 @@ from typing import BinaryIO
 import numpy as np
 
 from caffe_core import Array
-from caffe_layers.data.images import DEEP_GREY
 from caffe_prototxt.errors import StrPath, shape_text
 
 _LUMINANCE = np.array([0.2125, 0.7154, 0.0721])  # scikit-image's weights of red, green and blue
@@ -14,11 +13,14 @@ _LUMINANCE = np.array([0.2125, 0.7154, 0.0721])  # scikit-image's weights of red
 
 def load_image(filename: StrPath | BinaryIO, color: bool = True) -> Array:
     """Three channels, or without `color` one. Alpha is dropped. A file that is no image raises OSError."""
-    from PIL import Image, ImageOps
+    from PIL import Image
 
-    with Image.open(filename) as image:
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.mode in DEEP_GREY:
+    from caffe_layers.data.image_files import upright
+
+    with Image.open(filename) as file:
+        file.load()  # A PNG's EXIF may follow its pixels.
+        image = upright(file, file.info.get("exif", b""))
+        if image.mode.startswith("I"):  # 16 bits of grey
             pixels = np.asarray(image)[..., None].repeat(3, axis=2) / np.float32(65535)
         else:
             pixels = np.asarray(image.convert("RGB")) / np.float32(255)

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from caffe_cli.data_tools.databases import LONGEST_KEY
 from caffe_cli.pictures import FORMATS, as_picture, save_picture
 from caffe_cli.workers import ahead, groups, processes, threads, with_progress
 from caffe_core import Array, Shape
 from caffe_layers.data.image_data import ImageData
+from caffe_layers.data.image_files import without_metadata
 from caffe_layers.data.images import decode_image, resize_image
 from caffe_layers.data.source import listed_lines
 from caffe_prototxt.errors import CaffeError, located, require, shape_text
@@ -98,7 +98,7 @@ class Conversion:
 
     def _convert(self, entry: Entry) -> Converted:
         content = Path(entry.path).read_bytes()
-        image = decode_image(content, self.color)
+        image = decode_image(content, self.color, entry.place)
         if self.size:
             image = resize_image(image, *self.size)
         if self.encoding is None:
@@ -115,7 +115,7 @@ class Conversion:
         own = name.rpartition(".")[2]
         kind = image_format(self.encoding or own)
         unchanged = kind == FORMATS.get(own.lower()) and not self.size
-        if unchanged and (self.color or Image.open(io.BytesIO(content)).mode in ("1", "L")):
+        if unchanged and (self.color or without_metadata(content).open().mode in ("1", "L")):
             return content
         save_picture(as_picture(image), file := io.BytesIO(), kind)
         return file.getvalue()

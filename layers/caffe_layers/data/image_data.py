@@ -69,7 +69,7 @@ class ImageData(ImageSource):
     def load(self, entry: Entry) -> Array:
         param = self.source_param
         with located(f"{self.source}:{entry.line}: {entry.path}"):
-            image = decode_image(Path(entry.path).read_bytes(), param.is_color)
+            image = decode_image(Path(entry.path).read_bytes(), param.is_color, entry.path)
         return resize_image(image, param.new_height, param.new_width) if param.new_height else image
 
     def likely_image(self) -> tuple[int, int, int]:

@@ -1,6 +1,7 @@
 """Decoding and resizing images as Caffe does through OpenCV: (channels, height, width) bytes, in BGR order."""
 
-import io
+import logging
+import struct
 
 import numpy as np
 
@@ -9,29 +10,30 @@ from caffe_core.blob import checked_shape
 from caffe_prototxt.errors import CaffeError
 
 _ONE = 1 << 11  # OpenCV's fixed-point scale for interpolation weights
-DEEP_GREY = ("I;16", "I;16B", "I;16L", "I")  # Pillow's modes for 16 bits; the last is a PGM's
+# Pillow has no one exception for a damaged file.
+_DAMAGE = (OSError, SyntaxError, ValueError, TypeError, LookupError, EOFError, OverflowError, struct.error)
 
 
-def decode_image(content: bytes, color: bool | None) -> Array:
-    """`color` asks for three channels or for one; None keeps those that the image has."""
-    from PIL import Image, ImageOps, UnidentifiedImageError
+def decode_image(content: bytes, color: bool | None, name: str = "an image") -> Array:
+    """`color` asks for three channels or for one; None keeps those that the image has. `name` is for warnings."""
+    from PIL import Image, UnidentifiedImageError
+
+    from caffe_layers.data.image_files import upright, without_metadata
+    from caffe_layers.data.image_formats import pixels_of
 
     try:
-        image: Image.Image = Image.open(io.BytesIO(content))
-        if color is None:
-            mode = "RGBA" if image.has_transparency_data else Image.getmodebase(image.mode).replace("P", "RGB")
-        else:
-            mode = "RGB" if color else "L"
-            image.draft(mode, None)  # A JPEG's own luminance, which is what OpenCV takes for grey.
-            ImageOps.exif_transpose(image, in_place=True)
-        if image.mode in DEEP_GREY:  # Pillow would clip, where OpenCV keeps the high byte.
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        image = image if image.mode == mode else image.convert(mode)
-        planes = bytearray().join(image.tobytes("raw", band) for band in (*mode[:3][::-1], *mode[3:]))
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        file = without_metadata(content)
+        image = pixels_of(opened := file.open(), file, grey=color is False)
+        if color is not None:
+            image = upright(image, file.exif or opened.info.get("exif", b""))
+        bands = "L" if image.mode == "L" else "BGRA" if image.mode == "RGBA" and color is None else "BGR"
+        planes = [image.tobytes("raw", band) for band in bands] * (3 if color and bands == "L" else 1)
+    except (*_DAMAGE, Image.DecompressionBombError) as error:
         cause = "its format is unknown" if isinstance(error, UnidentifiedImageError) else error
         raise CaffeError(f"cannot decode the image: {cause}") from error
-    return np.frombuffer(planes, np.uint8).reshape(len(mode), image.height, image.width)
+    if file.ends_early:
+        logging.getLogger("caffe").warning("%s: the JPEG ends early; any missing part is filled in, as in Caffe", name)
+    return np.frombuffer(bytearray().join(planes), np.uint8).reshape(len(planes), image.height, image.width)
 
 
 def resize_image(image: Array, height: int, width: int) -> Array:

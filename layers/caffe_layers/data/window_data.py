@@ -78,7 +78,7 @@ class WindowData(Source):
     def warp(self, box: Box, mirror: bool, crop: Array) -> None:
         path = Path(listed_path(box.image, self.source_param.root_folder))
         with located(f"{self.source}: {path}"):
-            image = decode_image(self.content(path), color=True)
+            image = decode_image(self.content(path), color=True, name=str(path))
             sides = (box.bottom - box.top + 1, box.right - box.left + 1)
             require(min(sides) > 0, f"the box {box[3:]} is empty")
             rows = self.span(box.top, sides[0], max(sides), image.shape[1], mirror=False)
