@@ -13,8 +13,9 @@ from caffe.io import array_to_blobproto, datum_to_array
 from caffe_cli.workers import ahead, groups, threads
 from caffe_core import Array, Shape
 from caffe_core.progress import report_progress
-from caffe_layers.data.databases import Buffer, leveldb_records, lmdb_records
+from caffe_layers.data.databases import Buffer, leveldb_records
 from caffe_layers.data.datums import RawLayout
+from caffe_layers.data.lmdb_reader import LmdbReader
 from caffe_prototxt.errors import CaffeError, located, require, shape_text
 from caffe_prototxt.files import replacing
 from caffe_prototxt.schema import Datum
@@ -28,7 +29,8 @@ _LARGEST_GROUP = 256  # So many bytes add up within 16 bits.
 def mean_image(folder: Path, backend: str | None) -> tuple[Array, int]:
     """The mean, of (channels, height, width), and the number of images."""
     is_lmdb = backend == "lmdb" if backend else not (folder / "CURRENT").exists()
-    endless = (lmdb_records if is_lmdb else leveldb_records)(folder)
+    lmdb = LmdbReader(folder) if is_lmdb else None
+    endless = lmdb.records() if lmdb else leveldb_records(folder)
     first = next(endless)
     first_key = bytes(first[0])
     records = itertools.chain([first], itertools.takewhile(lambda record: record[0] != first_key, endless))
@@ -40,6 +42,8 @@ def mean_image(folder: Path, backend: str | None) -> tuple[Array, int]:
             total += partial
             count += images
             report_progress(f"Image {count:,}")
+    if lmdb:
+        lmdb.require_intact()
     return total / count, count
 
 

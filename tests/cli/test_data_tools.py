@@ -13,7 +13,8 @@ import caffe
 from caffe.proto.caffe_pb2 import BlobProto, Datum, LayerParameter, NetParameter, V1LayerParameter
 from caffe_cli.data_tools import imageset
 from caffe_cli.data_tools.databases import write_database
-from caffe_layers.data.databases import leveldb_records, lmdb_records
+from caffe_layers.data.databases import leveldb_records
+from caffe_layers.data.lmdb_reader import LmdbReader
 from caffe_prototxt.arrays import encode_blob
 from tests.support import ROOT
 
@@ -28,8 +29,9 @@ def convert(cli, in_tmp):
 
 
 def records(folder, count=3):
-    read = lmdb_records if Path(folder, "data.mdb").exists() else leveldb_records
-    return [(bytes(key), bytes(value)) for key, value in itertools.islice(read(Path(folder)), count)]
+    path = Path(folder)
+    endless = LmdbReader(path).records() if (path / "data.mdb").exists() else leveldb_records(path)
+    return [(bytes(key), bytes(value)) for key, value in itertools.islice(endless, count)]
 
 
 def images(folder):

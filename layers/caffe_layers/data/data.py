@@ -7,10 +7,11 @@ from google.protobuf.message import DecodeError
 
 from caffe_core import Array, Shape
 from caffe_layers.data import samples
-from caffe_layers.data.databases import Buffer, Cursor, leveldb_records, lmdb_records
+from caffe_layers.data.databases import Buffer, Cursor, leveldb_records
 from caffe_layers.data.datums import RawLayout
 from caffe_layers.data.image_source import ImageSource, Record
 from caffe_layers.data.images import decode_image
+from caffe_layers.data.lmdb_reader import LmdbReader
 from caffe_layers.data.transformer import Images
 from caffe_layers.layer import Case
 from caffe_layers.registry import register
@@ -37,12 +38,15 @@ class Data(ImageSource):
         return self.spec.data_param
 
     def open(self) -> list[Shape]:
-        read = lmdb_records if self.source_param.backend == DataParameter.LMDB else leveldb_records
-        self.cursor = Cursor(functools.partial(read, self.source.absolute()))  # The directory may change.
+        folder = self.source.absolute()  # The directory may change.
+        self.lmdb = LmdbReader(folder) if self.source_param.backend == DataParameter.LMDB else None
+        self.cursor = Cursor(self.lmdb.records if self.lmdb else functools.partial(leveldb_records, folder))
         self.layout: RawLayout | None = None
         return super().open()
 
     def images(self, start: int, count: int) -> tuple[Images, Sequence[int]]:
+        if self.lmdb:
+            self.lmdb.require_intact()
         stored = self.cursor.take(start, count)
         if self.layout and (parsed := self.layout.parse([value for _, value in stored])):
             return parsed
@@ -68,8 +72,8 @@ class Data(ImageSource):
     def decode(self, key: Buffer, content: bytes) -> Array:
         transform = self.spec.transform_param
         color = transform.force_color if transform.force_color or transform.force_gray else None
-        with located(self.place(key)):
-            return decode_image(content, color)
+        with located(place := self.place(key)):
+            return decode_image(content, color, place)
 
     def place(self, key: Buffer) -> str:
         return f"{self.source}: record '{bytes(key).decode(errors='replace')}'"

@@ -1,21 +1,15 @@
 """Reading a database's records in key order, over and over, without altering it."""
 
 import atexit
-import functools
 import itertools
 import math
 import os
 import re
 import shutil
-import subprocess
-import sys
 import tempfile
-import threading
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from caffe_prototxt.errors import CaffeError, located, require
 
@@ -23,11 +17,6 @@ Buffer = bytes | memoryview
 
 _LONGEST_WALK = 1 << 16  # records
 _MOST_OPEN_TABLES = 64  # RocksDB would open them all, and LevelDB makes one for every 2 MB.
-_READ_ALL = "import lmdb, sys; all(lmdb.open(sys.argv[1], readonly=True, lock=False).begin().cursor())"
-
-# lmdb refuses to open a database twice in one process, as a TRAIN and a TEST net would.
-_open_databases: weakref.WeakValueDictionary[tuple[int, int], Any] = weakref.WeakValueDictionary()
-_opening = threading.Lock()
 
 
 class Cursor:
@@ -56,50 +45,6 @@ class Cursor:
                 return self._from(start % index)
             first_key = bytes(record[0]) if first_key is None else first_key
         return itertools.chain([record], records)
-
-
-def lmdb_records(folder: Path) -> Iterator[tuple[Buffer, Buffer]]:
-    """Views of the mapped file, which last as long as the iterator."""
-    import lmdb
-
-    with located(folder):
-        try:
-            database = _open_lmdb(folder)
-            with database.begin(buffers=True) as transaction:
-                require(transaction.cursor().first(), "the database is empty")
-                while True:
-                    yield from transaction.cursor()
-        except lmdb.Error as error:
-            in_use = "already open in this process" in str(error)
-            require(not in_use, "this program has it open, and lmdb allows that only once; close it first")
-            raise CaffeError(f"this is not a readable LMDB database: {error}") from error
-
-
-def _open_lmdb(folder: Path) -> Any:
-    import lmdb
-
-    file = folder / "data.mdb"
-    require(file.exists() or not folder.exists(), "this is not an LMDB folder: it has no data.mdb")
-    status = file.stat()
-    with _opening:
-        database = _open_databases.get((status.st_dev, status.st_ino))
-        if database is None:
-            database = lmdb.open(str(folder), readonly=True, lock=False)
-            _open_databases[status.st_dev, status.st_ino] = database
-    # Reading past the end of the mapped file would kill the process.
-    size, tree = status.st_size, database.stat()
-    needed = (database.info()["last_pgno"] + 1) * tree["psize"]
-    used = (tree["branch_pages"] + tree["leaf_pages"] + tree["overflow_pages"]) * tree["psize"]
-    # Last pages that were freed in the transaction that made them are never written, and never read.
-    whole = size >= needed or (size > used and size % tree["psize"] == 0 and _can_be_read(folder, status.st_mtime_ns))
-    require(whole, f"data.mdb is cut short: it has {size:,} bytes of {needed:,}")
-    return database
-
-
-@functools.cache
-def _can_be_read(folder: Path, version: int) -> bool:
-    """Tried in a process that may die of it."""
-    return subprocess.run([sys.executable, "-P", "-c", _READ_ALL, folder], capture_output=True).returncode == 0
 
 
 def leveldb_records(folder: Path) -> Iterator[tuple[Buffer, Buffer]]:

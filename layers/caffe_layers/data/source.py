@@ -15,7 +15,7 @@ from caffe_core import CPU, Array, Blob, Device, Shape, cuda
 from caffe_core.random import new_seed
 from caffe_core.threads import Threads
 from caffe_layers.layer import Layer
-from caffe_prototxt.errors import require
+from caffe_prototxt.errors import CaffeError, require
 from caffe_prototxt.schema import LayerParameter
 
 _BATCHES_AHEAD = 3
@@ -87,7 +87,11 @@ class Source(Layer):
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         while len(self._ahead) < _BATCHES_AHEAD:
             self._request(Batch([Blob(dtype=self.dtype) for _ in self.shapes]))
-        batch = self._ahead[0].result()  # A failed read stays at the front, so later passes fail alike.
+        try:
+            batch = self._ahead[0].result()
+        except CaffeError:
+            self.seek(self.seed, self.position)  # The error's traceback holds the net, so this must not hold the error.
+            raise
         self._ahead.popleft()
         self.position += self.stride
         self.shapes = [blob.shape for blob in batch.blobs]

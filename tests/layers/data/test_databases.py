@@ -1,5 +1,7 @@
 import gc
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import lmdb
@@ -10,6 +12,7 @@ import rocksdict
 from caffe import CaffeError
 from caffe_layers.data import samples
 from caffe_layers.data.databases import leveldb_records
+from caffe_layers.data.lmdb_reader import LmdbReader
 from caffe_prototxt.schema import Datum
 from tests.layers.data.support import IMAGES, database, take
 from tests.support import make_net
@@ -109,3 +112,62 @@ def test_a_far_position_takes_no_long_walk(in_tmp):
     net = make_net(database(2))
     net.layers[0].seek(0, 12 * 10**12 + 5)
     np.testing.assert_array_equal(net.forward()["data"], IMAGES[5:7])
+
+
+APPEND = """import lmdb
+with lmdb.open("lmdb", 1 << 30) as store:
+    for number in range(20):
+        with store.begin(write=True) as transaction:
+            transaction.put(b"9%02d" % number, transaction.get(b"%08d" % 0))
+            transaction.put(b"large", bytes(1 << 20) * number)
+    with store.begin(write=True) as transaction:
+        transaction.delete(b"large")
+"""
+
+
+def append_elsewhere():
+    """It adds 20 records of label 0, reuses any pages that no reader holds, and outgrows lmdb's default mapping."""
+    subprocess.run([sys.executable, "-c", APPEND], check=True)
+
+
+def test_each_net_reads_the_records_that_it_found_while_another_process_appends(in_tmp):
+    samples.write_lmdb(in_tmp)
+    early = make_net(database(1))
+    append_elsewhere()
+    late = make_net(database(32))
+    np.testing.assert_array_equal(take(early, 24, "data"), np.concatenate([IMAGES] * 2))
+    assert late.forward()["label"].tolist() == [0, 1, 2, 3] * 3 + [0] * 20
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")
+def test_a_forked_child_leaves_the_parent_its_lock(in_tmp):
+    samples.write_lmdb(in_tmp)
+    records = LmdbReader(in_tmp / "lmdb").records()
+    next(records)
+    if not (child := os.fork()):
+        try:
+            next(LmdbReader(in_tmp / "lmdb").records())
+            del records
+        finally:
+            os._exit(0)
+    os.waitpid(child, 0)
+    append_elsewhere()
+    assert [int(bytes(next(records)[0])) for _ in range(12)] == [*range(1, 12), 0]
+
+
+def test_an_lmdb_that_cannot_be_locked_is_read_until_it_changes(in_tmp):
+    samples.write_lmdb(in_tmp)
+    Path("lmdb/lock.mdb").mkdir()  # Permissions would not stop root.
+    net = make_net(database(1))
+    np.testing.assert_array_equal(take(net, 12, "data"), IMAGES)
+    Path("lmdb/lock.mdb").rmdir()
+    net.layers[0].finish_reading()
+    append_elsewhere()
+    with pytest.raises(CaffeError, match="lmdb: it has changed"):
+        take(net, 12, "data")
+
+
+def test_more_readers_than_lmdb_has_room_for_by_default(in_tmp):
+    samples.write_lmdb(in_tmp)
+    readers = [LmdbReader(in_tmp / "lmdb") for _ in range(200)]
+    assert {bytes(next(reader.records())[0]) for reader in readers} == {b"00000000"}

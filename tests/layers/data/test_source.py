@@ -22,15 +22,19 @@ SOURCES = {
 }
 
 
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != "lock.mdb"}
+
+
 def test_sources_give_what_caffe_gave_and_are_left_as_they_were(device, in_tmp):
     shutil.copytree(ROOT / "tests" / "from_caffe", in_tmp, dirs_exist_ok=True)
-    before = {path: path.read_bytes() for path in in_tmp.rglob("*") if path.is_file()}
+    before = contents(in_tmp)
     net, recorded = caffe.Net("sources.prototxt", caffe.TEST), np.load("sources.npz")
     assert sorted(recorded) == net.outputs
     for batch in range(2):
         for name, array in net.forward().items():
             np.testing.assert_array_equal(array, recorded[name][batch], name)
-    assert {path: path.read_bytes() for path in in_tmp.rglob("*") if path.is_file()} == before
+    assert contents(in_tmp) == before
 
 
 @pytest.mark.parametrize(
