@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from caffe.solvers.rates import check_policy
-from caffe_prototxt.errors import StrPath, require
+from caffe_prototxt.errors import CaffeError, StrPath, require
 from caffe_prototxt.fork_fields import unobeyed
 from caffe_prototxt.schema import SolverParameter
 from caffe_prototxt.solvers import read_solver
@@ -37,10 +37,15 @@ def check(param: SolverParameter) -> None:
     foreign = list(unobeyed(param))
     require(not foreign, f"training is not supported with these fields of Caffe's forks: {', '.join(foreign)}")
     require(param.solver_data_type == SolverParameter().solver_data_type, "only FLOAT is supported as solver_data_type")
-    check_policy(param)
+    if param.max_iter > 0:  # As in Caffe, a solver that only tests, or only holds nets, needs no rate.
+        check_update(param)
     for name in ("iter_size", "average_loss"):
         require(getattr(param, name) >= 1, f"{name} must be at least 1")
     for name in ("max_iter", "display", "snapshot", "test_interval"):
         require(getattr(param, name) >= 0, f"{name} cannot be negative")
-    kind = param.regularization_type
-    require(kind in ("L1", "L2"), f"regularization_type must be 'L1' or 'L2', not '{kind}'")
+
+
+def check_update(param: SolverParameter) -> None:
+    check_policy(param)
+    if param.weight_decay and (kind := param.regularization_type) not in ("L1", "L2"):
+        raise CaffeError(f"regularization_type must be 'L1' or 'L2', not '{kind}'")

@@ -1,17 +1,20 @@
 """What a run has used up besides its iterations: where its data layers stand, and its random state."""
 
-from collections.abc import Sequence
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from caffe.net import Net
-from caffe_core import CPU
+from caffe_core import CPU, Array, Blob
 from caffe_core.random import random_state, set_random_state
 from caffe_layers import Layer
 from caffe_layers.data.memory_data import MemoryData
 from caffe_layers.data.source import Source
 from caffe_layers.drawing import Drawing
+from caffe_prototxt.errors import CaffeError
 
 Progress = dict[str, Any]  # plain data, fit for JSON
 
@@ -42,20 +45,48 @@ def record(nets: Sequence[Net]) -> Progress:
     return {"random": random_state(), "layers": layers}
 
 
-def resume(nets: Sequence[Net], recorded: Sequence[Progress], rank: int) -> None:
-    """`recorded` has each rank's. A layer or a rank that is new since then keeps the random state that it has."""
-    own = recorded[rank] if rank < len(recorded) else None
-    if own:
-        set_random_state(own["random"])
-    for key, layer in _named(nets).items():
-        state = (own or recorded[0])["layers"].get(key, {})
-        if isinstance(layer, Source) and state:
-            layer.seek(state["seed"], state["position"])
-        elif isinstance(layer, MemoryData) and state and layer.arrays:
-            layer.position = state["position"] // layer.batch_size * layer.batch_size % len(layer.arrays[0])
-        for blob, values in zip(layer.state, state.get("state", ()), strict=False):
-            if own and blob.count == len(values):
-                blob.mutable_view("data", CPU)[...] = np.reshape(values, blob.shape)
+def resumption(nets: Sequence[Net], recorded: Sequence[Progress], rank: int) -> Callable[[], None]:
+    """Check each rank's `recorded` progress, and return the function that resumes from it.
+
+    A layer or a rank that is new since then keeps the random state that it has.
+    """
+    try:
+        is_own = rank < len(recorded)
+        own = recorded[rank if is_own else 0]
+        np.random.default_rng().bit_generator.state = own["random"]  # NumPy checks it.
+        steps = [functools.partial(set_random_state, own["random"])] if is_own else []
+        for key, layer in _named(nets).items():
+            if state := own["layers"].get(key):
+                steps += _steps(layer, state, is_own)
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
+        raise CaffeError("its record of the data layers and the random state is damaged") from None
+
+    def resume() -> None:
+        for step in steps:
+            step()
+
+    return resume
+
+
+def _steps(layer: Layer, state: Progress, is_own: bool) -> Iterator[functools.partial[None]]:
+    if isinstance(layer, Source):
+        yield functools.partial(layer.seek, _count(state["seed"]), _count(state["position"]))
+    elif isinstance(layer, MemoryData) and layer.arrays:
+        position = _count(state["position"]) // layer.batch_size * layer.batch_size % len(layer.arrays[0])
+        yield functools.partial(setattr, layer, "position", position)
+    for blob, values in zip(layer.state, state.get("state", ()), strict=False):
+        if is_own and blob.count == len(values):
+            yield functools.partial(_fill, blob, np.array(values, blob.dtype).reshape(blob.shape))
+
+
+def _fill(blob: Blob, values: Array) -> None:
+    blob.mutable_view("data", CPU)[...] = values
+
+
+def _count(value: Any) -> int:
+    if operator.index(value) < 0:
+        raise ValueError(value)
+    return value
 
 
 def _state(layer: Layer) -> Progress:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from caffe_prototxt.errors import require, suggestion
+from caffe_prototxt.errors import CaffeError, require, suggestion
 from caffe_prototxt.schema import SolverParameter
 
 # The share of base_lr, from the parameters, the iteration and the steps taken down. NumPy's powers never raise.
@@ -20,11 +20,15 @@ _POLICIES: dict[str, Callable[[SolverParameter, float, float], float]] = {
 
 
 def check_policy(param: SolverParameter) -> None:
-    policy, known = param.lr_policy, f"; there are {', '.join(_POLICIES)}"
-    require(policy, f"lr_policy is missing{known}")
-    require(policy in _POLICIES, f"unknown lr_policy '{policy}'{suggestion(policy, _POLICIES) or known}")
-    require(policy in ("fixed", "poly") or param.gamma >= 0, "gamma cannot be negative")
-    require(policy not in ("step", "sigmoid") or param.stepsize > 0, f"lr_policy '{policy}' needs a stepsize above 0")
+    policy = param.lr_policy
+    if policy not in _POLICIES:
+        known = f"; there are {', '.join(_POLICIES)}"
+        require(policy, f"lr_policy is missing{known}")
+        raise CaffeError(f"unknown lr_policy '{policy}'{suggestion(policy, _POLICIES) or known}")
+    # A power of a negative gamma changes its sign. A sigmoid decays only with a negative one.
+    require(policy not in ("step", "multistep", "exp") or param.gamma >= 0, "gamma cannot be negative")
+    require(policy != "inv" or param.gamma * (param.max_iter - 1) > -1, "1 + gamma * iteration must stay above 0")
+    require(policy != "step" or param.stepsize > 0, "lr_policy 'step' needs a stepsize above 0")
     require(policy != "poly" or param.max_iter > 0, "lr_policy 'poly' needs a max_iter above 0")
 
 

@@ -10,8 +10,9 @@ from caffe.net import Net
 from caffe.solvers.log import LOG
 from caffe.weights import parameter_owners
 from caffe_core import Blob
-from caffe_prototxt.errors import StrPath, located, require
+from caffe_prototxt.errors import StrPath, located, require, some_names
 from caffe_prototxt.solver_state import State, read_state, write_state
+from caffe_prototxt.weights import read_weights
 from caffe_prototxt.wire import MAX_MESSAGE_BYTES
 
 _LARGEST_BINARY = MAX_MESSAGE_BYTES - (64 << 20)  # bytes of arrays, which leaves room for all else
@@ -54,10 +55,16 @@ class Snapshots:
         LOG.info("Snapshotting solver state to %s file %s", kind, path)
         write_state(path, state._replace(learned_net=weights))
 
-    def load(self, path: StrPath) -> State:
-        """A snapshot that does not fit changes nothing."""
+    def read(self, path: StrPath) -> State:
+        """A state that fits this net, with the path at which its weights are now."""
         state = read_state(path)
         with located(path):
+            name = PureWindowsPath(state.learned_net).name
+            require(name and "\0" not in state.learned_net, "it does not name its weights")
+            # The folder may have been moved, and other weights written to the old place since.
+            beside = Path(path).with_name(name)
+            state = state._replace(learned_net=str(beside) if beside.exists() else state.learned_net)
+            self._require_every_layer(state.learned_net)
             require(
                 len(state.history) == len(self.history),
                 f"it has {len(state.history)} history blobs, but this net and type of solver have {len(self.history)}",
@@ -65,10 +72,19 @@ class Snapshots:
             for index, (blob, stored) in enumerate(zip(self.history, state.history, strict=True)):
                 with located(f"history blob {index}"):
                     blob.require_fit(stored)
-            if state.learned_net:
-                # The folder may have been moved, and other weights written to the old place since.
-                beside = Path(path).with_name(PureWindowsPath(state.learned_net).name)
-                self.net.copy_from(beside if beside.exists() else state.learned_net)
+        return state
+
+    def load(self, state: State) -> None:
+        self.net.copy_from(state.learned_net)
         for blob, stored in zip(self.history, state.history, strict=True):
             blob.load(stored._replace(diff=None))
-        return state
+
+    def _require_every_layer(self, weights: str) -> None:
+        """Caffe would go on with fillers for the others, and then overwrite the run's later snapshots."""
+        stored, layers = read_weights(weights), [node.layer for node in self.net.graph.nodes]
+        filled = {blob.memory["data"] for layer in layers if layer.name in stored for blob in layer.blobs}
+        missing = [layer.name for layer in layers if any(blob.memory["data"] not in filled for blob in layer.blobs)]
+        require(
+            not missing,
+            f"{weights} has no weights for {some_names(missing, most=5)}; to train a changed net, use --weights",
+        )

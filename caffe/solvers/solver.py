@@ -74,6 +74,8 @@ class Solver:
     @property
     def lr(self) -> float:
         """The rate of the next update."""
+        with located(self.source):
+            definition.check_update(self.param)
         return rates.learning_rate(self.param, self.iter, rates.steps_down(self.param, self.iter, self._steps_down))
 
     def step(self, iterations: int) -> None:
@@ -119,10 +121,15 @@ class Solver:
         self._last_snapshot = self.iter
 
     def restore(self, state_file: StrPath) -> None:
+        """A snapshot that is damaged or does not fit changes nothing."""
         self._log("Restoring previous solver status from %s", state_file)
-        state = self._snapshots.load(state_file)
-        if state.progress:
-            progress.resume([self.net, *self.test_nets], state.progress, self.ranks.rank)
+        state = self._snapshots.read(state_file)
+        with located(state_file):
+            nets = [self.net, *self.test_nets]
+            resume = None if state.progress is None else progress.resumption(nets, state.progress, self.ranks.rank)
+            self._snapshots.load(state)
+        if resume:
+            resume()
         else:  # Caffe's own snapshot, whose iteration still tells how much data was used
             progress.rewind(self.net)
             progress.skip_batches(self.net, state.iteration * self.param.iter_size)

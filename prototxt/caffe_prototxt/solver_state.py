@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from caffe_prototxt import hdf5_weights
 from caffe_prototxt.arrays import StoredBlob, blob_pieces, decode_blob
@@ -30,11 +31,16 @@ class State(NamedTuple):
 def read_state(path: StrPath) -> State:
     with located(path):
         content = mapped(path)
+        is_hdf5 = content[: len(hdf5_weights.SIGNATURE)] == hdf5_weights.SIGNATURE
         try:
-            is_hdf5 = content[: len(hdf5_weights.SIGNATURE)] == hdf5_weights.SIGNATURE
-            return _read_hdf5(path) if is_hdf5 else _read_binary(content)
-        except (KeyError, ValueError, IndexError):
-            raise CaffeError(_NOT_A_STATE) from None
+            state = _read_hdf5(path) if is_hdf5 else _read_binary(content)
+        except (CaffeError, BlockingIOError):  # The second is a writer's lock.
+            raise
+        except (OSError, RuntimeError, LookupError, ValueError, TypeError, OverflowError) as error:
+            raise CaffeError(f"this solver state is cut short or damaged: {error}") from error
+        for name, count in (("iter", state.iteration), ("current_step", state.current_step)):
+            require(0 <= count < 2**31, f"this solver state is damaged: its {name} is {count}")
+        return state
 
 
 def write_state(path: StrPath, state: State) -> None:
@@ -74,14 +80,29 @@ def _read_hdf5(path: StrPath) -> State:
     import h5py
 
     with h5py.File(path, "r") as file:
-        arrays = (np.asarray(file["history"][str(index)][()]) for index in range(len(file["history"])))
+        require("iter" in file or "history" in file, _NOT_A_STATE)
+        history = (_values(file, f"history/{index}", "f") for index in range(len(file["history"])))
         return State(
-            int(file["iter"][0]),
-            int(file["current_step"][0]),
-            os.fsdecode(file["learned_net"][()]) if "learned_net" in file else "",
-            [StoredBlob(array, None, legacy=array.ndim == 4) for array in arrays],
-            json.loads(file[_PROGRESS_DATASET][()]) if _PROGRESS_DATASET in file else None,
+            _values(file, "iter", "iu").item(),
+            _values(file, "current_step", "iu").item(),
+            os.fsdecode(_values(file, "learned_net", "SO").item()) if "learned_net" in file else "",
+            [StoredBlob(array, None, legacy=array.ndim == 4) for array in history],
+            json.loads(_values(file, _PROGRESS_DATASET, "SO").item()) if _PROGRESS_DATASET in file else None,
         )
+
+
+def _values(file: Any, name: str, kinds: str) -> NDArray[Any]:
+    """`kinds` are NumPy's letters for the types that the dataset may have."""
+    import h5py
+
+    dataset = file.get(name)
+    if not isinstance(dataset, h5py.Dataset):
+        raise ValueError(f"it has no dataset '{name}'")
+    if dataset.dtype.kind not in kinds or dataset.shape is None:
+        raise ValueError(f"the dataset '{name}' is of the wrong type")
+    if dataset.size and not dataset.id.get_storage_size():  # HDF5 would give zeros.
+        raise ValueError(f"the values of '{name}' are not in the file")
+    return np.asarray(dataset[()])
 
 
 def _write_hdf5(path: StrPath, state: State) -> None:

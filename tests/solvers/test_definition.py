@@ -1,3 +1,5 @@
+import math
+
 import pytest
 
 from caffe import CaffeError
@@ -31,7 +33,8 @@ def test_test_nets_come_in_caffes_order_each_in_its_state(bars, capsys):
         ("", "type: 'adam'", "did you mean 'Adam'"),
         ("", "type: 'AdaGrad' momentum: 0.9", "AdaGrad takes no momentum"),
         ("", "iter_size: 0", "iter_size must be at least 1"),
-        ("", "regularization_type: 'L3'", "'L1' or 'L2'"),
+        ("'fixed'", "'inv' gamma: -0.5", "must stay above 0"),
+        ("", "weight_decay: 0.1 regularization_type: 'L3'", "'L1' or 'L2'"),
         ("", "test_iter: 1", "needs a test_interval"),
         ("", "test_net: 'net.prototxt'", "one test_iter for each test net"),
         ("", f"snapshot: 1 snapshot_prefix: '{'a' * 240}'", "name too long"),
@@ -41,4 +44,28 @@ def test_test_nets_come_in_caffes_order_each_in_its_state(bars, capsys):
 )
 def test_a_solver_that_makes_no_sense_says_why(old, new, complaint, in_tmp):
     with pytest.raises(CaffeError, match=f"^solver.prototxt: .*{complaint}"):
-        make_solver(layers=REGRESSION, base=SETTINGS.replace(old, new) if old else f"{SETTINGS} {new}")
+        make_solver("max_iter: 9", REGRESSION, SETTINGS.replace(old, new) if old else f"{SETTINGS} {new}")
+
+
+@pytest.mark.parametrize(
+    ("policy", "share"),
+    [
+        ("'sigmoid' gamma: -0.5 stepsize: 6", 1 / (1 + math.exp(-2))),
+        ("'sigmoid' gamma: -0.5", 1 / (1 + math.exp(1))),
+        ("'inv' gamma: -0.1 power: -1 max_iter: 10", 0.8),
+        ("'fixed' regularization_type: 'none'", 1),
+    ],
+)
+def test_unusual_settings_that_caffe_runs(policy, share, in_tmp):
+    solver = make_solver(layers=REGRESSION, base=SETTINGS.replace("'fixed'", policy))
+    solver.step(2)
+    assert solver.lr == pytest.approx(0.02 * share)
+
+
+@pytest.mark.parametrize("policy", ["", "lr_policy: 'poly'"])
+def test_a_solver_needs_a_rate_only_to_update(policy, in_tmp, capsys):
+    solver = make_solver(f"{policy} max_iter: 0 test_iter: 1 test_interval: 1", REGRESSION, "net: 'net.prototxt'")
+    solver.solve()
+    assert "Test net output #0: loss" in capsys.readouterr().err
+    with pytest.raises(CaffeError, match=r"^solver\.prototxt: lr_policy"):
+        solver.step(1)

@@ -1,3 +1,4 @@
+import json
 import os
 import random
 import shutil
@@ -5,6 +6,7 @@ import signal
 import time
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
@@ -102,11 +104,68 @@ def test_a_wrong_snapshot_is_named_and_changes_nothing(name, complaint, bars):
     make_solver("snapshot: 1").step(1)
     Path("empty").touch()
     Path("short").write_bytes(Path("solver_iter_1.solverstate").read_bytes()[:999])
-    solver = make_solver("type: 'Adam'")
+    assert_refused(make_solver("type: 'Adam'"), name, complaint)
+
+
+def assert_refused(solver, state, complaint):
     before = weights_of(solver.net)
-    with pytest.raises(CaffeError, match=f"^{name}: .*{complaint}"):
-        solver.restore(name)
+    with pytest.raises(CaffeError, match=f"^{state}: .*{complaint}"):
+        solver.restore(state)
     assert solver.iter == 0 and np.array_equal(weights_of(solver.net), before)
+
+
+@pytest.mark.parametrize("kind", ["BINARYPROTO", "HDF5"])
+def test_a_snapshot_that_lacks_a_layer_is_refused(kind, bars):
+    make_solver(f"snapshot: 1 snapshot_format: {kind}", classifier(between=dense("conv", "old", 2))).step(1)
+    solver = make_solver(layers=classifier(between=dense("conv", "renamed", 2)))
+    assert_refused(solver, next(Path().glob("*.solverstate*")), "has no weights for 'renamed'")
+
+
+def progress_with(**changes):
+    return json.dumps([{"random": np.random.default_rng().bit_generator.state, "layers": {}} | changes])
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *((name, None) for name in ("iter", "current_step", "learned_net", "history", "history/1")),
+        *((name, h5py.SoftLink("/")) for name in ("iter", "learned_net", "history/0", "caffe_py_progress")),
+        *(("iter", value) for value in ([-1], [np.nan], [1, 2], "one", h5py.Empty("i4"), h5py.SoftLink("/absent"))),
+        *(("learned_net", value) for value in (3, "", "/", np.array(b"a\0b"))),
+        ("history", 3),
+        ("history/1", np.array([b"text"] * 4)),
+        *(("caffe_py_progress", value) for value in (3, "[", "3", "[]", "[{}]", progress_with(random={}))),
+        ("caffe_py_progress", progress_with(layers={"0/Data/data": {"seed": 1, "position": -1}})),
+        ("caffe_py_progress", progress_with(layers={"0/Data/data": {"seed": "1", "position": 1}})),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_a_damaged_hdf5_state_is_named_and_changes_nothing(name, value, bars):
+    make_solver("snapshot: 1 snapshot_format: HDF5").step(1)
+    with h5py.File(state := "solver_iter_1.solverstate.h5", "r+") as file:
+        del file[name]
+        if value is not None:
+            file[name] = value
+    assert_refused(make_solver(), state, "(damaged|does not name its weights)")
+
+
+@pytest.mark.parametrize("kind", ["BINARYPROTO", "HDF5"])
+def test_a_state_with_a_wrong_byte_is_read_or_refused(kind, bars):
+    """DAMAGES in the environment asks for more than 100."""
+    solver = make_solver(f"snapshot_format: {kind}", [classifier()[0], dense("data", "y", 1, "loss_weight: 1")])
+    solver.snapshot()
+    (state,), rng, refusals = bars.glob("*.solverstate*"), random.Random(0), 0
+    whole = state.read_bytes()
+    for _ in range(int(os.environ.get("DAMAGES", 100))):
+        damaged = bytearray(whole)
+        damaged[rng.randrange(len(whole))] ^= 1 << rng.randrange(8)
+        state.write_bytes(damaged)
+        try:
+            solver.restore(state)
+        except CaffeError as error:
+            assert str(error).startswith(str(state))
+            refusals += 1
+    assert refusals
 
 
 @pytest.mark.parametrize("kind", ["BINARYPROTO", "HDF5"])
