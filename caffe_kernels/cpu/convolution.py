@@ -20,7 +20,7 @@ from caffe_kernels.cpu.language import Width
 from caffe_kernels.cpu.sweep import ascending, in_one_line
 from caffe_kernels.cpu.target import LANES
 from caffe_kernels.cpu.tile import ROWS, best_width
-from caffe_kernels.cpu.winograd import POINTS
+from caffe_kernels.cpu.winograd_tiles import POINTS
 from caffe_kernels.jobs import ABSENT, Copy, Epilogue, Transpose
 from caffe_kernels.sizes import ceil_div, even_block, round_up
 from caffe_kernels.sweep import (
@@ -116,13 +116,12 @@ class DirectConvolver(_Sweeping):
 
     def bind(self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool) -> Packed:
         width = best_width(filters.outputs)
+        pack, packed = self.pack(phase, filters, width, lasting)
         if winograd_plans.pays(phase.sweep, filters.depth, filters.outputs, repacks=self.context.backward):
             self.name = "winograd"
-            pack, packed = self.pack(phase, filters, width, lasting=False)
             transformed = self.allocate(packed.size // len(phase.taps) * POINTS, lasting)
             transform, product = winograd_plans.bind(phase, filters, packed, transformed, epilogue)
             return Packed([pack, transform], [product])
-        pack, packed = self.pack(phase, filters, width, lasting)
         cuts = _cuts(phase.sweep, filters.groups * ceil_div(filters.outputs, width), packed.size)
         sizes = filters.groups, filters.depth * len(phase.taps) // max(tap_count(phase.sweep), 1), filters.outputs
         return Packed(
@@ -130,22 +129,26 @@ class DirectConvolver(_Sweeping):
         )
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
+        direct, launches = self.correlation(dy), list(self.before)
         if winograd_plans.pays(self.phase.sweep, self.depth, self.outputs, repacks=False):
             sweep = forward_phase(self.op.window, self.x, dy, self.zeros).sweep
-            product, partials = winograd_plans.weight_gradient(sweep, self.filters, dy, self.memory)
+            first = winograd_plans.weight_gradient(sweep, self.filters, dy, self.memory)
+            launches.append(launch(first))
+            # The direct kernel then runs only where Winograd's sums have turned out inexact.
+            direct = direct._replace(partials=first.partials, parts=first.parts)
+            direct = direct._replace(condition_count=np.size(first.inexact), conditions=first.inexact)
         else:
-            product, partials = self.correlation(dy, gradient.size)
+            count = min(ceil_div(busy_tasks(), blocks_of(direct)), ceil_div(point_count(direct.sweep), 4 * CHUNK))
+            direct = direct._replace(partials=self.memory.scratch(count, gradient.size), parts=count)
         sizes = (len(gradient), self.depth, self.taps, self.taps * self.depth, self.depth)
-        return [*self.before, product, launch(AddGradient(len(partials), gradient.size, partials, *sizes, gradient))]
+        total = AddGradient(direct.parts, gradient.size, direct.partials, *sizes, gradient)
+        return [*launches, launch(direct), launch(total)]
 
-    def correlation(self, dy: Array, size: int) -> tuple[Launch, Array]:
+    def correlation(self, dy: Array) -> Correlate:
         sweep, columns = in_one_line(self.phase.sweep), self.taps * self.depth
         width = best_width(columns)
         block = (even_block(self.outputs, _GRADIENT_BLOCK[0], ROWS), even_block(columns, _GRADIENT_BLOCK[1], width))
-        job = Correlate(sweep, self.op.groups, columns // tap_count(sweep), self.outputs, dy, ABSENT, 1, *block, width)
-        count = min(ceil_div(busy_tasks(), blocks_of(job)), ceil_div(point_count(sweep), 4 * CHUNK))
-        partials = self.memory.scratch(count, size)
-        return launch(job._replace(partials=partials, parts=count)), partials
+        return Correlate(sweep, self.op.groups, columns // tap_count(sweep), self.outputs, dy, ABSENT, 1, *block, width)
 
 
 class DepthwiseConvolver(_Sweeping):

@@ -9,7 +9,7 @@ from caffe_kernels.cpu.movement import copy_floats
 from caffe_kernels.cpu.sweep import locate, source
 from caffe_kernels.cpu.target import LANES
 from caffe_kernels.cpu.tile import LINE, ROWS, accumulate, empty_tile, multiply_panel
-from caffe_kernels.jobs import Epilogue, Floats
+from caffe_kernels.jobs import ABSENT, Epilogue, Floats
 from caffe_kernels.sizes import ceil_div, round_up
 from caffe_kernels.sweep import Sweep, point_count, tap_count
 
@@ -86,7 +86,10 @@ def convolve(job: Convolve, task: int, tasks: int, scratch: Floats) -> None:
 
 
 class Correlate(NamedTuple):
-    """The filters' gradient, as `parts` partial sums over the points, each (groups · outputs, taps · depth)."""
+    """The filters' gradient, as `parts` partial sums over the points, each (groups · outputs, taps · depth).
+
+    Given `conditions`, it runs only if one of them is not 0.
+    """
 
     sweep: Sweep
     groups: int
@@ -98,6 +101,8 @@ class Correlate(NamedTuple):
     block_rows: int
     block_columns: int
     width: Width
+    condition_count: int = 0
+    conditions: Floats = ABSENT
 
 
 def blocks_of(job: Correlate) -> int:
@@ -110,6 +115,11 @@ def blocks_of(job: Correlate) -> int:
     scratch=lambda job: CHUNK * (job.width + job.block_rows + 3 * LANES + 2 * (tap_count(job.sweep) + 1)),
 )
 def correlate(job: Correlate, task: int, tasks: int, scratch: Floats) -> None:
+    is_wanted = job.condition_count == 0
+    for index in range(job.condition_count):
+        is_wanted |= job.conditions[index] != 0
+    if not is_wanted:
+        return
     sweep, width, depth, columns = job.sweep, job.width, job.depth, tap_count(job.sweep) * job.depth
     rest, across = divmod(task, ceil_div(columns, job.block_columns))
     rest, down = divmod(rest, ceil_div(job.outputs, job.block_rows))

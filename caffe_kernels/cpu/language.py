@@ -70,6 +70,8 @@ store: Callable[[Floats, int, Vector], None] = _word("store")
 """store(target, count, vector): writes `count` lanes at most."""
 fma: Callable[[Vector, Vector | float, Vector | float], Vector] = _word("fma")
 select: Callable[[Mask, Vector | float, Vector], Vector] = _word("select")
+any_lane: Callable[[Mask], bool] = _word("any_lane")
+absolute: Callable[[Vector], Vector] = _word("absolute")
 sqrt: Callable[[Vector], Vector] = _word("sqrt")
 into_exponent: Callable[[Vector], Vector] = _word("into_exponent")
 """The floats whose exponent fields are the low bits of these."""

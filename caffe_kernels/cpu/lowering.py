@@ -147,8 +147,14 @@ word(language.longs_at, LONGS, Integer)(lambda e: e.b.inttoptr(e.integer(0), I64
 word(language.lanes, types.int64, WidthType)(lambda e: I64(e.lanes))
 word(language.splat, VectorType, Anything, WidthType)(lambda e: cgutils.pack_array(e.b, e.registers(0)))
 word(language.select, VectorType, MaskType, Anything, VectorType)(lambda e: e.each(e.b.select))
+word(language.absolute, VectorType, VectorType)(_intrinsic("fabs"))
 word(language.sqrt, VectorType, VectorType)(_intrinsic("sqrt"))
 word(language.fma, VectorType, VectorType, Anything, Anything)(_intrinsic("fmuladd"))
+
+
+@word(language.any_lane, types.boolean, MaskType)
+def _any_lane(e: Emitter) -> Any:
+    return e.intrinsic(f"vector.reduce.or.v{LANES}i1", I1, reduce(e.b.or_, e.registers(0)))
 
 
 @word(language.into_exponent, VectorType, VectorType)

@@ -1,54 +1,39 @@
 """Winograd's convolution: a quarter of the products for 3×3 filters, and about a third for 5×5.
 
 Patches and filters are transformed to 36 points, at each of which the channels make one matrix product.
+
+Every output of a tile gets rounding errors from the whole patch, and different ones at each place in the tile.
+A direct convolution keeps zeros, ties and the surroundings of a NaN or an outlier exact, so the tiles where
+that would show are computed directly.
 """
 
+import math
 from typing import NamedTuple
 
 from caffe_kernels.cpu.channels import finished, prefetch_operands, rescaler
-from caffe_kernels.cpu.cook_toom import FROM_FILTER, FROM_OUTPUTS, FROM_PATCH, SIDE, TO_FILTER, TO_OUTPUTS
+from caffe_kernels.cpu.cook_toom import FROM_FILTER, FROM_PATCH, SIDE, TO_OUTPUTS
 from caffe_kernels.cpu.kernel import busy_tasks, kernel
-from caffe_kernels.cpu.language import (
-    ONE_REGISTER,
-    Width,
-    inline,
-    lanes,
-    load,
-    prefetch,
-    share,
-    splat,
-    store,
-    transform,
-)
+from caffe_kernels.cpu.language import Width, absolute, inline, lanes, load, share, store, total, transform
 from caffe_kernels.cpu.target import LANES
-from caffe_kernels.cpu.tile import LINE, ROWS, following, multiply_panel
+from caffe_kernels.cpu.tile import ROWS, accumulate, empty_tile, following, multiply_panel
+from caffe_kernels.cpu.winograd_tiles import (
+    POINTS,
+    Images,
+    Place,
+    Tiles,
+    are_equal,
+    corner,
+    has_flat_window,
+    moved,
+    odd_lines,
+    pixel,
+    transform_square,
+)
 from caffe_kernels.jobs import Epilogue, Floats
-from caffe_kernels.sizes import ceil_div, round_up
+from caffe_kernels.sizes import ceil_div
 
-POINTS = SIDE * SIDE
-_STAGE = POINTS * LANES
-
-
-class Images(NamedTuple):
-    """A channels-last array, and where its first patch starts."""
-
-    x: Floats
-    height: int
-    width: int
-    image_step: int
-    line_step: int
-    pixel_step: int
-    top: int = 0
-    left: int = 0
-
-
-class Tiles(NamedTuple):
-    """The squares of outputs that the patches give."""
-
-    total: int
-    down: int
-    across: int
-    side: int
+_MOST_CONTRAST = 16  # between a tile's mean output and its smallest, beyond which that one is too inexact
+_VARIED, _FLAT, _REPEATED = range(3)  # A repeated patch is flat, and the same as the one before it.
 
 
 class TransformFilters(NamedTuple):
@@ -70,75 +55,13 @@ class Winograd(NamedTuple):
     groups: int
     depth: int
     outputs: int  # in each group
-    filters: Floats
+    packed: Floats  # the filters, as a direct convolution reads them
+    transformed: Floats
     epilogue: Epilogue
     block: int
     shares: int
     taps: Width
     width: Width
-
-
-class WinogradGradient(NamedTuple):
-    """The filters' gradient, as `parts` partial sums over the tiles, each (groups · outputs, taps², depth)."""
-
-    tiles: Tiles
-    x: Images
-    dy: Images
-    groups: int
-    depth: int
-    outputs: int
-    partials: Floats
-    parts: int
-    chunk: int  # tiles at a time
-    block_outputs: int
-    block_depth: int
-    taps: Width
-    width: Width
-
-
-@inline
-def odd_lines(floats: int) -> int:
-    """A step that is an odd number of cache lines, so that what it parts does not share a cache set."""
-    return (ceil_div(floats, LINE) | 1) * LINE
-
-
-@inline
-def corner(images: Images, tiles: Tiles, tile: int) -> tuple[int, int, int]:
-    """The offset, the row and the column of a tile's first pixel."""
-    line, j = divmod(tile, tiles.across)
-    image, i = divmod(line, tiles.down)
-    h, w = images.top + i * tiles.side, images.left + j * tiles.side
-    return image * images.image_step + h * images.line_step + w * images.pixel_step, h, w
-
-
-@inline
-def transform_square(
-    kind: Width,
-    taps: Width,
-    images: Images,
-    place: tuple[int, int, int],
-    side: int,
-    count: int,
-    target: Floats,
-    plane: int,
-    stage: Floats,
-) -> None:
-    """One vector of `count` channels. A square that hangs over an edge is first copied among zeros."""
-    offset, h, w = place
-    source, down, across = images.x + offset, images.line_step, images.pixel_step
-    for i in range(side):  # the next square's
-        for j in range(side, side + SIDE + 1 - lanes(taps)):
-            prefetch(source + (i * down + j * across))
-    if count < LANES or min(h, w) < 0 or h + side > images.height or w + side > images.width:
-        for at in range(side * side):
-            store(stage + at * LANES, LANES, splat(0, ONE_REGISTER))
-        for i in range(max(-h, 0), min(side, images.height - h)):
-            for j in range(max(-w, 0), min(side, images.width - w)):
-                store(
-                    stage + (i * side + j) * LANES, LANES, load(source + (i * down + j * across), count, ONE_REGISTER)
-                )
-        source, down, across = stage, side * LANES, LANES
-    transform(kind, taps, source, down, across, target, SIDE * plane, plane)
 
 
 @kernel(tasks=lambda job: min(ceil_div(job.panels * job.size, 2048), busy_tasks()))
@@ -151,98 +74,109 @@ def transform_filters(job: TransformFilters, task: int, tasks: int, scratch: Flo
 
 
 def _floats_of_winograd(job: Winograd) -> int:
-    return _STAGE + POINTS * (odd_lines(job.block * odd_lines(job.depth)) + odd_lines(job.block * job.width))
+    planes = odd_lines(job.block * odd_lines(job.depth)) + odd_lines(job.block * job.width)
+    return POINTS * (job.width + planes) + job.block
+
+
+@inline
+def patch_of(job: Winograd, tile: int, group: int) -> Place:
+    offset, h, w = corner(job.x, job.tiles, tile)
+    return offset + group * job.depth, h, w
+
+
+@inline
+def extent(job: Winograd, patch: Place) -> tuple[int, int]:
+    """The height and the width of the tile's part inside the output."""
+    side = SIDE + 1 - lanes(job.taps)
+    return min(side, job.y.height + job.x.top - patch[1]), min(side, job.y.width + job.x.left - patch[2])
+
+
+@inline
+def is_exact_enough(job: Winograd, results: Floats, size: tuple[int, int], columns: int, is_flat: bool) -> bool:
+    side, whole, smallest = SIDE + 1 - lanes(job.taps), 0.0, math.inf
+    for i in range(side):
+        for j in range(side):
+            norm = total(absolute(load(results + (i * side + j) * lanes(job.width), columns, job.width)))
+            whole += norm
+            smallest = min(smallest, norm if i < size[0] and j < size[1] else math.inf)
+    return whole == 0 or (not is_flat and whole < smallest * (_MOST_CONTRAST * side * side))
+
+
+@inline
+def tapped(job: Winograd, patch: Place, output: int, tap: int) -> Floats:
+    taps, side = lanes(job.taps), SIDE + 1 - lanes(job.taps)
+    i, j = divmod(min(output, side * side - 1), side)
+    return pixel(job.x, moved(job.x, patch, i + tap // taps, j + tap % taps))
+
+
+@inline
+def convolve_directly(job: Winograd, patch: Place, filters: Floats, results: Floats) -> None:
+    taps, width, side = lanes(job.taps), lanes(job.width), SIDE + 1 - lanes(job.taps)
+    for first in range(0, side * side, ROWS):
+        sums = empty_tile(job.width)
+        for tap in range(taps * taps):
+            near = (
+                tapped(job, patch, first, tap),
+                tapped(job, patch, first + 1, tap),
+                tapped(job, patch, first + 2, tap),
+            )
+            far = (
+                tapped(job, patch, first + 3, tap),
+                tapped(job, patch, first + 4, tap),
+                tapped(job, patch, first + 5, tap),
+            )
+            b = filters + tap * job.depth * width
+            sums = accumulate(sums, near + far, 1, b, width, job.depth, width, ((b, 0), (b, 0)), job.width)
+        for row in range(ROWS):
+            store(results + (first + row) * width, width, sums[row])
+
+
+@inline
+def store_tile(job: Winograd, results: Floats, offset: int, size: tuple[int, int], channel: int, columns: int) -> None:
+    y, side, numbers = job.y, SIDE + 1 - lanes(job.taps), rescaler(job.epilogue, channel, columns, job.width)
+    for i in range(size[0]):
+        for j in range(size[1]):
+            value = load(results + (i * side + j) * lanes(job.width), lanes(job.width), job.width)
+            at = offset + i * y.line_step + j * y.pixel_step + channel
+            prefetch_operands(job.epilogue, y.x, at + side * y.pixel_step, lanes(job.width))
+            store(y.x + at, columns, finished(value, numbers, job.epilogue, at, columns, job.width))
 
 
 @kernel(tasks=lambda job: ceil_div(job.tiles.total, job.block) * job.groups * job.shares, scratch=_floats_of_winograd)
 def winograd(job: Winograd, task: int, tasks: int, scratch: Floats) -> None:
-    depth, width, side, y = job.depth, lanes(job.width), SIDE + 1 - lanes(job.taps), job.y
+    depth, width, taps, side = job.depth, lanes(job.width), lanes(job.taps), SIDE + 1 - lanes(job.taps)
     first, group = task // job.shares // job.groups * job.block, task // job.shares % job.groups
     count, panels, row = min(job.block, job.tiles.total - first), ceil_div(job.outputs, width), odd_lines(depth)
     patch_plane, product_plane = odd_lines(job.block * row), odd_lines(job.block * width)
-    patches, products = scratch + _STAGE, scratch + (_STAGE + POINTS * patch_plane)
+    results, patches = scratch, scratch + POINTS * width
+    products = patches + POINTS * patch_plane
+    kinds = products + POINTS * product_plane
     for tile in range(count):
-        offset, h, w = corner(job.x, job.tiles, first + tile)
+        patch = offset, h, w = patch_of(job, first + tile, group)
         for k in range(0, depth, LANES):
-            place, target = (offset + group * depth + k, h, w), patches + (tile * row + k)
+            place, target = (offset + k, h, w), patches + (tile * row + k)
             transform_square(FROM_PATCH, job.taps, job.x, place, SIDE, depth - k, target, patch_plane, scratch)
+        kinds[tile] = _FLAT if has_flat_window(job.x, patch, extent(job, patch), taps, depth) else _VARIED
+        follows_flat = kinds[tile] == _FLAT and tile > 0 and kinds[tile - 1] != _VARIED
+        if follows_flat and are_equal(job.x, patch, patch_of(job, first + tile - 1, group), SIDE, SIDE, depth):
+            kinds[tile] = _REPEATED
     for panel in share(panels, task % job.shares, job.shares):
         for point in range(POINTS):
             a, c = patches + point * patch_plane, products + point * product_plane
-            b = job.filters + ((group * panels + panel) * POINTS + point) * depth * width
+            b = job.transformed + ((group * panels + panel) * POINTS + point) * depth * width
             ahead = (a + ROWS * row, ROWS, ROWS * row), following(b + depth * width, depth)
             multiply_panel(a, row, 1, b, width, c, width, (count, width, depth), False, ahead[0], ahead[1], job.width)
+        columns = job.outputs - panel * width
         for tile in range(count):
-            offset, h, w = corner(y, job.tiles, first + tile)
-            for column in range(panel * width, min((panel + 1) * width, job.outputs), LANES):
-                source, channel = products + (tile * width + column - panel * width), group * job.outputs + column
-                transform(
-                    TO_OUTPUTS, job.taps, source, SIDE * product_plane, product_plane, scratch, side * LANES, LANES
-                )
-                left = job.outputs - column
-                numbers = rescaler(job.epilogue, channel, left, ONE_REGISTER)
-                for i in range(min(side, y.height - h)):
-                    for j in range(min(side, y.width - w)):
-                        value = load(scratch + (i * side + j) * LANES, LANES, ONE_REGISTER)
-                        at = offset + i * y.line_step + j * y.pixel_step + channel
-                        prefetch_operands(job.epilogue, y.x, at + side * y.pixel_step, 1)
-                        store(y.x + at, left, finished(value, numbers, job.epilogue, at, left, ONE_REGISTER))
-
-
-@inline
-def planes_of(job: WinogradGradient) -> tuple[int, int, int]:
-    """The floats for each point: of the patches, of the outputs' gradients, and of the sums."""
-    row = odd_lines(job.block_outputs)
-    return (
-        odd_lines(job.chunk * job.block_depth),
-        odd_lines(job.chunk * row),
-        odd_lines(job.block_outputs * job.block_depth),
-    )
-
-
-def gradient_blocks(job: WinogradGradient) -> int:
-    return job.groups * ceil_div(job.outputs, job.block_outputs) * ceil_div(job.depth, job.block_depth)
-
-
-@kernel(tasks=lambda job: job.parts * gradient_blocks(job), scratch=lambda job: _STAGE + POINTS * sum(planes_of(job)))
-def winograd_gradient(job: WinogradGradient, task: int, tasks: int, scratch: Floats) -> None:
-    width, taps, chunk = lanes(job.width), lanes(job.taps), job.chunk
-    rest, across = divmod(task, ceil_div(job.depth, job.block_depth))
-    rest, down = divmod(rest, ceil_div(job.outputs, job.block_outputs))
-    part, group = divmod(rest, job.groups)
-    top, left = group * job.outputs + down * job.block_outputs, across * job.block_depth
-    outputs, depth = (
-        min(job.block_outputs, job.outputs - down * job.block_outputs),
-        min(job.block_depth, job.depth - left),
-    )
-    (patch_plane, dy_plane, sum_plane), row = planes_of(job), odd_lines(job.block_outputs)
-    patches = scratch + _STAGE
-    gradients, sums = patches + POINTS * patch_plane, patches + POINTS * (patch_plane + dy_plane)
-    tiles = share(job.tiles.total, part, job.parts)
-    for first in range(tiles.start, tiles.stop, chunk):
-        count = min(chunk, tiles.stop - first)
-        for tile in range(count):
-            offset, h, w = corner(job.x, job.tiles, first + tile)
-            for k in range(0, round_up(depth, width), LANES):
-                place = offset + group * job.depth + left + k, h, w
-                target = patches + ((k // width * chunk + tile) * width + k % width)
-                transform_square(FROM_PATCH, job.taps, job.x, place, SIDE, depth - k, target, patch_plane, scratch)
-            offset, h, w = corner(job.dy, job.tiles, first + tile)
-            for k in range(0, outputs, LANES):
-                place, target = (offset + top + k, h, w), gradients + (tile * row + k)
-                transform_square(
-                    FROM_OUTPUTS, job.taps, job.dy, place, SIDE + 1 - taps, outputs - k, target, dy_plane, scratch
-                )
-        for point in range(POINTS):
-            for k in range(0, depth, width):
-                a, b = gradients + point * dy_plane, patches + (point * patch_plane + k * chunk)
-                c, size = sums + (point * sum_plane + k * outputs), (outputs, width, count)
-                ahead = (c, ROWS, ROWS * width), following(b + chunk * width, count)
-                multiply_panel(a, 1, row, b, width, c, width, size, first > tiles.start, ahead[0], ahead[1], job.width)
-    for output in range(outputs):
-        partial = job.partials + ((part * job.groups * job.outputs + top + output) * taps * taps * job.depth + left)
-        for k in range(0, depth, LANES):
-            source = sums + ((k // width * outputs + output) * width + k % width)
-            transform(TO_FILTER, job.taps, source, SIDE * sum_plane, sum_plane, scratch, taps * LANES, LANES)
-            for tap in range(taps * taps):
-                store(partial + (tap * job.depth + k), depth - k, load(scratch + tap * LANES, LANES, ONE_REGISTER))
+            offset, h, w = corner(job.y, job.tiles, first + tile)
+            size = min(side, job.y.height - h), min(side, job.y.width - w)
+            if kinds[tile] != _REPEATED:
+                for column in range(0, min(columns, width), LANES):
+                    source, target = products + (tile * width + column), results + column
+                    transform(
+                        TO_OUTPUTS, job.taps, source, SIDE * product_plane, product_plane, target, side * width, width
+                    )
+                if not is_exact_enough(job, results, size, columns, kinds[tile] == _FLAT):
+                    filters = job.packed + (group * panels + panel) * taps * taps * depth * width
+                    convolve_directly(job, patch_of(job, first + tile, group), filters, results)
+            store_tile(job, results, offset, size, group * job.outputs + panel * width, columns)

@@ -8,15 +8,9 @@ from caffe_kernels.cpu.cook_toom import SIDE
 from caffe_kernels.cpu.kernel import launch
 from caffe_kernels.cpu.language import Width
 from caffe_kernels.cpu.tile import ROWS, best_width
-from caffe_kernels.cpu.winograd import (
-    POINTS,
-    Images,
-    Tiles,
-    TransformFilters,
-    Winograd,
-    WinogradGradient,
-    gradient_blocks,
-)
+from caffe_kernels.cpu.winograd import TransformFilters, Winograd
+from caffe_kernels.cpu.winograd_gradient import WinogradGradient, gradient_blocks
+from caffe_kernels.cpu.winograd_tiles import POINTS, Images, Tiles
 from caffe_kernels.jobs import ABSENT, Epilogue
 from caffe_kernels.sizes import ceil_div, even_block, round_up
 from caffe_kernels.sweep import FilterView, Phase, Sweep, point_count, tap_count
@@ -64,22 +58,35 @@ def bind(
         launch(TransformFilters(filters.groups * panels, filters.depth * width, packed, transformed, taps)),
         launch(
             Winograd(
-                tiles, _patches(sweep), _results(sweep, phase.target), *sizes, transformed, epilogue, *cuts, taps, width
+                tiles,
+                _patches(sweep),
+                _results(sweep, phase.target),
+                *sizes,
+                packed,
+                transformed,
+                epilogue,
+                *cuts,
+                taps,
+                width,
             )
         ),
     )
 
 
-def weight_gradient(sweep: Sweep, filters: FilterView, dy: Array, memory: Memory) -> tuple[Launch, Array]:
-    """The launch, and the partial sums that it leaves. The sweep is that from x to dy."""
+def weight_gradient(sweep: Sweep, filters: FilterView, dy: Array, memory: Memory) -> WinogradGradient:
+    """The sweep is that from x to dy."""
     tiles, width, sizes = _tiles(sweep), best_width(filters.depth), (filters.groups, filters.depth, filters.outputs)
     blocks = even_block(filters.outputs, _GRADIENT_BLOCK, 16), even_block(filters.depth, _GRADIENT_BLOCK, width)
     images = _patches(sweep), _results(sweep, dy)
-    job = WinogradGradient(tiles, *images, *sizes, ABSENT, 1, _GRADIENT_CHUNK, *blocks, Width(sweep.down.taps), width)
+    job = WinogradGradient(
+        tiles, *images, *sizes, ABSENT, 1, ABSENT, _GRADIENT_CHUNK, *blocks, Width(sweep.down.taps), width
+    )
     count = min(ceil_div(4 * get_threads(), gradient_blocks(job)), ceil_div(tiles.total, _GRADIENT_CHUNK))
     partials = memory.scratch(count, math.prod(sizes) * tap_count(sweep))
     chunk = even_block(ceil_div(tiles.total, count), _GRADIENT_CHUNK, 1)
-    return launch(job._replace(partials=partials, parts=count, chunk=chunk)), partials
+    return job._replace(
+        partials=partials, parts=count, inexact=memory.scratch(count * gradient_blocks(job)), chunk=chunk
+    )
 
 
 def _tiles(sweep: Sweep) -> Tiles:
@@ -91,10 +98,18 @@ def _tiles(sweep: Sweep) -> Tiles:
 def _patches(sweep: Sweep) -> Images:
     down, across, line = sweep.down, sweep.across, sweep.across.extent * sweep.channels
     return Images(
-        sweep.x, down.extent, across.extent, down.extent * line, line, sweep.channels, down.origin, across.origin
+        sweep.x,
+        down.extent,
+        across.extent,
+        down.extent * line,
+        line,
+        sweep.channels,
+        sweep.zeros,
+        down.origin,
+        across.origin,
     )
 
 
 def _results(sweep: Sweep, y: Array) -> Images:
     down, across = sweep.down, sweep.across
-    return Images(y, down.points, across.points, sweep.image_step, down.target_step, across.target_step)
+    return Images(y, down.points, across.points, sweep.image_step, down.target_step, across.target_step, sweep.zeros)
