@@ -22,9 +22,13 @@ __device__ void fit_rows(const float4 (&values)[2][2], float (&boosts)[2], Tile&
 }
 
 // A stage's product, if its values are float32.
-__device__ void round_and_start_product(Tile& tile, unsigned stage, float (&boosts)[2]) {
+__device__ void round_and_start_product(Tile& tile, unsigned stage, float (&boosts)[2], bool scales_terms, const float* term_scales) {
   float4 values[2][2];
   UNROLLED(half, 2) UNROLLED(row, 2) values[half][row] = *in_shared<float4>(stage + spot(first_row() + 8 * row, 64 * half + 16 * seat()));
+  if (scales_terms) UNROLLED(half, 2) {
+    const float4 scales = reinterpret_cast<const float4*>(term_scales)[4 * half + seat()];
+    for (float4& quad : values[half]) quad = {quad.x * scales.x, quad.y * scales.y, quad.z * scales.z, quad.w * scales.w};
+  }
   if (HALF) fit_rows(values, boosts, tile);
   Left left;
   UNROLLED(half, 2) UNROLLED(row, 2) {
@@ -66,6 +70,7 @@ TENSOR_KERNEL convolve(const Convolve job) {
   const bool adds_last = job.epilogue.adds_last;
   if (HALF || adds_last) prefetch_tile(job, corner, job.epilogue.addend);
   await_previous();
+  const bool scales_terms = HALF && job.term_scales.in_use[blockIdx.y];
   UNROLLED(i, AHEAD) {
     if (steps.first + i < steps.end) fetch(steps.first + i, stage_address(i), taps[i]);
     end_fetch();
@@ -79,10 +84,11 @@ TENSOR_KERNEL convolve(const Convolve job) {
   }
   float boosts[2] = {LARGEST_BOOST, LARGEST_BOOST};
   auto fetch_next = [&](int step, unsigned stage) { fetch(step, stage, taps[AHEAD]), taps[AHEAD] = tap_of(step + 1); };
-  each_step(tile, steps, fetch_next, [&](int, unsigned stage) {
-    NARROW ? start_product<false>(tile, stage) : round_and_start_product(tile, stage, boosts);
+  each_step(tile, steps, fetch_next, [&](int step, unsigned stage) {
+    const float* term_scales = job.term_scales.values + (blockIdx.y * job.steps + step) * STEP;
+    NARROW ? start_product<false>(tile, stage) : round_and_start_product(tile, stage, boosts, scales_terms, term_scales);
   });
-  if (HALF) UNROLLED(panel, COLUMNS / 8) UNROLLED(row, 2) UNROLLED(i, 2) tile.sums[panel][row][i] *= inverse(boosts[row]);
+  if (HALF) UNROLLED(panel, COLUMNS / 8) UNROLLED(row, 2) UNROLLED(i, 2) tile.sums[panel][row][i] *= inverse(boosts[row] * HEADROOM);
   if (gridDim.z > 1 && !collect_parts(job, corner, tile)) return;
   if (HALF) restore_and_shift(job, corner, tile);
   if (HALF && !adds_last) add_addend(job, corner, tile);

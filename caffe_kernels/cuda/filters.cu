@@ -2,17 +2,69 @@
 #include "tiles.cuh"
 #include "panels.cuh"
 
-// Eight terms of a column, times its scale. The i-th is the weight at sources[order(i)].
+// A weight times its filter's scale, or zero for the padding.
+__device__ float weight_at(const Weights& weights, int group, int output, int term) {
+  const FilterView& filters = weights.filters;
+  const int source = weights.sources[term];
+  if (source < 0 || output >= filters.outputs) return 0;
+  const float scale = weights.scale ? weights.scale[group * filters.outputs + output] : 1;
+  return filters.weights[group * filters.group_step + output * filters.output_step + source] * scale;
+}
+
+// The same over its term's scale, which the inputs take instead.
+__device__ float balanced_weight(const Weights& weights, int group, int output, int term) {
+  const TermScales& scales = weights.term_scales;
+  return weight_at(weights, group, output, term) * (HALF && scales.in_use[group] ? inverse(scales.values[group * weights.terms + term]) : 1);
+}
+
+// The largest finite magnitude, under `sum_down`.
+struct Largest {
+  float value;
+
+  __device__ Largest operator+(Largest other) const { return {isfinite(other.value) ? fmaxf(value, fabsf(other.value)) : value}; }
+};
+
+KERNEL fit_terms(const FitTerms job) {
+  await_previous();
+  const Weights& weights = job.weights;
+  const int term = blockIdx.x * blockDim.x + threadIdx.x, group = blockIdx.y;
+  Largest largest = {};
+#pragma unroll 8
+  for (int output = threadIdx.y; output < weights.filters.outputs; output += blockDim.y) largest = largest + Largest{weight_at(weights, group, output, term)};
+  largest = sum_down(largest);
+  if (threadIdx.y == 0) weights.term_scales.values[group * weights.terms + term] = power_of_two(exponent_of(largest.value));
+}
+
+KERNEL compare_terms(const CompareTerms job) {
+  await_previous();
+  const Weights& weights = job.weights;
+  const float* scales = weights.term_scales.values + blockIdx.x * weights.terms;
+  Largest largest = {}, largest_inverse = {};
+  for (int term = threadIdx.y; term < weights.terms; term += blockDim.y) {
+    if (weights.sources[term] >= 0) largest = largest + Largest{scales[term]}, largest_inverse = largest_inverse + Largest{inverse(scales[term])};
+  }
+  const float spread = sum_down(largest).value * sum_down(largest_inverse).value;
+  // Two float16 terms reach 33 bits below a row's largest value. This leaves 21 for the rest.
+  if (threadIdx.y == 0) weights.term_scales.in_use[blockIdx.x] = spread > 0x1p12f;
+}
+
+KERNEL fit_filters(const FitFilters job) {
+  await_previous();
+  const Weights& weights = job.weights;
+  const int output = blockIdx.x, group = blockIdx.y;
+  Largest largest = {};
+#pragma unroll 4
+  for (int term = threadIdx.y; term < weights.terms; term += blockDim.y) largest = largest + Largest{balanced_weight(weights, group, output, term)};
+  largest = sum_down(largest);
+  if (threadIdx.y == 0) job.restorers[group * weights.filters.outputs + output] = inverse(boost_for(largest.value)) * HEADROOM;
+}
+
+// Eight terms of a column. The i-th is term order(i).
 template <class Order>
 __device__ void gather(const PackFilters& job, int column, Order order, float (&values)[8]) {
-  const FilterView& filters = job.filters;
-  const int output = in_memory(column), group = blockIdx.z;
-  const float* filter = filters.weights + group * filters.group_step + output * filters.output_step;
-  const float scale = job.scale && output < filters.outputs ? job.scale[group * filters.outputs + output] : 1;
-  UNROLLED(i, 8) {
-    const int source = job.sources[order(i)];
-    values[i] = source >= 0 && output < filters.outputs ? filter[source] * scale : 0;
-  }
+  const int output = in_memory(column), group = blockIdx.z, outputs = job.weights.filters.outputs;
+  const float boost = HALF && output < outputs ? inverse(job.restorers[group * outputs + output]) * HEADROOM : 1;
+  UNROLLED(i, 8) values[i] = balanced_weight(job.weights, group, output, order(i)) * boost;
 }
 
 // A block packs one step of SPAN columns.
@@ -31,23 +83,4 @@ KERNEL pack_filters(const PackFilters job) {
     gather(job, blockIdx.y * SPAN + column, [&](int i) { return blockIdx.x * STEP + in_memory(8 * quarter + i); }, values);
     reinterpret_cast<Panel*>(job.packed)[(first + column) / 8].set(quarter, column % 8, values);
   }
-}
-
-KERNEL fit_filters(const FitFilters job) {
-  __shared__ unsigned largest;
-  if (threadIdx.y == 0) largest = 0;
-  __syncthreads();
-  await_previous();
-  const FilterView& filters = job.filters;
-  const int channel = blockIdx.y * filters.outputs + blockIdx.x;
-  const float* filter = filters.weights + blockIdx.y * filters.group_step + blockIdx.x * filters.output_step;
-  const float scale = job.scale ? job.scale[channel] : 1;
-  float own = 0;
-#pragma unroll 4
-  for (int term = threadIdx.y; term < job.terms; term += blockDim.y) own = fmaxf(own, fabsf(filter[job.sources[term]] * scale));
-  atomicMax(&largest, __reduce_max_sync(~0u, __float_as_uint(own)));
-  __syncthreads();
-  if (threadIdx.y > 0) return;
-  const float boost = boost_for(__uint_as_float(largest));
-  job.boosts[channel] = scale * boost, job.restorers[channel] = inverse(boost);
 }

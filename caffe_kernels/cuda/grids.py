@@ -69,10 +69,16 @@ def grid_and_block(job: Any, width: int) -> tuple[Shape, Shape]:
             rows = job.walk.rows if isinstance(job, own_jobs.Convolve) else job.terms
             return (job.constants.tiles(rows, job.outputs), job.groups, job.parts), (2 * job.constants.rows,)
         case own_jobs.PackFilters():
-            span, cells = job.constants.numbers.span, job.constants.numbers.step // 8
-            return (job.steps, ceil_div(job.filters.outputs, span), job.filters.groups), (span * cells,)
+            span, step, filters = job.constants.numbers.span, job.constants.numbers.step, job.weights.filters
+            return (job.weights.terms // step, ceil_div(filters.outputs, span), filters.groups), (span * step // 8,)
+        case own_jobs.FitTerms():
+            grid, block = _shared_down(job.weights.terms, 32)
+            return (*grid, job.weights.filters.groups), block
+        case own_jobs.CompareTerms():
+            return (job.weights.filters.groups,), (1, _THREADS)
         case own_jobs.FitFilters():
-            return (job.filters.outputs, job.filters.groups), (1, min(round_up(job.terms // 4 + 1, 32), _THREADS))
+            filters, terms = job.weights.filters, job.weights.terms
+            return (filters.outputs, filters.groups), (1, min(round_up(terms // 4 + 1, 32), _THREADS))
         case own_jobs.Widen():
             return (ceil_div(job.pixels * ceil_div(job.depth, 4), 4 * _THREADS),), (_THREADS,)
         case own_jobs.AddPartials():

@@ -91,29 +91,49 @@ class Widen(NamedTuple):
     y: Values
 
 
-class FitFilters(NamedTuple):
-    """Finds the power of two that suits each filter, times its `scale`, to float16's range.
+class TermScales(NamedTuple):
+    """Powers of two that divide each term's weights and multiply its inputs, to fit both to float16's range."""
 
-    `boosts` receives the scale times that power, and `restorers` one over the power.
-    """
+    values: Floats = ABSENT  # (groups, terms)
+    in_use: Words = ABSENT  # for each group; if not, the values are to be ignored
+
+
+class Weights(NamedTuple):
+    """Filters to pack. `sources` has each term's offset in a filter, or −1 for a zero."""
+
+    filters: FilterView
+    terms: int  # a whole number of steps
+    sources: Words
+    scale: Floats  # for each filter
+    term_scales: TermScales
+
+
+class FitTerms(NamedTuple):
+    """Sets each term's scale to the size of its largest weight."""
 
     constants: Tiling
-    filters: FilterView
-    terms: int
-    sources: Words
-    scale: Floats
-    boosts: Floats
+    weights: Weights
+
+
+class CompareTerms(NamedTuple):
+    """Puts the terms' scales to use if they are far apart. They cost `convolve` some time."""
+
+    constants: Tiling
+    weights: Weights
+
+
+class FitFilters(NamedTuple):
+    """Finds the power of two that suits each filter to float16's range. `restorers` receives what undoes it."""
+
+    constants: Tiling
+    weights: Weights
     restorers: Floats
 
 
 class PackFilters(NamedTuple):
-    """`sources` has each term's offset in a filter, or −1 for a zero. Each filter is multiplied by its `scale`."""
-
     constants: Tiling
-    filters: FilterView
-    steps: int
-    sources: Words
-    scale: Floats
+    weights: Weights
+    restorers: Floats
     packed: Floats
 
 
@@ -134,6 +154,7 @@ class Convolve(NamedTuple):
     steps: int
     taps: Words
     filters: Floats
+    term_scales: TermScales
     restorers: Floats  # for float16
     epilogue: Epilogue
     y: Values

@@ -1,35 +1,40 @@
 // Products of float32 values. A factor is rounded to float16 if HALF and else to bfloat16; with two TERMS, what the
 // rounding lost is a second such number. The left factor is in registers, and the right one in shared memory.
 
-// Two neighbours along the sum.
+// Two neighbours along the sum. Only the last term may be infinite: it meets just the other factor's first,
+// where a first term would meet both, whose signs can differ.
 struct Pair {
   unsigned terms[TERMS];
 
   Pair() = default;
   __device__ Pair(float first, float second) {
-    UNROLLED(term, TERMS) {
+    UNROLLED(term, TERMS - 1) {
       if (HALF) {
-        asm("{.reg .f16 a, b; .reg .f32 c, d; cvt.rn.f16x2.f32 %0, %2, %1; mov.b32 {a, b}, %0;"
+        asm("{.reg .f16 a, b; .reg .f32 c, d; cvt.rn.satfinite.f16x2.f32 %0, %2, %1; mov.b32 {a, b}, %0;"
             "cvt.f32.f16 c, a; cvt.f32.f16 d, b; sub.f32 %1, %1, c; sub.f32 %2, %2, d;}"
             : "=r"(terms[term]), "+f"(first), "+f"(second));
       } else {
-        terms[term] = narrowed(first, second);
+        asm("cvt.rn.satfinite.bf16x2.f32 %0, %2, %1;" : "=r"(terms[term]) : "f"(first), "f"(second));
         first -= __uint_as_float(terms[term] << 16);
         second -= __uint_as_float(terms[term] & 0xffff0000);
       }
     }
+    if (HALF) asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(terms[TERMS - 1]) : "f"(first), "f"(second));
+    else terms[TERMS - 1] = narrowed(first, second);
   }
 };
 
-// Float16 has three bits more than bfloat16, but little range. So each row and each column is multiplied by the power
-// of two that brings its largest value near 2^8, and the sums are divided by those again.
+// Float16 has three bits more than bfloat16, but little range, so the factors are scaled by powers of two.
+// If the terms' weights differ widely in size, that size moves into the inputs, which makes unlike units alike.
+// Then each row and each column is boosted until its largest value is near 2^8, and the sums are divided again.
 constexpr float LARGEST_BOOST = 0x1p100f;
+// A sum is held this much too small between losing its row's boost and its filter's, so that it cannot overflow early.
+constexpr float HEADROOM = 0x1p20f;
 
-__device__ inline float boost_for(float largest) {
-  return __uint_as_float(min(2 * 127 + 8 - (__float_as_uint(largest) >> 23), 127 + 100u) << 23);
-}
-
-__device__ inline float inverse(float boost) { return __uint_as_float((2 * 127 << 23) - __float_as_uint(boost)); }
+__device__ inline float power_of_two(int exponent) { return __uint_as_float(max(min(exponent, 126), -126) + 127 << 23); }
+__device__ inline int exponent_of(float positive) { return int(__float_as_uint(positive) >> 23) - 127; }
+__device__ inline float boost_for(float largest) { return fminf(power_of_two(8 - exponent_of(largest)), LARGEST_BOOST); }
+__device__ inline float inverse(float power) { return __uint_as_float((2 * 127 << 23) - __float_as_uint(power)); }
 
 // One step of eight columns of the right factor. Each cell is a quarter of one column's step.
 struct Panel {

@@ -17,7 +17,7 @@ from caffe_kernels.cuda.driver import current_card
 from caffe_kernels.cuda.jobs import Divisor, Numbers, Tiling, Walk
 from caffe_kernels.cuda.kernel import add_partials, launch
 from caffe_kernels.cuda.race import quickest, spared
-from caffe_kernels.jobs import ABSENT, Epilogue
+from caffe_kernels.jobs import ABSENT, Epilogue, Job
 from caffe_kernels.sizes import ceil_div, pixel_step, round_up
 from caffe_kernels.sweep import FilterView, Phase, Sweep, backward_phases, filter_view, forward_phase, point_count
 
@@ -148,13 +148,13 @@ class TensorCoreConvolver:
         offsets = order.channels * filters.depth_step + phase.taps[order.taps]
         sources[: len(offsets)] = np.where(order.channels < depth, offsets, -1)
         allocate = self.memory.keep if lasting else self.memory.scratch
-        packing, packed, restorers = self._pack(filters, sources, epilogue.scale, numbers, allocate)
+        packing, packed = self._pack(filters, sources, epilogue.scale, numbers, allocate)
 
         def way(tiling: Tiling, parts: int, memory: Memory) -> Packed:
             tiles = groups * tiling.tiles(walk.rows, outputs)
             across = Divisor.of(ceil_div(outputs, tiling.columns))
             sizes = (parts, ceil_div(steps, parts), walk, groups, depth, outputs, across, steps)
-            job = jobs.Convolve(tiling, *sizes, reads, packed, restorers, epilogue, phase.target)
+            job = jobs.Convolve(tiling, *sizes, reads, *packed, epilogue, phase.target)
             if parts > 1:
                 job = job._replace(
                     partials=memory.scratch(tiles, parts, tiling.rows, tiling.columns),
@@ -167,19 +167,22 @@ class TensorCoreConvolver:
 
     def _pack(
         self, filters: FilterView, sources: Array, scale: Array, numbers: Numbers, allocate: Callable[..., Array]
-    ) -> tuple[list[Launch], Array, Array]:
-        """The launches, the filters that they leave, and for float16 what undoes each filter's boost."""
-        steps, tiling = len(sources) // numbers.step, Tiling(numbers, 4, 32, 1, 3)
-        columns = filters.groups * steps * round_up(filters.outputs, numbers.span) + tilings.MOST_COLUMNS
-        packed, packing, restorers = allocate(columns * numbers.step * numbers.terms // 2), [], ABSENT
+    ) -> tuple[list[Launch], tuple[Array, jobs.TermScales, Array]]:
+        """The launches, and what they leave: the filters, and for float16 the terms' scales and the restorers."""
+        tiling, terms, groups = Tiling(numbers, 4, 32, 1, 3), len(sources), filters.groups
+        columns = groups * terms // numbers.step * round_up(filters.outputs, numbers.span) + tilings.MOST_COLUMNS
+        packed = allocate(columns * numbers.step * numbers.terms // 2)
+        term_scales, restorers = jobs.TermScales(), ABSENT
         if numbers.half:
-            boosts, restorers = (allocate(filters.groups * filters.outputs) for _ in range(2))
-            used = np.sort(sources[sources >= 0])
-            fit = jobs.FitFilters(tiling, filters, len(used), table(self.memory, used), scale, boosts, restorers)
-            packing, scale = [launch(fit)], boosts
-        if steps:
-            packing.append(launch(jobs.PackFilters(tiling, filters, steps, table(self.memory, sources), scale, packed)))
-        return packing, packed, restorers
+            term_scales = jobs.TermScales(allocate(groups * max(terms, 1)), allocate(groups, dtype=np.uint32))
+            restorers = allocate(groups * filters.outputs)
+        weights = jobs.Weights(filters, terms, table(self.memory, sources), scale, term_scales)
+        work: list[Job] = [jobs.FitTerms(tiling, weights)] if numbers.half and terms else []
+        work += (
+            [jobs.CompareTerms(tiling, weights), jobs.FitFilters(tiling, weights, restorers)] if numbers.half else []
+        )
+        work += [jobs.PackFilters(tiling, weights, restorers, packed)] if terms else []
+        return list(map(launch, work)), (packed, term_scales, restorers)
 
     def _quickest(
         self,
