@@ -206,7 +206,7 @@ class ResponseNorm:
 class Formula:
     """A function of the bottoms' elements, and gradient(index, those, its value, that value's diff): a bottom's diff.
 
-    They use only arithmetic, comparisons, powers other than 0, and NumPy's maximum, minimum,
+    They use only arithmetic, comparisons, powers other than 0, and NumPy's where, maximum, minimum,
     logical_and, sign, sqrt, exp, log, log1p and tanh.
     """
 

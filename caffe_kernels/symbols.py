@@ -18,7 +18,7 @@ class Leaf(enum.Enum):
     SUM = "along the row, by an earlier stage"
 
 
-Operation: TypeAlias = np.ufunc | Leaf
+Operation: TypeAlias = Callable[..., Any] | Leaf  # a ufunc, or np.where
 
 
 def _power(base: "Symbol", exponent: float) -> Any:
@@ -36,7 +36,7 @@ def _log1p(small: "Symbol") -> Any:
     return np.log(rounded) + (small - (rounded - 1)) / rounded
 
 
-_REWRITES: dict[np.ufunc, Callable[..., Any]] = {
+_REWRITES: dict[Operation, Callable[..., Any]] = {
     np.negative: lambda a: a * -1,
     np.less: lambda a, b: np.greater(b, a),
     np.less_equal: lambda a, b: np.greater_equal(b, a),
@@ -44,7 +44,7 @@ _REWRITES: dict[np.ufunc, Callable[..., Any]] = {
     np.logical_and: np.multiply,
     np.power: _power,
     np.log1p: _log1p,
-    np.sign: lambda a: (a > 0) - (a < 0),
+    np.sign: lambda a: np.where(a > 0, 1, np.where(a < 0, -1, a)),
 }
 
 
@@ -57,7 +57,12 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         inherited = operation is not Leaf.SUM and any(each.varies for each in operands)
         self.varies: bool = operation is Leaf.ELEMENT or inherited  # along a row
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any) -> "Symbol":
+    def __array_function__(
+        self, function: Callable[..., Any], types: object, operands: Any, keywords: object
+    ) -> "Symbol":
+        return self.__array_ufunc__(function, "__call__", *operands)
+
+    def __array_ufunc__(self, ufunc: Callable[..., Any], method: str, *operands: Any) -> "Symbol":
         if ufunc in _REWRITES:
             return _REWRITES[ufunc](*operands)
         symbols = (each if isinstance(each, Symbol) else Symbol(Leaf.NUMBER, content=each) for each in operands)

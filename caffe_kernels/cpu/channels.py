@@ -40,7 +40,7 @@ def finished(x: Vector, rescaler: Rescaler, epilogue: Epilogue, at: int, count: 
         x += load(epilogue.addend + at, count, width)
     if epilogue.mask:
         return select(load(epilogue.mask + at, count, width) > 0, x, splat(0, width))
-    x = select(x < 0, fma(x, slopes, 0), x)  # Adding 0 turns −0 into Caffe's 0.
+    x = select(x < 0, select(slopes == 0, 0, x * slopes), x)  # A slope of 0 gives 0 for −inf too.
     x = select(x > epilogue.ceiling, epilogue.ceiling, x)
     return x + load(epilogue.addend + at, count, width) if epilogue.adds_last else x
 

@@ -11,7 +11,7 @@ from caffe_kernels.backend import Launch
 from caffe_kernels.cpu.channels import get
 from caffe_kernels.cpu.exponential import log, tanh, unbounded_exp
 from caffe_kernels.cpu.kernel import Body, parts
-from caffe_kernels.cpu.language import ONE_REGISTER, Vector, inline, select, share, splat, sqrt, store, total
+from caffe_kernels.cpu.language import ONE_REGISTER, Vector, absolute, inline, select, share, splat, sqrt, store, total
 from caffe_kernels.cpu.target import LANES
 from caffe_kernels.cpu.team import NativeLaunch
 from caffe_kernels.jobs import Evaluate, Floats
@@ -26,7 +26,7 @@ def spread(number: float) -> Vector:
     return splat(number, ONE_REGISTER)
 
 
-_WORDS = {each.__name__: each for each in (get, log, select, spread, sqrt, store, tanh, unbounded_exp)}
+_WORDS = {each.__name__: each for each in (absolute, get, log, select, spread, sqrt, store, tanh, unbounded_exp)}
 _SPELLING: dict[Operation, str] = {
     Leaf.ELEMENT: "get(inputs[{}] + (start + at), count - at)",
     Leaf.ROW: "spread(inputs[{}][row])",
@@ -37,11 +37,12 @@ _SPELLING: dict[Operation, str] = {
     np.subtract: "v{} - v{}",
     np.multiply: "v{} * v{}",
     np.divide: "v{} / v{}",
-    np.absolute: "select(v{0} > 0, v{0}, zero - v{0})",
+    np.absolute: "absolute(v{})",
     np.maximum: "select((v{0} > v{1}) | (v{0} != v{0}), v{0}, v{1})",
     np.minimum: "select((v{0} < v{1}) | (v{0} != v{0}), v{0}, v{1})",
     np.greater: "select(v{} > v{}, 1, zero)",
     np.greater_equal: "select((v{0} > v{1}) | (v{0} == v{1}), 1, zero)",
+    np.where: "select(v{} != 0, v{}, v{})",
     np.sqrt: "sqrt(v{})",
     np.exp: "unbounded_exp(v{})",
     np.log: "log(v{})",

@@ -54,7 +54,7 @@ def pool_window(job: Pooling, image: Floats, i: int, j: int, at: int, count: int
     heights, widths, width = covered(job.down, i), covered(job.across, j), job.across.size
     empty = heights.start >= heights.stop or widths.start >= widths.stop
     result = splat(0.0 if job.average or empty else -math.inf, WIDTH)
-    winner, odd = splat(-1 if empty else place(job, i, j, heights.start, widths.start), WIDTH), splat(0, WIDTH)
+    winner = splat(-1 if empty else place(job, i, j, heights.start, widths.start), WIDTH)
     for h in heights:
         for w in widths:
             pixel = image + (h * width + w) * job.channels
@@ -64,10 +64,11 @@ def pool_window(job: Pooling, image: Floats, i: int, j: int, at: int, count: int
             if job.average:
                 result += value
                 continue
+            wins = (value > result) | (value != value)  # The first maximum wins, or the last NaN.
+            result = select(wins, value, result)
             if job.winners:
-                winner = select((value > result) | (value != value), place(job, i, j, h, w), winner)
-            result, odd = select(value > result, value, result), select(value != value, value, odd)
-    store(job.y + at, count, result * weight(job, i, j) if job.average else select(odd != odd, odd, result))
+                winner = select(wins, place(job, i, j, h, w), winner)
+    store(job.y + at, count, result * weight(job, i, j) if job.average else result)
     if job.winners:
         store(job.winners + at, count, winner)
 

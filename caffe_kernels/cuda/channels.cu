@@ -125,7 +125,7 @@ struct GateTerms {
     if (gate.epilogue.slope == 1) return gradient;
     Vector result = gate.y ? Vector(y) : rescale(x);
     EACH_LANE if (!(result[lane] > 0)) gradient[lane] *= rescale.slopes[lane];
-    if (!isinf(gate.epilogue.ceiling)) EACH_LANE if (result[lane] >= gate.epilogue.ceiling) gradient[lane] = 0;
+    if (!isinf(gate.epilogue.ceiling)) EACH_LANE if (!(result[lane] < gate.epilogue.ceiling)) gradient[lane] = 0;
     return gradient;
   }
 };

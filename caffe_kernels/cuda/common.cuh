@@ -135,8 +135,8 @@ struct Rescaler {
 };
 
 __device__ inline Vector activated(Vector y, Vector slopes, float ceiling) {
-  // Adding zero turns -0 into the 0 that Caffe gives.
-  EACH_LANE y[lane] = y[lane] < 0 ? fmaf(y[lane], slopes[lane], 0.f) : y[lane];
+  // A slope of 0 gives 0 for -inf too.
+  EACH_LANE if (y[lane] < 0) y[lane] = slopes[lane] == 0 ? 0 : y[lane] * slopes[lane];
   EACH_LANE y[lane] = smaller(y[lane], ceiling);
   return y;
 }

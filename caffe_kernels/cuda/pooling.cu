@@ -52,7 +52,9 @@ struct Partial {
   __device__ Partial operator+(Partial other) {
     EACH_LANE {
       const float value = other.values[lane];
-      const bool wins = value > values[lane] || isnan(value) || (value == values[lane] && other.places[lane] < places[lane]);
+      // The first maximum wins, or the last NaN.
+      const bool is_earlier = other.places[lane] < places[lane];
+      const bool wins = isnan(value) ? !(isnan(values[lane]) && is_earlier) : value > values[lane] || (value == values[lane] && is_earlier);
       if (AVERAGE) other.values[lane] += values[lane];
       else if (!wins) other.values[lane] = values[lane], other.places[lane] = places[lane];
     }
@@ -98,9 +100,9 @@ KERNEL pool(const Pooling job) {
     } else if (job.winners) {
       int winner[WIDTH];
       EACH_LANE winner[lane] = empty ? -1 : place(job, i, j, heights.begin, widths.begin);
-      each_place<SIDE>(heights, widths, [&](int h, int w, bool) {
+      each_place<SIDE>(heights, widths, [&](int h, int w, bool inside) {
         Vector value = pixel(h, w);
-        EACH_LANE if (value[lane] > result[lane] || isnan(value[lane])) winner[lane] = place(job, i, j, h, w);
+        EACH_LANE if (value[lane] > result[lane] || (isnan(value[lane]) && inside)) winner[lane] = place(job, i, j, h, w);
         EACH_LANE result[lane] = larger(result[lane], value[lane]);
       });
       Winners winners;

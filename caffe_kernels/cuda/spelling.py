@@ -20,6 +20,7 @@ _SPELLING: dict[Operation, str] = {
     np.fmin: "fminf(v{}, v{})",
     np.greater: "v{} > v{}",
     np.greater_equal: "v{} >= v{}",
+    np.where: "v{} ? v{} : v{}",
     np.sqrt: "sqrtf(v{})",
     np.exp: "expf(v{})",
     np.log: "logf(v{})",

@@ -65,7 +65,7 @@ VARIANTS = [(file, constants) for file in FILES for constants in CONSTANTS.get(f
 def every_operation():
     x, row, whole = (Symbol(leaf, length=4) for leaf in (Leaf.ELEMENT, Leaf.ROW, Leaf.WHOLE))
     held = np.minimum(np.maximum(abs(x - x.mean()), row), whole)
-    return np.tanh(np.exp(held) + np.log(np.sqrt(held))) * (x > 0) * (x >= row)
+    return np.tanh(np.exp(held) + np.log(np.sqrt(held))) * np.where(x > 0, x >= row, 2)
 
 
 def preamble(file, constants):

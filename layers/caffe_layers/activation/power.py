@@ -1,5 +1,7 @@
 from collections.abc import Sequence
 
+import numpy as np
+
 from caffe_core import Array, Shape
 from caffe_core.ops import Formula
 from caffe_layers.activation.shifted import Shifted
@@ -27,8 +29,13 @@ class Power(Shifted):
         self.needs_positive = self.power < 0 or not self.power.is_integer()
 
     def value(self, x: Array) -> Array:
-        return self.inner(x) ** self.power
+        return self.base(x) ** self.power
 
     def slope(self, x: Array, y: Array) -> Array:
         factor = self.power * self.scale
-        return factor if self.power == 1 or factor == 0 else factor * self.inner(x) ** (self.power - 1)
+        return factor if self.power == 1 or factor == 0 else factor * self.base(x) ** (self.power - 1)
+
+    def base(self, x: Array) -> Array:
+        """A negative number has no fractional power, though `pow` gives one for −inf."""
+        inner = self.inner(x)
+        return inner if self.power.is_integer() else np.where(inner < 0, np.nan, inner)

@@ -30,10 +30,10 @@ class PReLU(Neuron):
         return [bottom[0]]
 
     def value(self, x: Array) -> Array:
-        return np.maximum(x, 0) + self.slopes(x) * np.minimum(x, 0)
+        return np.maximum(x, 0) + np.where(self.slopes(x) == 0, 0, self.slopes(x) * np.minimum(x, 0))
 
     def slope(self, x: Array, y: Array) -> Array:
-        return (x > 0) + self.slopes(x) * (x <= 0)
+        return np.where(x > 0, 1, self.slopes(x))
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
         if self.learns(0):

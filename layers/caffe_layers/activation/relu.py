@@ -1,6 +1,8 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
+import numpy as np
+
 from caffe_core import Array, Shape
 from caffe_core.ops import Activation, Op
 from caffe_layers.activation.neuron import Neuron
@@ -18,10 +20,10 @@ class ReLU(Neuron):
         self.leak = self.dtype.type(self.spec.relu_param.negative_slope)
 
     def value(self, x: Array) -> Array:
-        return self.xp.maximum(x, 0) + self.leak * self.xp.minimum(x, 0)
+        return np.where(x < 0, self.leak * x, x) if self.leak else np.maximum(x, 0)
 
     def slope(self, x: Array, y: Array) -> Array:
-        return (x > 0) + self.leak * (x <= 0)
+        return np.where(x > 0, 1, self.leak)
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         return Activation(float(self.leak)) if self.leak >= 0 else None

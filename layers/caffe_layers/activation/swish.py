@@ -17,4 +17,5 @@ class Swish(Neuron):
 
     def slope(self, x: Array, y: Array) -> Array:
         beta = self.spec.swish_param.beta
-        return beta * y + sigmoid(beta * x) * (1 - beta * y)
+        gate = sigmoid(beta * x)
+        return gate + beta * y * (1 - gate)

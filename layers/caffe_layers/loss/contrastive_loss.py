@@ -37,20 +37,21 @@ class ContrastiveLoss(ByRows):
 
         def value(a: Array, b: Array, labels: Array) -> Array:
             squares, differ, shortfalls = self.terms(a - b, labels)
-            return ((1 - differ) * squares + differ * shortfalls ** (1 if legacy else 2)) * 0.5
+            return np.where(differ, shortfalls ** (1 if legacy else 2), squares) * 0.5
 
         def gradient(index: int, xs: Sequence[Array], y: Array, dy: Array) -> Array:
             squares, differ, shortfalls = self.terms(differences := xs[0] - xs[1], xs[2])
             push = np.sign(shortfalls) if legacy else shortfalls / (np.sqrt(squares) + _DISTANCE_GUARD)
-            return differences * ((1 - differ - differ * push) * dy * (-1 if index else 1))
+            factor = np.where(differ, -push, 1) * dy * (-1 if index else 1)
+            return np.where(factor == 0, 0, differences * factor)  # Beyond the margin, the distance may be infinite.
 
         return Total(value, gradient, bottoms=3, length=math.prod(bottom[0][1:]), divisor=bottom[0][0])
 
     def terms(self, differences: Array, labels: Array) -> tuple[Array, Array, Array]:
-        """For each pair: the squared distance, 1 if the label truncates to 0, and the shortfall from the margin."""
+        """For each pair: the squared distance, whether the label truncates to 0, and the shortfall from the margin."""
         param, squares = self.spec.contrastive_loss_param, (differences * differences).sum(axis=1, keepdims=True)
         shortfalls = np.maximum(param.margin - (squares if param.legacy_version else np.sqrt(squares)), 0)
-        return squares, (abs(labels) < 1) * self.dtype.type(1), shortfalls
+        return squares, abs(labels) < 1, shortfalls
 
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
         return rng.integers(2, size=bottom[2]) if index == 2 else None

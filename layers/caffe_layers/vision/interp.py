@@ -56,11 +56,12 @@ class Interp(Layer):
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
         xp, gradient = self.xp, self.diff(top[0])
         for axis in (2, 3):
-            inputs, lines = bottom[0].shape[axis], xp.moveaxis(gradient, axis, -1)
-            identity = (xp.arange(inputs)[:, None] == xp.arange(inputs)).astype(self.dtype)
-            weights = self.blend(identity, 0, lines.shape[-1])
-            spread = self.matmul(xp.ascontiguousarray(lines).reshape(-1, len(weights)), weights)
-            gradient = xp.moveaxis(spread.reshape(*lines.shape[:-1], inputs), -1, axis)
+            before, after, share = self.neighbours(xp, bottom[0].shape[axis], gradient.shape[axis])
+            lines, share = xp.moveaxis(gradient, axis, 0), share.reshape(-1, 1, 1, 1)
+            sums = xp.zeros((bottom[0].shape[axis], *lines.shape[1:]), self.dtype)
+            xp.add.at(sums, before, lines * (1 - share))
+            xp.add.at(sums, after, xp.where(share > 0, lines * share, 0))
+            gradient = xp.moveaxis(sums, 0, axis)
         self.set_diff(bottom[0], gradient)
 
     def neighbours(self, xp: Any, inputs: int, outputs: int) -> tuple[Array, Array, Array]:
@@ -73,8 +74,8 @@ class Interp(Layer):
 
     def blend(self, x: Array, axis: int, outputs: int) -> Array:
         before, after, share = self.neighbours(self.xp, x.shape[axis], outputs)
-        first = x.take(before, axis=axis)
-        return first + (x.take(after, axis=axis) - first) * share.reshape(-1, *[1] * (x.ndim - axis - 1))
+        first, share = x.take(before, axis=axis), share.reshape(-1, *[1] * (x.ndim - axis - 1))
+        return self.xp.where(share > 0, first * (1 - share) + x.take(after, axis=axis) * share, first)
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         def links(inputs: int, outputs: int) -> Links:

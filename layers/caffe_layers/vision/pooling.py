@@ -12,8 +12,6 @@ from caffe_layers.vision.geometry import read_sizes, require_output, require_pad
 from caffe_layers.vision.patches import Patches
 from caffe_prototxt.errors import require, shape_text
 
-_FEW_TAPS = 255  # as many as a byte can count
-
 
 @register
 class Pooling(Drawing):
@@ -96,13 +94,14 @@ class Pooling(Drawing):
                 values = patches.gather(some, -math.inf)
                 maxima[...] = xp.where(inside, values.max(axis=0), 0)
                 if positions:
-                    positions[0][...] = xp.where(inside, offsets.take(self.winners(values)) + corners, -1)
+                    positions[0][...] = xp.where(inside, offsets.take(self.winners(values, patches)) + corners, -1)
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
         x, dy, patches = self.data(bottom[0]), self.diff(top[0]), self.patches(bottom[0], top[0])
         if self.pooling.pool == self.pooling.MAX:
             for some, flowing, dx in self.by_planes(x, dy, self.mutable_diff(bottom[0])):
-                dx[...] = patches.spread(self.first(patches.gather(some, -math.inf)) * flowing)
+                winners = self.winners(patches.gather(some, -math.inf), patches)
+                dx[...] = patches.spread(self.xp.where(self.taps(patches.taps) == winners, flowing, 0))
             return
         if self.pooling.pool == self.pooling.AVE:
             shares = self.xp.broadcast_to(dy / self.areas(patches), (patches.taps, *dy.shape))
@@ -116,24 +115,24 @@ class Pooling(Drawing):
     def by_planes(self, *arrays: Array) -> Iterator[list[Array]]:
         return self.by_images(*(array.reshape(-1, 1, *array.shape[2:]) for array in arrays))
 
-    def winners(self, values: Array) -> Array:
-        """The tap of each window's first maximum. Along a short first axis, argmax is several times slower."""
-        if len(values) > _FEW_TAPS:
-            return values.argmax(axis=0)
-        countdown = (len(values) - self.xp.arange(len(values), dtype=np.uint8)).reshape(-1, 1, 1, 1, 1)
-        return len(values) - (~(values < values.max(axis=0)) * countdown).max(axis=0)
+    def winners(self, values: Array, patches: Patches) -> Array:
+        """The tap of each window's last NaN, or else of its first maximum that is not padding."""
+        taps, last = self.taps(patches.taps), patches.taps - 1
+        is_inside = patches.gather(self.xp.ones((1, 1, *patches.inputs), bool))
+        maxima = values.max(axis=0)
+        first_maximum = last - (((values == maxima) & is_inside) * (last - taps)).max(axis=0)
+        return self.xp.where(np.isnan(maxima), (np.isnan(values) * taps).max(axis=0), first_maximum)
 
-    def first(self, values: Array) -> Array:
-        """A mask of each window's first maximum."""
-        winners = self.winners(values)
-        return self.xp.arange(len(values), dtype=winners.dtype).reshape(-1, 1, 1, 1, 1) == winners
+    def taps(self, count: int) -> Array:
+        """Their numbers along the first of five axes. Along so short an axis, `max` is much faster than `argmax`."""
+        return self.xp.arange(count, dtype=np.min_scalar_type(count)).reshape(-1, 1, 1, 1, 1)
 
     def chances(self, values: Array) -> Array:
         """The weight of each value in STOCHASTIC's result: in TRAIN, 1 for the one that was drawn."""
         if not self.training:
             return values * self.inverse_total(values)
         running = values.cumsum(axis=0)
-        return self.first(running >= running[-1] * (self.bits(values.shape[1:]) / 2**32))
+        return self.taps(len(values)) == (running >= running[-1] * (self.bits(values.shape[1:]) / 2**32)).argmax(axis=0)
 
     def inverse_total(self, values: Array) -> Array:
         total = values.sum(axis=0)
