@@ -20,6 +20,7 @@ from caffe_kernels.cpu.language import Width
 from caffe_kernels.cpu.sweep import ascending, in_one_line
 from caffe_kernels.cpu.target import LANES
 from caffe_kernels.cpu.tile import ROWS, best_width
+from caffe_kernels.cpu.winograd_gradient import gradient_blocks
 from caffe_kernels.cpu.winograd_tiles import POINTS
 from caffe_kernels.jobs import ABSENT, Copy, Epilogue, Transpose
 from caffe_kernels.sizes import ceil_div, even_block, round_up
@@ -136,7 +137,7 @@ class DirectConvolver(_Sweeping):
             launches.append(launch(first))
             # The direct kernel then runs only where Winograd's sums have turned out inexact.
             direct = direct._replace(partials=first.partials, parts=first.parts)
-            direct = direct._replace(condition_count=np.size(first.inexact), conditions=first.inexact)
+            direct = direct._replace(condition_count=first.parts * gradient_blocks(first), conditions=first.inexact)
         else:
             count = min(ceil_div(busy_tasks(), blocks_of(direct)), ceil_div(point_count(direct.sweep), 4 * CHUNK))
             direct = direct._replace(partials=self.memory.scratch(count, gradient.size), parts=count)

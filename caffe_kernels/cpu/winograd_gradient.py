@@ -26,7 +26,7 @@ from caffe_kernels.jobs import Floats
 from caffe_kernels.sizes import ceil_div, round_up
 
 _STAGE = POINTS * LANES
-_MOST_CANCELLATION = 100  # the norm of the transformed gradient over that of the gradient
+_MOST_CANCELLATION = 400  # the transformed gradient's norm over the gradient's, which is about 30 on ordinary data
 
 
 class WinogradGradient(NamedTuple):
