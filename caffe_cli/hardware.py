@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from caffe_core import Device, cuda, get_threads
-from caffe_core.device import usable_cores
+from caffe_core.cores import usable_cores
 
 Facts = dict[str, Any]
 

@@ -129,7 +129,9 @@ def precision_option(lists: bool = False) -> Option:
 
 
 def threads_option(lists: bool = False) -> Option:
-    return _swept_option("--threads", _COUNT, "N", lists, help="CPU threads.  [default: the usable cores]")
+    return _swept_option(
+        "--threads", _COUNT, "N", lists, help="CPU threads.  [default: the usable cores, or OMP_NUM_THREADS if fewer]"
+    )
 
 
 def batch_size_option(lists: bool = False) -> Option:

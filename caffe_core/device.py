@@ -1,6 +1,5 @@
 """Where work runs: the Device, and each thread's choice of one."""
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +9,8 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 import numpy as np
 
 from caffe_core import cuda
+from caffe_core.cores import default_threads
+from caffe_core.cores import usable_cores as usable_cores
 from caffe_prototxt.errors import require
 
 Array: TypeAlias = Any  # NumPy's or CuPy's
@@ -102,10 +103,6 @@ def current_device() -> Device:
     return gpu if on_gpu else CPU
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def set_threads(count: int) -> None:
     """Set how many CPU threads the kernels and NumPy's matrix products use."""
     from threadpoolctl import threadpool_limits
@@ -116,4 +113,4 @@ def set_threads(count: int) -> None:
 
 
 def get_threads() -> int:
-    return _Settings.threads or usable_cores()
+    return _Settings.threads or default_threads()
