@@ -3,16 +3,21 @@
 That is `int64 name(job's address, task, tasks, scratch)`, and it needs neither Python nor Numba to run.
 """
 
+import functools
 import itertools
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 import llvmlite.binding as llvm
 import numba
 from numba import types
+from numba.core import config
+from numba.core.codegen import JITCPUCodegen
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.imputils import lower_constant
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, register_jitable
 
 from caffe_kernels.cpu import language, target
@@ -49,6 +54,34 @@ def _without_runtime_unrolling() -> Iterator[None]:
             llvm.set_option("caffe-py", "-unroll-runtime=true")
 
 
+@contextmanager
+def _with_default_settings() -> Iterator[None]:
+    """Kernels are cached for all later runs, so Numba's variables and its config file must not shape them.
+
+    The settings and the code generator belong to the process, and the user's own Numba code gets them back.
+    """
+    with global_compiler_lock:
+        context = cpu_target.target_context
+        with redirect_stdout(sys.stderr):  # Those settings may ask for dumps.
+            context.refresh()  # What Numba sets up only once must follow the user's settings.
+        settings, generator = dict(vars(config)), context.codegen()
+        ours = {"CPU_NAME": target.NAME, "CPU_FEATURES": target.FEATURES, "NUM_THREADS": config.NUMBA_NUM_THREADS}
+        try:
+            config._env_reloader.process_environ({f"NUMBA_{name}": value for name, value in ours.items()})
+            config.reload_config = lambda: None  # Each compilation would read the environment again.
+            context._internal_codegen = _code_generator()
+            yield
+        finally:
+            vars(config).update(settings)
+            context._internal_codegen = generator
+
+
+@functools.cache
+def _code_generator() -> JITCPUCodegen:
+    return JITCPUCodegen("caffe-py")
+
+
+@_with_default_settings()
 @_without_runtime_unrolling()
 def compile_kernel(function: Callable[..., Any], job: Job, name: str) -> bytes:
     while language.HELPERS:
