@@ -26,7 +26,7 @@ def parse_percent(text: str) -> float:
     "--fail-above",
     type=parse_percent,
     metavar="PERCENT",
-    help="Exit with 1 if a row or a total is found so much slower.",
+    help="Exit with 1 if a total measures, or a row is found, so much slower, or if that cannot be judged.",
 )
 @click.option(
     "--drift",

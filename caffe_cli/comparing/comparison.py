@@ -8,11 +8,13 @@ from caffe_cli.comparing.matching import Match, match_steps
 from caffe_cli.comparing.saved import SavedRun, SavedStep, read_runs
 from caffe_cli.comparing.verdicts import Interval, Judge, Pair
 from caffe_cli.reports.output import SCHEMA, Document, of_runs
+from caffe_cli.samples import margin
 from caffe_prototxt.errors import require, shape_text
 
 DRIFT, STEADY_GPU_DRIFT = 30.0, 5.0  # percent
 _USUAL_PACE = 1.3  # Up to here the reference job may differ, and the rows still move alike.
 _JITTER_MS = {"gpu": 0.002, "cpu": 0.005, "python": 0.04}
+_UNJUDGED = ("unmatched_runs", "passes_differ", "baseline_disturbed", "few_samples")  # keys of notes
 _UNSTEADY = {"noisy": "noisy", "throttled": "throttled", "launch_bound": "bound by launches"}
 
 
@@ -22,14 +24,15 @@ def compare_files(a_path: str, b_path: str, drift: float | None, fail_above: flo
     if len(a_runs) == len(b_runs) == 1:
         pairs = [(a_runs[0], b_runs[0])]
     else:
-        by_point = {_point(run): run for run in b_runs}
-        pairs = [(run, by_point[_point(run)]) for run in a_runs if _point(run) in by_point]
+        by_point = _by_point(b_runs)
+        pairs = [(run, by_point[point]) for point, run in _by_point(a_runs).items() if point in by_point]
         require(pairs, f"{a_path} and {b_path} have no run with the same batch size, precision and threads")
     reports = [compare_runs(a, b, drift, fail_above) for a, b in pairs]
     for report in reports:
         report["a"]["file"], report["b"]["file"] = a_path, b_path
     if unmatched := len(a_runs) + len(b_runs) - 2 * len(pairs):
         reports[-1]["notes"]["unmatched_runs"] = f"Runs left out, since only one of the files has them: {unmatched}."
+        reports[-1] |= _gate(reports[-1])
     return of_runs(reports) | {"passed": all(report["passed"] for report in reports)}
 
 
@@ -47,11 +50,15 @@ def compare_runs(a: SavedRun, b: SavedRun, drift: float | None = None, fail_abov
     outside_rows = abs(1 - sum(pair.a.ms for _, pair in rows) / whole.a.ms)
     judged_rows = [_outcome(row, pair, judge.row(pair) if pair.a.ms and pair.b.ms else None) for row, pair in rows]
     judged_totals = [_outcome({"pass": name}, pair, judge.total(pair, outside_rows)) for name, pair in totals.items()]
+    limit, notes = math.inf if fail_above is None else 1 + fail_above / 100, differences | _notes(a, b, pace)
     for outcome in (outcomes := judged_rows + judged_totals):
         # If all the rest got faster, a row that stayed as it was has not failed.
-        slower = outcome["verdict"] == "slower" and outcome["ratio"] > 1
-        outcome["failed"] = fail_above is not None and slower and outcome["adjusted"] > 1 + fail_above / 100
-    return {
+        surely = outcome["verdict"] == "slower" and outcome["ratio"] > 1 and outcome["adjusted"] > limit
+        outcome["inconclusive"] = not surely and "layers" not in outcome and outcome["ratio"] > limit
+        outcome["failed"] = surely or outcome["inconclusive"]
+    if (ratio := whole.b.ms / whole.a.ms) <= limit:
+        notes |= {key: note for key, factor, note in _blind_spots(a, b, whole, pace) if ratio * factor > limit}
+    report = {
         "schema": SCHEMA,
         "a": dict(a.conditions),
         "b": dict(b.conditions),
@@ -60,10 +67,28 @@ def compare_runs(a: SavedRun, b: SavedRun, drift: float | None = None, fail_abov
         "rows": judged_rows,
         "totals": judged_totals,
         "changed": any(outcome["verdict"] in ("slower", "faster") for outcome in outcomes),
-        "notes": differences | _notes(a, b, pace),
+        "notes": notes,
         "fail_above": fail_above,
-        "passed": not any(outcome["failed"] for outcome in outcomes),
     }
+    return report | _gate(report)
+
+
+def _gate(report: Document) -> Document:
+    """What cannot be judged does not pass."""
+    unjudged = [key for key in _UNJUDGED if key in report["notes"] and report["fail_above"] is not None]
+    failed = [outcome for outcome in report["rows"] + report["totals"] if outcome["failed"]]
+    passed = not (failed or unjudged)
+    inconclusive = not passed and all(outcome["inconclusive"] for outcome in failed)
+    return {"unjudged": unjudged, "inconclusive": inconclusive, "passed": passed}
+
+
+def _blind_spots(a: SavedRun, b: SavedRun, whole: Pair, pace: float) -> Iterator[tuple[str, float, str]]:
+    """What could hide a slowdown of the total: a key for the note, the factor that it could hide, and the note."""
+    handicap = max(1 / pace, math.exp(_crowding(a) - _crowding(b)))
+    if handicap > _USUAL_PACE:
+        yield "baseline_disturbed", handicap, "The machine held run A back by enough to hide a slowdown."
+    if any(margin(run.passes["total"].samples) is None for run in (a, b)):
+        yield "few_samples", math.exp(whole.error), "There are too few samples to rule out a slowdown."
 
 
 def _rows(a: SavedRun, b: SavedRun, ways: Sequence[str], alike: bool) -> Iterator[tuple[Document, Pair]]:
@@ -110,8 +135,11 @@ def _outcome(subject: Document, pair: Pair, interval: Interval | None) -> Docume
     return times | {"ratio": pair.b.ms / pair.a.ms} | interval._asdict() | {"verdict": interval.verdict}
 
 
-def _point(run: SavedRun) -> tuple[object, ...]:
-    return run.conditions["batch_size"], run.conditions["precision"], run.conditions["device"].get("threads")
+def _by_point(runs: Sequence[SavedRun]) -> dict[tuple[object, ...], SavedRun]:
+    """A point that a sweep has several times goes by its turn."""
+    facts = [run.conditions for run in runs]
+    points = [(each["batch_size"], each["precision"], each["device"].get("threads")) for each in facts]
+    return {(*points[index], points[:index].count(points[index])): run for index, run in enumerate(runs)}
 
 
 def _usual_drift(*runs: SavedRun) -> float:

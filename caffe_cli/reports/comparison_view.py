@@ -40,7 +40,7 @@ def summary(run: Document) -> Iterator[Block]:
     label = Column("Whole net", itemgetter("pass"), str.title, is_label=True)
     yield Table("Totals", [label, *_figures(run, run["totals"])], run["totals"], _tone)
     yield Line(_about_drift(run), "warning" if abs((run["shift"] or 1) - 1) > _NOTABLE_SHIFT else "faint")
-    yield from (Line(note, "warning") for note in run["notes"].values())
+    yield from (Line(note, "warning") for key, note in run["notes"].items() if key not in run["unjudged"])
     yield from _conclusions(run)
 
 
@@ -87,17 +87,26 @@ def _conclusions(run: Document) -> Iterator[Line]:
             yield Line(f"{verdict.title()}: {_named(run, found)}.", tone)
     if not run["changed"]:
         yield Line("No difference stands out from the noise.", "strong")
-    if failed := [outcome for outcome in outcomes if outcome["failed"]]:
-        yield Line(f"FAILED, by more than {run['fail_above']:g}%: {_named(run, failed)}.", "bad")
-    elif run["fail_above"] is not None:
-        yield Line(f"Passed: nothing was found slower by more than {run['fail_above']:g}%.", "good")
+    if run["fail_above"] is not None:
+        yield from _gate(run, outcomes, f"by more than {run['fail_above']:g}%")
 
 
-def _named(run: Document, outcomes: Sequence[Document]) -> str:
+def _gate(run: Document, outcomes: Sequence[Document], limit: str) -> Iterator[Line]:
+    if failed := [outcome for outcome in outcomes if outcome["failed"] and not outcome["inconclusive"]]:
+        yield Line(f"FAILED, {limit}: {_named(run, failed)}.", "bad")
+    if doubtful := [outcome for outcome in outcomes if outcome["inconclusive"]]:
+        advice = "Noise or drift could explain that; time both again, or lower --drift on a steady machine."
+        yield Line(f"INCONCLUSIVE: {_named(run, doubtful, 'ratio')} measured slower {limit}. {advice}", "bad")
+    yield from (Line(f"INCONCLUSIVE: {run['notes'][key]}", "bad") for key in run["unjudged"])
+    if run["passed"]:
+        yield Line(f"Passed: nothing was found slower {limit}.", "good")
+
+
+def _named(run: Document, outcomes: Sequence[Document], figure: str = "adjusted") -> str:
     def name(outcome: Document) -> str:
         if "layers" not in outcome:
             return "the total" if outcome["pass"] == "total" else f"the {outcome['pass']} pass"
         return row_name(outcome) + f" {outcome['pass']}" * (len(run["totals"]) > 1)
 
-    names = [f"{name(outcome)} ({outcome['adjusted'] - 1:+.0%})" for outcome in outcomes[:_MOST_NAMED]]
+    names = [f"{name(outcome)} ({outcome[figure] - 1:+.0%})" for outcome in outcomes[:_MOST_NAMED]]
     return ", ".join(names) + f" and {len(outcomes) - len(names)} more" * (len(outcomes) > len(names))

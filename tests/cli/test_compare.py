@@ -64,7 +64,7 @@ def test_the_gate_fails_on_a_slowdown_that_is_both_sure_and_large(cli, tmp_path)
     a, b = saved(tmp_path, a=timing(), b=timing(slowed("layer9", 1.3), seed=1))
     assert "FAILED, by more than 10%: layer9 (+" in cli("compare", a, b, "--fail-above", "10%", status=1).stdout
     assert "Slower: layer9 (+" in cli("compare", a, b, "--fail-above", 50).stdout
-    assert "Faster: layer9 (-" in cli("compare", b, a, "--fail-above", 0).stdout
+    assert "Faster: layer9 (-" in cli("compare", b, a, "--fail-above", 10).stdout
     assert "No difference stands out" in cli("compare", a, a, "--fail-above", 0).stdout
 
 
@@ -212,3 +212,40 @@ def test_what_is_no_timing_is_refused(content, complaint, cli, in_tmp):
 def test_a_timing_is_never_replaced_by_its_comparison(cli, tmp_path):
     a, b = saved(tmp_path, a=timing(count=3), b=timing(count=3))
     assert "would replace an input" in cli("compare", a, b, "--json", b, status=2).stderr
+
+
+@pytest.mark.parametrize("pace", [1.12, 1.25])
+def test_a_total_above_the_limit_is_inconclusive_if_drift_could_explain_it(pace, cli, compared, tmp_path):
+    a, b = timing(noise=0), timing(noise=0, pace=pace)
+    shown = cli("compare", *saved(tmp_path, a=a, b=b), "--fail-above", 10, status=1).stdout
+    assert f"INCONCLUSIVE: the forward pass ({pace - 1:+.0%})" in shown and "Passed" not in shown
+    assert compared(a, b, "--fail-above", 10, "--drift", 1000, status=1)["inconclusive"]
+    assert compared(a, b, "--fail-above", 30)["passed"] and compared(a, b)["passed"]
+    assert not compared(a, timing(noise=0, pace=2), "--fail-above", 10, status=1)["inconclusive"]
+
+
+def sweep_of(*runs):
+    return {"schema": 1, "runs": [timing(blobs={"data": [batch, 3]}, pace=pace) for batch, pace in runs]}
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "key"),
+    [
+        (sweep_of((1, 1), (8, 1)), sweep_of((1, 1)), "unmatched_runs"),
+        (timing(backward_ms={"median": 9}), timing(), "passes_differ"),
+        (timing(waiting_share=0.5), timing(), "baseline_disturbed"),
+        (timing(reference_ms={"median": 0.2}), timing(reference_ms={"median": 0.1}), "baseline_disturbed"),
+        (timing(count=1), timing(count=1), "few_samples"),
+    ],
+)
+def test_the_gate_does_not_pass_what_it_cannot_judge(a, b, key, cli, compared, tmp_path):
+    document = compared(a, b, "--fail-above", 10, status=1)
+    assert document["unjudged"] == [key] and document["inconclusive"]
+    shown = cli("compare", *saved(tmp_path, a=a, b=b), "--fail-above", 10, status=1).stdout
+    assert "INCONCLUSIVE" in shown and "Passed" not in shown
+    assert compared(a, b)["passed"]
+
+
+def test_each_turn_of_a_repeated_point_meets_the_gate(compared):
+    document = compared(sweep_of((1, 1), (1, 1)), sweep_of((1, 2), (1, 1)), "--fail-above", 10, status=1)
+    assert [run["passed"] for run in document["runs"]] == [False, True]
