@@ -11,7 +11,7 @@ from caffe_layers import Layer
 _STEPS = (1e-6, 5e-7, 2e-7, 1e-7, 1e-7, 1e-7)  # A loss has one output, so a kink means trying again.
 _KINK = 1e-4  # A second difference above this share of the typical first one is no smooth curve's.
 _ROUNDING = 1e-13
-_PRIOR_DIFF = 0.25  # Backward must add to this in a parameter, and overwrite it in a bottom.
+PRIOR_DIFF = 0.25  # Backward must add to this in a parameter, and overwrite it in a bottom.
 
 
 def gradient_errors(
@@ -58,12 +58,12 @@ def gradient_errors(
     for blob, end in zip(graded, ends, strict=True):
         caffe_copy(weights[end - blob.count : end], layer.mutable_diff(blob))
     for blob in targets.values():
-        caffe_set(_PRIOR_DIFF, layer.mutable_diff(blob))
+        caffe_set(PRIOR_DIFF, layer.mutable_diff(blob))
     layer.backward(top, propagate_down, bottom)
 
     errors = {}
     for name, blob in targets.items():
-        gradient = layer.diff(blob) - (_PRIOR_DIFF if blob in layer.blobs else 0)
+        gradient = layer.diff(blob) - (PRIOR_DIFF if blob in layer.blobs else 0)
         claimed, measured = gradient * directions[name], weights * slopes[name]
         errors[name] = abs(float(claimed.sum() - measured.sum())) / (max(_norm(claimed), _norm(measured)) or 1)
     return errors

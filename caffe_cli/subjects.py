@@ -7,10 +7,12 @@ from pathlib import Path
 from google.protobuf import text_encoding
 
 from caffe import Gradients
-from caffe_cli.layer_checks import Findings, Subject, examine
+from caffe.graph import Graph, Node, Value
+from caffe_cli.layer_checks import Findings, examine
 from caffe_cli.lone_layer import describe_layer, select_nodes
 from caffe_cli.model import Model
 from caffe_cli.options import Request
+from caffe_cli.subject import Subject
 from caffe_core.progress import report_progress
 from caffe_layers import LAYER_TYPES
 from caffe_prototxt.errors import located, require
@@ -18,11 +20,25 @@ from caffe_prototxt.schema import LayerParameter, Phase
 
 
 def of_model(model: Model, patterns: tuple[str, ...]) -> list[Subject]:
-    graph = model.graph(Gradients(wanted=False))
+    graph = model.graph(Gradients(from_outputs=True))
     with located(model.source):
         nodes = select_nodes(graph, patterns)
         require(nodes, "it has no layers besides its inputs")
-    return [Subject(model.source, node.layer.spec, [graph.shapes[value] for value in node.bottoms]) for node in nodes]
+    return [_subject(model.source, graph, node) for node in nodes]
+
+
+def _subject(source: str, graph: Graph, node: Node) -> Subject:
+    spec, shapes = node.layer.spec, [graph.shapes[value] for value in node.bottoms]
+    if spec.type != "Python":
+        return Subject(source, spec, shapes)
+    needs_diff = frozenset(index for index, needed in enumerate(node.propagate_down) if needed)
+    return Subject(source, spec, shapes, needs_diff, any(map(_holds_probabilities, node.bottoms[:1])))
+
+
+def _holds_probabilities(value: Value) -> bool:
+    while value.producer and value.producer.layer.type in ("Split", "Reshape", "Flatten"):
+        value = value.producer.bottoms[0]
+    return value.producer is not None and value.producer.layer.type in ("Sigmoid", "Softmax")
 
 
 def built_in(folder: Path) -> list[Subject]:
@@ -47,7 +63,7 @@ def examine_all(subjects: list[Subject], request: Request) -> list[Findings]:
     seen: dict[object, Findings] = {}
     results = []
     for number, subject in enumerate(subjects, 1):
-        key = _essence(subject.spec), tuple(subject.bottoms)
+        key = _essence(subject.spec), tuple(subject.bottoms), subject.needs_diff, subject.takes_probabilities
         if key not in seen:
             report_progress(f"Checking layer {number} of {len(subjects)}: {subject.spec.name}")
             seen[key] = examine(subject, request)

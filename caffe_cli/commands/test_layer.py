@@ -22,6 +22,7 @@ def test_layer(request: Request, everything: bool, json_path: str | None) -> Non
 
     Each layer runs alone, on random values. Its gradients are checked against finite differences in
     float64, its tuned kernel against the plain layer, and with --gpu the GPU against the CPU.
+    A check that cannot be made does not pass.
     """
     if everything == bool(request.model or request.layer_type):
         raise click.UsageError("Give one of MODEL, --type and --all.")

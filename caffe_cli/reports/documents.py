@@ -10,7 +10,8 @@ import numpy as np
 from caffe import Net
 from caffe_cli import hardware
 from caffe_cli.ceilings import ceilings_for
-from caffe_cli.layer_checks import Check, Findings
+from caffe_cli.check import Check
+from caffe_cli.layer_checks import Findings
 from caffe_cli.model import Model
 from caffe_cli.options import Request
 from caffe_cli.reports.notes import model_notes, run_notes
@@ -82,6 +83,7 @@ def check_document(results: Sequence[Findings], model: Model | None, request: Re
             "forward_ms": each.row and summary(each.row.forward),
             "backward_ms": each.row and summary(each.row.backward),
             "checks": {name: check and _check(check) for name, check in each.checks.items()},
+            "ranges": each.ranges,
             "passed": each.passed,
         }
         for each in results
@@ -143,4 +145,5 @@ def _memory(net: Net, timing: Timing) -> Document:
 
 def _check(check: Check) -> dict[str, Any]:
     error = check.error if math.isfinite(check.error) else None  # JSON has no infinity.
-    return {"part": check.part, "error": error, "tolerance": check.tolerance, "passed": check.passed}
+    tolerance = check.tolerance if math.isfinite(check.tolerance) else None
+    return vars(check) | {"error": error, "tolerance": tolerance, "passed": check.passed}

@@ -1,5 +1,6 @@
 """The reports of `test-layer` and `device-query`, as text for a terminal."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -9,7 +10,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from caffe_cli.reports.output import Document
-from caffe_cli.reports.wording import conditions, counted, scaled, warnings
+from caffe_cli.reports.wording import conditions, counted, range_text, scaled, warnings
 from caffe_cli.terminal import printable
 from caffe_prototxt.errors import shape_text
 
@@ -46,16 +47,34 @@ def draw_checks(report: Document) -> Iterator[RenderableType]:
             _milliseconds(layer["forward_ms"]),
             _milliseconds(layer["backward_ms"]),
             *(_error(layer["checks"][name]) for name in checks),
-            Text("ok", "green") if layer["passed"] else Text("FAILED", "bold red"),
+            Text(_outcome(layer), "green" if layer["passed"] else "bold red"),
         )
     yield table
     for layer in report["layers"]:
         for name, check in layer["checks"].items():
             if check and not check["passed"]:
-                verdict = f"{check['part']} is off by {_error(check)}, and the limit is {check['tolerance']:.0e}"
-                yield _text(f"{layer['name']} ({layer['type']}), {_CHECK_NAMES[name]}: {verdict}", "red")
-    failed = sum(not layer["passed"] for layer in report["layers"])
-    yield Text(f"{len(report['layers']) - failed} passed, {failed} failed", "bold")
+                yield _text(f"{layer['name']} ({layer['type']}), {_CHECK_NAMES[name]}: {_complaint(check)}", "red")
+        if layer["passed"] and layer["ranges"]:
+            ranges = ", ".join(map(range_text, layer["ranges"]))
+            yield _text(f"{layer['name']} ({layer['type']}) was checked on values in {ranges}.")
+    counts = Counter(map(_outcome, report["layers"]))
+    unchecked = f", {counts['UNCHECKED']} could not be checked" if counts["UNCHECKED"] else ""
+    yield Text(f"{counts['ok']} passed, {counts['FAILED']} failed{unchecked}", "bold")
+
+
+def _outcome(layer: Document) -> str:
+    if layer["passed"]:
+        return "ok"
+    failed = any(check and not check["passed"] and not check["obstacle"] for check in layer["checks"].values())
+    return "FAILED" if failed else "UNCHECKED"
+
+
+def _complaint(check: Document) -> str:
+    if check["obstacle"]:
+        return f"it could not be checked, since {check['obstacle']}"
+    if check["error"] is None:
+        return f"the error of {check['part']} is not finite"
+    return f"{check['part']} is off by {_error(check)}, and the limit is {check['tolerance']:.0e}"
 
 
 def draw_devices(report: Document) -> Iterator[RenderableType]:
@@ -100,7 +119,7 @@ def _milliseconds(summary: Document | None) -> str:
 
 
 def _error(check: Document | None) -> Text:
-    if not check:
+    if not check or check["obstacle"]:
         return Text("-")
     return Text("inf" if check["error"] is None else f"{check['error']:.0e}", "" if check["passed"] else "bold red")
 

@@ -43,3 +43,7 @@ def warnings(report: Document) -> list[str]:
 
 def row_name(step: Document) -> str:
     return " + ".join(step["layers"]) if step["layers"] else f"({step['blob']})"
+
+
+def range_text(ends: Iterable[float]) -> str:
+    return "({:g}, {:g})".format(*ends)

@@ -1,0 +1,26 @@
+"""The outcome of one of `test-layer`'s checks."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Check:
+    """The worst of several errors, and what it was the error of."""
+
+    part: str
+    error: float
+    tolerance: float
+    obstacle: str | None = None  # why the check could not be made
+
+    @property
+    def passed(self) -> bool:
+        return self.error <= self.tolerance and not self.obstacle
+
+
+def worst(checks: Iterable[Check]) -> Check | None:
+    def severity(check: Check) -> tuple[bool, bool, float]:
+        return not check.passed, not check.obstacle, math.inf if math.isnan(check.error) else check.error
+
+    return max(checks, key=severity, default=None)
