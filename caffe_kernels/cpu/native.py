@@ -17,6 +17,7 @@ from caffe_kernels import jobs, rules, sizes, sweep
 from caffe_kernels.cache import cached
 from caffe_kernels.cpu import target
 from caffe_kernels.cpu.language import Width
+from caffe_prototxt.errors import CaffeError
 
 _lock = threading.Lock()
 _loaded: dict[str, tuple[int, llvm.ExecutionEngine]] = {}  # The engine owns the code's memory.
@@ -29,8 +30,10 @@ def native_address(function: Callable[..., Any], job: jobs.Job) -> int:
 
     def compile_now() -> bytes:
         report_progress(f"Compiling the {name} kernel, once for this machine")
-        from caffe_kernels.cpu.compiler import compile_kernel
-
+        try:
+            from caffe_kernels.cpu.compiler import compile_kernel
+        except ValueError as error:
+            raise CaffeError(f"Numba rejects a NUMBA_ variable or .numba_config.yaml: {error}") from error
         return compile_kernel(function, job, f"caffe_{name}")
 
     with _lock:

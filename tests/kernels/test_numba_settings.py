@@ -39,8 +39,15 @@ def usual(tmp_path_factory):
     "settings",
     [
         {"DISABLE_JIT": "1", "OPT": "0", "BOUNDSCHECK": "1", "DEBUGINFO": "1", "DEBUG": "1", "DUMP_IR": "1"},
-        {"config": "opt: max\ncpu_name: generic\nloop_vectorize: 0\nslp_vectorize: 1\nnum_threads: 1"},
+        {"config": "opt: 0\ncpu_name: generic\nloop_vectorize: 0\nslp_vectorize: 1\nnum_threads: 1"},
     ],
 )
 def test_kernels_are_the_same_and_the_settings_stay(settings, usual, tmp_path):
     assert usual and kernels(tmp_path, **settings) == usual
+
+
+def test_a_setting_that_numba_rejects_is_bad_input(tmp_path):
+    command = [sys.executable, "-m", "caffe_cli", "time", "--type", "Sigmoid", "--shape", "2x8"]
+    environment = os.environ | {"NUMBA_NUM_THREADS": "0", "CAFFE_PY_CACHE": str(tmp_path)}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 2 and "NUMBA_ variable" in done.stderr
