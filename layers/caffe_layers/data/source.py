@@ -19,6 +19,7 @@ from caffe_prototxt.errors import CaffeError, require
 from caffe_prototxt.schema import LayerParameter
 
 _BATCHES_AHEAD = 3
+_LONGEST_WAIT = 2  # seconds; the garbage collector may drop a net on the very thread that is waited for
 
 
 class SourceParameter(Protocol):
@@ -85,6 +86,8 @@ class Source(Layer):
         return self.shapes
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        if not self._ahead:
+            weakref.finalize(top[0], _abandon_reading, weakref.ref(self))  # The top goes when the net does.
         while len(self._ahead) < _BATCHES_AHEAD:
             self._request(Batch([Blob(dtype=self.dtype) for _ in self.shapes]))
         try:
@@ -130,6 +133,15 @@ class Source(Layer):
                     for blob in batch.blobs:
                         blob.view("data", device)
         return batch
+
+
+def _abandon_reading(reference: weakref.ref[Source]) -> None:
+    """Pending reads would keep the layer, and its files open, after a script has dropped the net."""
+    if source := reference():
+        for read in source._ahead:
+            read.cancel()
+        wait(source._ahead, _LONGEST_WAIT)
+        source._ahead.clear()
 
 
 @functools.cache
