@@ -7,13 +7,10 @@ from collections.abc import Container, Iterable, Sequence
 
 from caffe_core import Blob, fill
 from caffe_layers import Layer
-from caffe_prototxt import hdf5_weights
 from caffe_prototxt.arrays import StoredBlob, decode_blob
 from caffe_prototxt.errors import StrPath, located, require, some_names
-from caffe_prototxt.schema import LayerParameter, NetParameter
-from caffe_prototxt.strings import as_bytes, as_path
-from caffe_prototxt.weights import Diffs, Layers, read_weights
-from caffe_prototxt.wire import fields, mapped
+from caffe_prototxt.strings import as_bytes
+from caffe_prototxt.weights import Diffs, Layers, lists_layer, read_weights
 
 
 def initialize(layers: Sequence[Layer], path: StrPath | None) -> None:
@@ -37,6 +34,9 @@ def load_weights(layers: Sequence[Layer], path: StrPath) -> set[Blob]:
     stored, loads = read_weights(path), dict[Blob, StoredBlob]()
     with located(path):
         owners = parameter_owners(layers)
+        for layer in owners:  # Version 0.2.0 stored U+FFFD for the bytes of a name that are not UTF-8.
+            if layer.name not in stored and (lossy := as_bytes(layer.name).decode(errors="replace")) in stored:
+                stored[layer.name] = stored[lossy]
         matched = [layer for layer in owners if layer.name in stored]
         fixed = fixed_layers([layer for layer in owners if layer.name not in stored], [path])
         names = some_names(list(stored), most=5) or "none"
@@ -109,15 +109,7 @@ def _has_fixed_filters(layer: Layer) -> bool:
 def _is_listed_normalize(layer: Layer, paths: Sequence[StrPath]) -> bool:
     """The Normalize of the face-recognition forks has no scale, so their files list it without blobs."""
     is_constant = layer.type == "Normalize" and layer.spec.norm_param.scale_filler.type == "constant"
-    return is_constant and not layer.spec.blobs and any(_lists_layer(path, layer.name) for path in paths)
-
-
-def _lists_layer(path: StrPath, name: str) -> bool:
-    content = mapped(path)
-    if content[: len(hdf5_weights.SIGNATURE)] == hdf5_weights.SIGNATURE:
-        return hdf5_weights.lists_layer(as_path(path), name)
-    listed = (layer for number, layer in fields(content) if number == NetParameter.LAYER_FIELD_NUMBER)
-    return any((LayerParameter.NAME_FIELD_NUMBER, memoryview(as_bytes(name))) in fields(layer) for layer in listed)
+    return is_constant and not layer.spec.blobs and any(lists_layer(path, layer.name) for path in paths)
 
 
 def _fitted(layer: Layer, stored: Sequence[StoredBlob | None], shared: Container[Blob]) -> dict[Blob, StoredBlob]:

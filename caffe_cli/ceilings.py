@@ -18,7 +18,7 @@ from caffe_cli.lone_layer import input_layer
 from caffe_cli.probes import Probe, probes_for
 from caffe_cli.timing import measure
 from caffe_core import Device, Timer, get_threads
-from caffe_core.device import usable_cores
+from caffe_core.cores import usable_cores
 from caffe_core.progress import report_progress
 from caffe_kernels.cache import entry_path, read_entry, write_entry
 from caffe_prototxt.errors import CaffeError

@@ -15,6 +15,7 @@ from caffe.plan import PRECISIONS
 from caffe_cli.lone_layer import describe_layer, lone_net
 from caffe_cli.options import Request
 from caffe_cli.stand_ins import Inputs, StandIn
+from caffe_core import get_threads
 from caffe_core.memory import allocations_bounded
 from caffe_layers import LAYER_TYPES
 from caffe_prototxt.errors import located, require
@@ -47,8 +48,7 @@ def configured(request: Request) -> Iterator[Path]:
     else:
         caffe.set_device(request.gpu)
         caffe.set_mode_gpu()
-    if request.threads:
-        caffe.set_threads(request.threads)
+    caffe.set_threads(request.threads or get_threads())  # BLAS does not heed a CPU quota by itself.
     caffe.set_random_seed(request.seed)
     # CUDA maps host memory by rules of its own, which a bound could upset.
     bounded = allocations_bounded() if request.gpu is None else nullcontext()

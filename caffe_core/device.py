@@ -10,7 +10,6 @@ import numpy as np
 
 from caffe_core import cuda
 from caffe_core.cores import default_threads
-from caffe_core.cores import usable_cores as usable_cores
 from caffe_prototxt.errors import require
 
 Array: TypeAlias = Any  # NumPy's or CuPy's

@@ -9,6 +9,7 @@ from caffe_prototxt.errors import CaffeError, StrPath, require
 from caffe_prototxt.fork_fields import unobeyed
 from caffe_prototxt.schema import SolverParameter
 from caffe_prototxt.solvers import read_solver
+from caffe_prototxt.strings import as_path
 
 
 class Definition(NamedTuple):
@@ -19,7 +20,7 @@ class Definition(NamedTuple):
     @property
     def snapshot_prefix(self) -> str:
         """As in Caffe, the solver file's name stands in for a prefix that is missing or is a folder."""
-        prefix = self.param.snapshot_prefix
+        prefix = as_path(self.param.snapshot_prefix)
         if prefix.endswith(("/", os.sep)) or (prefix and Path(prefix).is_dir()):
             return str(Path(prefix, self.default_prefix.name))
         return prefix or str(self.default_prefix)

@@ -30,7 +30,7 @@ def write_database(folder: str, backend: str, records: Records) -> None:
 
 def _write_lmdb(folder: Path, records: Records) -> None:
     try:
-        with lmdb.open(str(folder), lock=False, sync=False, mode=0o666) as database:
+        with lmdb.open(bytes(folder), lock=False, sync=False, mode=0o666) as database:
             page = database.stat()["psize"]
             for group in _transactions(records, page):
                 used = (database.info()["last_pgno"] + 1) * page

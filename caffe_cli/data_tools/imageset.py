@@ -21,6 +21,7 @@ from caffe_layers.data.images import decode_image, resize_image
 from caffe_layers.data.source import listed_lines
 from caffe_prototxt.errors import CaffeError, located, require, shape_text
 from caffe_prototxt.schema import Datum, ImageDataParameter, LayerParameter
+from caffe_prototxt.strings import as_bytes, as_text
 from caffe_prototxt.text import read_text
 
 WORTH_PROCESSES = 1000  # images; for fewer, starting them costs more than they save
@@ -42,7 +43,7 @@ class Converted(NamedTuple):
 def read_list(path: str, root: str) -> list[Entry]:
     """As in Caffe, `root` is put before each name, though here a folder needs no final slash."""
     root += os.sep if root and Path(root).is_dir() and not root.endswith(os.sep) else ""
-    parser = ImageData(LayerParameter(image_data_param=ImageDataParameter(root_folder=root)))
+    parser = ImageData(LayerParameter(image_data_param=ImageDataParameter(root_folder=as_text(os.fsencode(root)))))
     parser.source = Path(path)
     listed = (parser.entry(number, line) for number, line in listed_lines(read_text(path)))
     entries = [Entry(f"{path}:{line}: {file}", file.removeprefix(root), file, label) for line, file, label in listed]
@@ -75,7 +76,7 @@ class Conversion:
                 shapes = f"{shape_text(result.shape)}, but the first image is {shape_text(first_shape)}"
                 raise CaffeError(f"{entries[index].place}: it is {shapes}")
             self.written += 1
-            yield f"{index:08}_{entries[index].name}".encode()[:LONGEST_KEY], result.datum
+            yield as_bytes(f"{index:08}_{entries[index].name}")[:LONGEST_KEY], result.datum
         require(self.written, "none of the images could be read")
 
     def _results(self, entries: Sequence[Entry]) -> Iterator[Converted | CaffeError]:

@@ -10,6 +10,7 @@ from caffe_prototxt.impostors import HEAD_BYTES, is_binary, refuse_impostor
 from caffe_prototxt.nets import parse_net
 from caffe_prototxt.schema import NetParameter, SolverParameter
 from caffe_prototxt.solvers import parse_solver
+from caffe_prototxt.strings import as_bytes
 from caffe_prototxt.text import decode_text, parse_known
 from caffe_prototxt.unsupported import require_understood
 from caffe_prototxt.upgrade import upgrade_net
@@ -24,9 +25,9 @@ def upgraded(path: str) -> tuple[str, bytes]:
         text = decode_text(file)
         parse_known(text, solver := SolverParameter(), path)
         if any(field.name not in NetParameter.DESCRIPTOR.fields_by_name for field, _ in solver.ListFields()):
-            return "solver", text_format.MessageToBytes(parse_solver(text, path), as_utf8=True)
+            return "solver", as_bytes(text_format.MessageToString(parse_solver(text, path), as_utf8=True))
         require_understood(net := parse_net(text, path))
-        return "net", text_format.MessageToBytes(net, as_utf8=True)
+        return "net", as_bytes(text_format.MessageToString(net, as_utf8=True))
 
 
 def _binary(content: bytes) -> bytes:

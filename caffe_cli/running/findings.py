@@ -65,6 +65,7 @@ class Detections:
 
     def __init__(self, blob: str, layer: Layer, feed: Feed, labels: str | None, threshold: float) -> None:
         self.blob, self.feed, self.threshold = blob, feed, threshold
+        self.normalized = layer.spec.detection_output_param.normalized_bbox
         self.names = read_labels(labels, *_classes_of(layer)) if labels else {}
 
     def rows(self, done: Pass) -> Iterator[Row]:
@@ -73,7 +74,8 @@ class Detections:
         for item, label, score, *box in found[np.lexsort([-found[:, 2], found[:, 0]])].tolist():
             index = int(item) - done.start
             view = self._view(done.positions[index])
-            pixels = np.reshape(box, (2, 2)) * (view.width, view.height) + (view.left, view.top)
+            unit = (view.width, view.height) if self.normalized else view.step
+            pixels = np.reshape(box, (2, 2)) * unit + (view.left, view.top)
             corners = dict(zip(CORNERS, pixels.ravel().tolist(), strict=True))
             yield _row(self.feed, done, index, int(label), self.names, score) | corners
 

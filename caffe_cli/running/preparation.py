@@ -14,6 +14,7 @@ from caffe_core.blob import checked_shape
 from caffe_layers.data.images import decode_image, resize_image
 from caffe_prototxt.errors import CaffeError, located, require, shape_text
 from caffe_prototxt.schema import TransformationParameter
+from caffe_prototxt.strings import as_path
 from caffe_prototxt.weights import read_blob
 
 
@@ -24,6 +25,7 @@ class View(NamedTuple):
     top: float
     width: float
     height: float
+    step: tuple[float, float] = (1, 1)  # the width and the height of one of the net's pixels
 
 
 class Scaling:
@@ -36,7 +38,7 @@ class Scaling:
         except click.BadParameter:
             self.mean_file = job.mean
         if file := self.mean_file or (not job.mean and defaults.mean_file):
-            self.mean_file, self.mean = file, _read_mean(Path(file))
+            self.mean_file, self.mean = file, _read_mean(Path(as_path(file)))
         self.scale = np.array(job.scale or [defaults.scale], np.float32)
 
     def apply(self, batch: Array, mean: Array | None = None) -> Array:
@@ -100,7 +102,7 @@ class Preparation:
         """A batch of one, or else what is wrong with this image. A mean or scale that does not fit is raised."""
         try:
             with located(path):
-                image = decode_image(path.read_bytes(), self.color)
+                image = decode_image(path.read_bytes(), self.color, str(path))
                 old, new = image.shape[1:], checked_shape(self._resized(*image.shape[1:]))
                 height, width = self.size if self.crop else new
                 top, left = (new[0] - height) // 2, (new[1] - width) // 2
@@ -114,7 +116,7 @@ class Preparation:
                 pixels[None, :: -1 if self.rgb else 1], mean[window] if mean.shape[1:] == new else None
             )
         across, down = old[1] / new[1], old[0] / new[0]
-        return values, View(left * across, top * down, width * across, height * down)
+        return values, View(left * across, top * down, width * across, height * down, (across, down))
 
     def _resized(self, height: int, width: int) -> Shape:
         if isinstance(self.resize, tuple):

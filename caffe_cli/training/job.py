@@ -16,7 +16,7 @@ from caffe_cli.training.overrides import override
 from caffe_cli.training.processes import spawned
 from caffe_cli.training.signals import obeying
 from caffe_core import cuda
-from caffe_core.device import usable_cores
+from caffe_core.cores import default_threads
 from caffe_prototxt.errors import CaffeError, require
 from caffe_prototxt.schema import SolverParameter
 
@@ -109,7 +109,7 @@ def _take_devices(gpus: Sequence[int], threads: int | None, ranks: Ranks) -> Non
     own = platform.node(), os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
     places = ranks.gather(own)
     if threads or places.count(own) > 1:
-        caffe.set_threads(threads or max(usable_cores() // places.count(own), 1))
+        caffe.set_threads(threads or max(default_threads() // places.count(own), 1))
     if gpus:
         earlier = sum(machine == own[0] for machine, _ in places[: ranks.rank])
         caffe.set_device(gpus[earlier % len(gpus)])

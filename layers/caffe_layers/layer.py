@@ -49,7 +49,7 @@ class Layer:
     is_loss: ClassVar[bool] = False  # The first top has a loss weight of 1 and needs no name.
     on_host: ClassVar[bool] = False  # It runs between plans, and `forward` gives its tops their shapes.
     waits: ClassVar[bool] = False  # It does some work on the host, so a plan that runs it plain is no graph.
-    detects = False  # Its top's rows are (image, label, score, left, top, right, bottom), in 0 to 1.
+    detects: ClassVar[bool] = False  # Its top's rows are (image, label, score, left, top, right, bottom).
     graded_bottoms: ClassVar[int] = MANY  # Only so many leading bottoms can receive a gradient,
     graded_tops: ClassVar[int] = MANY  # and only so many leading tops pass one back.
     diffs_are_gradients: ClassVar[bool] = True  # If not, its parameters' diffs follow an update rule of its own.

@@ -13,7 +13,10 @@ from caffe_prototxt import hdf5_weights
 from caffe_prototxt.arrays import StoredBlob, blob_pieces, decode_blob
 from caffe_prototxt.errors import CaffeError, StrPath, located, require
 from caffe_prototxt.files import replacing, replacing_hdf5
+from caffe_prototxt.hdf5_files import write_datasets
+from caffe_prototxt.interrupts import uninterrupted
 from caffe_prototxt.schema import SolverState
+from caffe_prototxt.strings import as_text
 from caffe_prototxt.wire import MAX_MESSAGE_BYTES, fields, framed, mapped, varint
 
 _PROGRESS_FIELD, _PROGRESS_DATASET = 18_000, "caffe_py_progress"  # Each holds JSON.
@@ -68,7 +71,9 @@ def _write_binary(path: StrPath, state: State) -> None:
     progress = json.dumps(state.progress).encode()
     size = sum(blob.data.nbytes for blob in state.history) + len(progress)
     require(size + (1 << 20) < MAX_MESSAGE_BYTES, "a .solverstate holds 2 GiB at most; use snapshot_format: HDF5")
-    head = SolverState(iter=state.iteration, learned_net=state.learned_net, current_step=state.current_step)
+    head = SolverState(
+        iter=state.iteration, learned_net=as_text(os.fsencode(state.learned_net)), current_step=state.current_step
+    )
     with replacing(path) as temporary, temporary.open("wb") as file:
         file.write(head.SerializeToString())
         for blob in state.history:  # Messages written one after another read as one.
@@ -76,6 +81,7 @@ def _write_binary(path: StrPath, state: State) -> None:
         file.writelines(framed(_PROGRESS_FIELD, [progress]))
 
 
+@uninterrupted()
 def _read_hdf5(path: StrPath) -> State:
     import h5py
 
@@ -106,13 +112,13 @@ def _values(file: Any, name: str, kinds: str) -> NDArray[Any]:
 
 
 def _write_hdf5(path: StrPath, state: State) -> None:
-    import h5py
-
-    with replacing_hdf5(path) as target, h5py.File(target, "w") as file:
-        file["iter"], file["current_step"] = (np.array([each], np.int32) for each in state[:2])
-        name = os.fsencode(state.learned_net)
-        file["learned_net"] = np.array(name, f"S{len(name) + 1}")  # Caffe expects the closing zero.
-        file[_PROGRESS_DATASET] = np.array(json.dumps(state.progress).encode())
-        history = file.create_group("history")
-        for index, blob in enumerate(state.history):
-            history[str(index)] = blob.data
+    name = os.fsencode(state.learned_net)
+    datasets = {
+        "iter": np.array([state.iteration], np.int32),
+        "current_step": np.array([state.current_step], np.int32),
+        "learned_net": np.array(name, f"S{len(name) + 1}"),  # Caffe expects the closing zero.
+        _PROGRESS_DATASET: np.array(json.dumps(state.progress).encode()),
+    }
+    history = {f"history/{index}": blob.data for index, blob in enumerate(state.history)}
+    with replacing_hdf5(path) as target:
+        write_datasets(target, datasets | history, groups={"history": {}})

@@ -54,6 +54,15 @@ def _read_layer(content: memoryview, kind: Any, weights: StoredWeights) -> None:
             weights[name] = list(map(decode_blob, blobs))
 
 
+def lists_layer(path: StrPath, name: str) -> bool:
+    """Whether a file of weights has a layer of this name, even one without blobs."""
+    content = mapped(path)
+    if content[: len(hdf5_weights.SIGNATURE)] == hdf5_weights.SIGNATURE:
+        return hdf5_weights.lists_layer(as_path(path), name)
+    listed = (layer for number, layer in fields(content) if number == NetParameter.LAYER_FIELD_NUMBER)
+    return any((LayerParameter.NAME_FIELD_NUMBER, memoryview(as_bytes(name))) in fields(layer) for layer in listed)
+
+
 def read_blob(path: StrPath) -> StoredBlob:
     with located(path):
         content = Path(as_path(path)).read_bytes()

@@ -1,6 +1,7 @@
 """Names and paths that are not UTF-8."""
 
 import os
+import shutil
 
 import numpy as np
 from hypothesis import given
@@ -12,7 +13,7 @@ from caffe_prototxt.nets import read_net
 from caffe_prototxt.schema import NetParameter
 from caffe_prototxt.strings import as_bytes, as_text, unescape
 from caffe_prototxt.weights import read_blob
-from tests.support import dense, inputs
+from tests.support import ROOT, dense, inputs, layer, make_net
 
 
 @given(st.binary().filter(lambda content: b"\xee" not in content))
@@ -30,6 +31,20 @@ def test_names_in_another_encoding_stay_apart_and_are_saved_as_they_were(tmp_pat
         [blobs[0].data for blobs in each.params.values()] for each in (net, caffe.Net(model, caffe.TEST, weights))
     )
     assert len(saved) == 2 and np.array_equal(saved, loaded)
+
+
+def test_weights_that_0_2_0_saved_under_such_a_name_still_load(tmp_path):
+    model, weights = tmp_path / "net.prototxt", tmp_path / "w"
+    model.write_text(inputs(x=(1, 2)) + dense("x", "café", 1), encoding="latin-1")
+    blobs = [encode_blob(np.full(shape, 7.0)) for shape in [(1, 2), (1,)]]
+    weights.write_bytes(NetParameter(layer=[{"name": "caf\ufffd", "blobs": blobs}]).SerializeToString())
+    assert caffe.Net(model, caffe.TEST, weights).layers[1].blobs[0].data.tolist() == [[7, 7]]
+
+
+def test_a_database_in_such_a_folder_is_read(in_tmp):
+    shutil.copytree(ROOT / "examples/data/lmdb", os.fsdecode(b"caf\xe9"))
+    source = layer("Data", "", "x label", r"data_param { source: 'caf\351' backend: LMDB batch_size: 2 }")
+    assert len(make_net(source).forward()["label"]) == 2
 
 
 def test_a_path_in_another_encoding_opens_whether_raw_escaped_or_binary(in_tmp):

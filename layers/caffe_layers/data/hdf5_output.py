@@ -8,6 +8,7 @@ from caffe_prototxt.errors import located, require
 from caffe_prototxt.files import replacing_hdf5
 from caffe_prototxt.hdf5_files import append_rows, transaction
 from caffe_prototxt.schema import LayerParameter
+from caffe_prototxt.strings import as_path
 
 _DATASETS = ("data", "label")
 
@@ -23,7 +24,7 @@ class HDF5Output(Layer):
 
     def setup(self, bottom: Sequence[Shape]) -> None:
         require(self.spec.hdf5_output_param.file_name, "file_name is missing")
-        self.path = Path(self.spec.hdf5_output_param.file_name).absolute()
+        self.path = Path(as_path(self.spec.hdf5_output_param.file_name)).absolute()
         self.row_shapes: list[Shape] | None = None  # known once a batch is in the file
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:

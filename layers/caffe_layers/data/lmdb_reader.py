@@ -75,7 +75,7 @@ def _open(folder: Path, status: os.stat_result) -> Any:
     import lmdb
 
     # A forked child would release a spare transaction, which is the parent's.
-    read = functools.partial(lmdb.open, str(folder), readonly=True, max_spare_txns=0)
+    read = functools.partial(lmdb.open, bytes(folder), readonly=True, max_spare_txns=0)
     try:
         environment = read(map_size=status.st_size + _ROOM_TO_GROW, max_readers=_MOST_READERS, mode=0o666)
     except lmdb.Error:  # The folder may be read-only, or on a file system without locks.

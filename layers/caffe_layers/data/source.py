@@ -17,6 +17,7 @@ from caffe_core.threads import Threads
 from caffe_layers.layer import Layer
 from caffe_prototxt.errors import CaffeError, require
 from caffe_prototxt.schema import LayerParameter
+from caffe_prototxt.strings import as_path
 
 _BATCHES_AHEAD = 3
 _LONGEST_WAIT = 2  # seconds; the garbage collector may drop a net on the very thread that is waited for
@@ -72,7 +73,7 @@ class Source(Layer):
         cls(spec).source_param.batch_size = size
 
     def setup(self, bottom: Sequence[Shape]) -> None:
-        self.source, self.batch_size = Path(self.source_param.source), self.source_param.batch_size
+        self.source, self.batch_size = Path(as_path(self.source_param.source)), self.source_param.batch_size
         require(self.source_param.source, "source is missing")
         require(self.batch_size > 0, "batch_size must be given and be at least 1")
         self.seed, self.position = new_seed(), 0  # The position counts the records that all ranks have used.

@@ -40,7 +40,6 @@ class DetectionOutput(Detecting):
         self.most_tried = nms.top_k if nms.HasField("top_k") and nms.top_k >= 0 else MANY  # in each class
         self.most_kept = param.keep_top_k if param.keep_top_k >= 0 else MANY
         self.suppression = Suppression(nms.nms_threshold, self.most_kept, nms.eta)
-        self.detects = param.normalized_bbox
         knows_size = param.normalized_bbox or (len(bottom) == 4 and len(bottom[3]) == 4)
         require(knows_size or not param.clip, "to clip boxes in pixels, it needs the image as a fourth bottom")
         if param.save_output_param.output_directory or param.visualize:
