@@ -1,5 +1,7 @@
 """The kinds of Formula. Each result is one pass over memory."""
 
+import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -109,7 +111,9 @@ class WindowFormulaBinder(Binder):
         return Rereads(bottoms=1, tops=1)
 
     def forward(self) -> list[Launch]:
-        self.formula = FormulaBinder(self.context, self.op.formula(self.mean), self.x, self.y)
+        # The formula must hold this binder weakly, or the cycle would keep a dropped plan's buffers.
+        mean = functools.partial(WindowFormulaBinder.mean, weakref.proxy(self))
+        self.formula = FormulaBinder(self.context, self.op.formula(mean), self.x, self.y)
         self.pooling: list[Launch] = []
         last = self.formula.forward()
         return self.pooling + last

@@ -1,6 +1,7 @@
 """Kernels' machine code: compiled on first use, cached on disk, and loaded into this process."""
 
 import functools
+import gc
 import hashlib
 import inspect
 import os
@@ -34,7 +35,9 @@ def native_address(function: Callable[..., Any], job: jobs.Job) -> int:
             from caffe_kernels.cpu.compiler import compile_kernel
         except ValueError as error:
             raise CaffeError(f"Numba rejects a NUMBA_ variable or .numba_config.yaml: {error}") from error
-        return compile_kernel(function, job, f"caffe_{name}")
+        code = compile_kernel(function, job, f"caffe_{name}")
+        gc.collect(0)  # Numba leaves tracebacks in cycles, and their frames hold the net that is being planned.
+        return code
 
     with _lock:
         if name not in _loaded:

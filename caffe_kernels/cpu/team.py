@@ -97,30 +97,39 @@ class _Stretch:
     """Launches with no Python between them."""
 
     def __init__(self, launches: Sequence[NativeLaunch]) -> None:
-        self.launches = launches
-        self.scratch_bytes = 4 * max(launch.scratch for launch in launches)
+        self.launches, self.walker = launches, _Walker(launches)
         self.parallel = any(launch.entry[2] > 1 for launch in launches)
-        listing: Array = np.array([launch.entry for launch in launches], np.int64)
-        self.walker = NativeLaunch(walk, _Listing(len(launches), listing, _latest_run), 1, 0)
-        self.walk = _Entry(self.walker.entry[0])
 
     def __call__(self) -> None:
         threads, run = get_threads() if self.parallel else 1, next(_runs)
         counters = np.zeros(len(self.launches) * (threads + 1) * _COUNTER_STEP, np.int64)
+        in_use = [self]
         for thread, inbox in enumerate(_inboxes(threads - 1), 1):
-            inbox.put((self, counters, thread, threads, run))
+            inbox.put((self.walker, counters, thread, threads, run, in_use))
         try:
-            self.work(counters, 0, threads, run)
+            self.walker.work(counters, 0, threads, run)
         except KeyboardInterrupt:
-            self.work(counters, 0, threads, run)  # Other threads are still writing, and must not meet the next run.
+            # Other threads are still writing, and must not meet the next run.
+            self.walker.work(counters, 0, threads, run)
             raise
+        in_use.clear()  # No task is left, so a late or spinning thread need not keep the buffers alive.
 
-    def work(self, counters: Array, thread: int, threads: int, run: int) -> None:
+
+class _Walker:
+    """Walks the launches by their addresses, and holds none of their arrays."""
+
+    def __init__(self, launches: Sequence[NativeLaunch]) -> None:
+        self.length, self.scratch_bytes = len(launches), 4 * max(launch.scratch for launch in launches)
+        listing: Array = np.array([launch.entry for launch in launches], np.int64)
+        self.launch = NativeLaunch(walk, _Listing(self.length, listing, _latest_run), 1, 0)
+        self.walk = _Entry(self.launch.entry[0])
+
+    def work(self, counters: Array, thread: int, threads: int, run: int, in_use: Sequence[_Stretch] = ()) -> None:
         if _local.scratch.size < self.scratch_bytes:
             _local.scratch = SyncedMemory(self.scratch_bytes)
-        job, scratch, position = self.walker.entry[1], address(_local.scratch.on(CPU)), 0
+        job, scratch, position = self.launch.entry[1], address(_local.scratch.on(CPU)), 0
         seat = _Seat(address(counters), thread, threads, run)
-        while (position := self.walk(job, position, ctypes.addressof(seat), scratch)) < len(self.launches):
+        while (position := self.walk(job, position, ctypes.addressof(seat), scratch)) < self.length:
             time.sleep(0)
 
 
@@ -129,7 +138,7 @@ class _Local(threading.local):
         self.scratch = SyncedMemory()
 
 
-_Inbox = queue.SimpleQueue[tuple[_Stretch, Array, int, int, int]]
+_Inbox = queue.SimpleQueue[tuple[_Walker, Array, int, int, int, list[_Stretch]]]
 _local = _Local()
 _workers: list[_Inbox] = []
 if hasattr(os, "register_at_fork"):
@@ -146,7 +155,7 @@ def _inboxes(count: int) -> list[_Inbox]:
 
 def _serve(inbox: _Inbox) -> None:
     while True:
-        _Stretch.work(*inbox.get())
+        _Walker.work(*inbox.get())
 
 
 class _Program:
