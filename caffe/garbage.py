@@ -9,7 +9,8 @@ from contextlib import contextmanager
 def collection_paused() -> Iterator[None]:
     """For making many objects that all stay alive, which the collector would visit again each time that they grow."""
     was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled:  # Otherwise another thread's pause may end first, and nobody would enable it again.
+        gc.disable()
     try:
         yield
     finally:
