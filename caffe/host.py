@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 
-from caffe.graph import Node, Shapes
+from caffe.graph import Node, Shapes, Value
 from caffe.plan.bind import BoundStep
 from caffe.plan.steps import Step
 from caffe_core import Blob, Timer
 from caffe_core.blob import Part
 from caffe_kernels import host_suppressor
 from caffe_layers.detection.detecting import Choosing
+from caffe_layers.python.python import Python
 from caffe_prototxt.errors import located
 
 
@@ -38,6 +39,14 @@ class HostStage:
             shapes = self.layer.reshape([blob.shape for blob in self.bottoms])
             for blob, shape in zip(self.tops, shapes, strict=False):
                 blob.reshape(*shape)
+
+    def replace_data(self, blobs: Mapping[Value, Blob]) -> None:
+        """A Python layer runs backward on its own copies of the data. Give it these blobs' instead."""
+        if blobs and isinstance(self.layer, Python):
+            pairs = zip(self.node.bottoms + self.node.tops, self.layer.own_bottom + self.layer.own_top, strict=True)
+            for value, own in pairs:
+                if value in blobs:
+                    own.copy_from(blobs[value], reshape=True)
 
     def run(self, part: Part) -> None:
         with located(str(self.layer)), self.layer.device.active():

@@ -14,13 +14,12 @@ from caffe.graph import Gradients, build_graph
 from caffe.passes import Passes
 from caffe.plan import PRECISIONS, Settings
 from caffe.sharing import share_weights
-from caffe.staleness import Ledger
 from caffe.weights import initialize, load_weights, stored_diffs, stored_layers
 from caffe_core import Array, Blob, Shape, caffe_set, cuda, current_device, get_threads
 from caffe_core.blob import DLPACK_CUDA, PARTS, Part
 from caffe_layers.data.memory_data import MemoryData
 from caffe_prototxt.errors import CaffeError, StrPath, located, require, shape_text, suggestion
-from caffe_prototxt.nets import read_net
+from caffe_prototxt.nets import _upgraded, read_net
 from caffe_prototxt.schema import TEST, TRAIN, NetParameter
 from caffe_prototxt.weights import write_caffemodel, write_hdf5
 
@@ -64,7 +63,8 @@ class Net:
             self.source, definition = source or "the net", network_file
         else:
             self.source, definition = source or os.fspath(network_file), read_net(network_file)
-        definition = in_state(definition, phase, level, stages)
+        with located(self.source):
+            definition = _upgraded(in_state(definition, phase, level, stages))
         self.name, self.phase = definition.name, phase
         self._settings = functools.cache(
             functools.partial(Settings, precision=precision, tuned=tuned, fuse=fuse, debug=debug)
@@ -85,10 +85,7 @@ class Net:
         self.top_names = {node.layer.name: [value.name for value in node.tops] for node in nodes}
         self._layer_names, self._blob_names = [layer.name for layer in self._layers], list(self.blobs)
 
-        losses = {self.blobs[name]: weight for name, weight in self.blob_loss_weights.items() if weight}
-        planned = (blob for layer in self._layers if not layer.on_host for blob in layer.blobs)
-        ledger = Ledger(self.blobs.values(), planned, losses)
-        self.passes = Passes(self.graph, self.blobs, ledger)
+        self.passes = Passes(self.graph, self.blobs)
         with located(self.source):
             for value, shape in self.graph.shapes.items():
                 self.blobs[value.name].reshape(*shape)
@@ -202,6 +199,7 @@ class Net:
     def clear_param_diffs(self) -> None:
         device = current_device()
         with device.active():
+            self.passes.ledger.before_pass()
             for layer in self._layers:
                 for blob in layer.blobs:
                     caffe_set(0, blob.overwritten_view("diff", device))

@@ -44,10 +44,8 @@ class Planner:
                 yield piece
             else:
                 plan = self._plan(piece, settings)
-                if plan.stop_borrowing(self.ledger.weights_version):
-                    self.ledger.plans_version += 1
+                while not self.ledger.prepare(plan):
                     plan = self._plan(piece, settings)
-                plan.prepare(self.ledger.weights_version)
                 yield plan
 
     def reshape(self) -> None:

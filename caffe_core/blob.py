@@ -2,8 +2,7 @@
 
 import math
 import operator
-import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
@@ -49,17 +48,6 @@ class Watcher(Protocol):
     def after_reshape(self, blob: "Blob", moved: bool) -> None: ...
 
 
-class _Claim:
-    """What all the leases on one part of a blob share, so that it lives as long as any of them."""
-
-
-class _Lease:
-    """The base of every writable host array handed out. While it lives, somebody can still write."""
-
-    def __init__(self, array: Array, claim: _Claim) -> None:
-        self.__array_struct__, self.claim = array.__array_struct__, claim  # The struct keeps the array alive.
-
-
 class Blob:
     """`data` and `diff` of one shape. Without a shape it is empty: no axes and no elements."""
 
@@ -68,8 +56,7 @@ class Blob:
         self.shape: Shape = ()
         self.count = 0
         self.memory: dict[Part, SyncedMemory] = {part: SyncedMemory() for part in PARTS}
-        self.watchers: list[Watcher] = []
-        self._claims: dict[Part, weakref.ref[_Claim]] = {}
+        self.watchers: Iterable[Watcher] = ()
         if shape is not None:
             self.reshape(*shape)
 
@@ -84,10 +71,10 @@ class Blob:
         if (shape, math.prod(shape)) == (self.shape, self.count):
             return
         self.shape, self.count = shape, math.prod(shape)
-        grows = self.nbytes > self.memory["data"].size
-        if grows:
-            self.memory = {part: SyncedMemory(self.nbytes) for part in PARTS}
-        self._announce_reshape(moved=grows)
+        grown = {part: SyncedMemory(self.nbytes) for part in PARTS if self.nbytes > self.memory[part].size}
+        if grown:
+            self.memory = self.memory | grown
+        self._announce_reshape(moved=bool(grown))
 
     def reshape_like(self, other: "Blob") -> None:
         self.reshape(*other.extent)
@@ -167,7 +154,7 @@ class Blob:
     def edit(self, part: Part, device: Device) -> Array:
         self._announce_access(part, device, writing=True)
         array = self.mutable_view(part, device)
-        return array if device.is_gpu else np.asarray(self._lease(part, array))
+        return array if device.is_gpu else self.memory[part].lease(array)
 
     def assign(self, part: Part, array: Array) -> None:
         """Overwrite a part with an array that broadcasts to it, on the device where that array is."""
@@ -196,12 +183,12 @@ class Blob:
         if self.memory["diff"].size == self.nbytes:
             memory["diff"] = self.memory["diff"]
         self.memory = memory
-        self._owner_lease = self._lease("data", array)  # The caller can write at any time.
+        self._owner_lease = memory["data"].lease(array)  # The caller can write at any time.
         self._announce_reshape(moved=True)
 
     def is_held(self, part: Part) -> bool:
         """Whether a writable host array that was handed out is still alive."""
-        return self._claim(part) is not None
+        return self.memory[part].is_leased
 
     # Access for layers and plans, which nobody hears of
 
@@ -270,14 +257,6 @@ class Blob:
         if isinstance(memory, np.ndarray):  # the same in one call, since every pass makes several
             return np.ndarray(self.extent, self.dtype, memory)
         return memory[: self.nbytes].view(self.dtype).reshape(self.extent)
-
-    def _lease(self, part: Part, array: Array) -> _Lease:
-        claim = self._claim(part) or _Claim()
-        self._claims[part] = weakref.ref(claim)
-        return _Lease(array, claim)
-
-    def _claim(self, part: Part) -> _Claim | None:
-        return self._claims[part]() if part in self._claims else None
 
     def _announce_access(self, part: Part, device: Device, writing: bool) -> None:
         for watcher in self.watchers:

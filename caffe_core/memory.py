@@ -35,7 +35,7 @@ def host_zeros(size: int, allocate: Callable[[int], Array]) -> Array:
     _Grants.unchecked += size
     if _Grants.unchecked >= _BYTES_BETWEEN_CHECKS:
         if _shortfall(size):
-            gc.collect()  # A net that nobody holds lives on in its cycles.
+            gc.collect()  # The user's own reference cycles may hold nets.
             if complaint := _shortfall(size):
                 raise OutOfMemoryError(complaint)
         _Grants.unchecked = 0

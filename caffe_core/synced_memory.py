@@ -1,6 +1,7 @@
 """Bytes that live on the host, on a GPU or on both, and the one function that moves them."""
 
 import enum
+import weakref
 
 import numpy as np
 
@@ -42,6 +43,17 @@ def address(array: Array) -> int:
     return array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
 
 
+class _Claim:
+    """What all the leases on one memory share, so that it lives as long as any of them."""
+
+
+class _Lease:
+    """The base of every writable host array handed out. While it lives, somebody can still write."""
+
+    def __init__(self, array: Array, claim: _Claim) -> None:
+        self.__array_struct__, self.claim = array.__array_struct__, claim  # The struct keeps the array alive.
+
+
 class SyncedMemory:
     """`size` bytes, allocated as zeros on first use and copied only when the other side asks for them.
 
@@ -54,6 +66,7 @@ class SyncedMemory:
         self._host: Array = None
         self._gpu: Array = None
         self._is_pinned = False
+        self._claim: weakref.ref[_Claim] | None = None
 
     def cpu_data(self) -> Array:
         return self.on(CPU)
@@ -94,6 +107,16 @@ class SyncedMemory:
         array = self._storage(device)
         self.head, _ = _heads(device)
         return array
+
+    def lease(self, array: Array) -> Array:
+        """The same view of the host's bytes, for a user. `is_leased` holds while it or any view of it is alive."""
+        claim = (self._claim and self._claim()) or _Claim()
+        self._claim = weakref.ref(claim)
+        return np.asarray(_Lease(array, claim))
+
+    @property
+    def is_leased(self) -> bool:
+        return self._claim is not None and self._claim() is not None
 
     @property
     def can_be_borrowed(self) -> bool:

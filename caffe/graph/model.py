@@ -1,7 +1,8 @@
 """The graph's parts, and how shapes flow through them."""
 
+import weakref
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from caffe_core import Shape
@@ -19,7 +20,21 @@ class Gradients:
     of_inputs: frozenset[str] = frozenset()  # These inputs count as learning.
 
 
-@dataclass(eq=False)
+class _WeakLink:
+    """A value's link to a node. Nodes hold their values, so a strong one would keep a dropped net's weights alive."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = f"_{name}"
+
+    def __get__(self, value: "Value | None", owner: type) -> "Node | None":
+        reference = getattr(value, self._name, None)
+        return reference() if reference else None
+
+    def __set__(self, value: "Value", node: "Node | None") -> None:
+        setattr(value, self._name, node and weakref.ref(node))
+
+
+@dataclass(eq=False, repr=False)
 class Value:
     """One version of a blob. An in-place layer makes a new version, so a value is never overwritten.
 
@@ -27,10 +42,13 @@ class Value:
     """
 
     name: str
-    producer: "Node | None" = field(default=None, repr=False)
-    consumer: "Node | None" = field(default=None, repr=False)
+    producer: _WeakLink = _WeakLink()
+    consumer: _WeakLink = _WeakLink()
     loss_weight: float = 0
     needs_diff: bool = False  # Its consumer writes its diff.
+
+    def __repr__(self) -> str:
+        return f"Value({self.name!r})"
 
 
 Shapes: TypeAlias = dict[Value, Shape]

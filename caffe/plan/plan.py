@@ -4,13 +4,14 @@ import contextlib
 from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
+from caffe.aliases import is_alias
 from caffe.graph import Node, Shapes, Value
 from caffe.plan.bind import Binding, BoundStep
 from caffe.plan.fuse import fuse
 from caffe.plan.layouts import place
 from caffe.plan.settings import Settings
 from caffe.plan.steps import Step, lower
-from caffe_core import Blob
+from caffe_core import Blob, SyncedMemory
 from caffe_core.blob import Part
 from caffe_core.threads import blas_on_one_thread
 from caffe_kernels import backend_for
@@ -66,13 +67,18 @@ class Plan:
         seeded = [value for value in self.exports if value.producer and value.producer.backward]
         self.reads: dict[Part, list[Blob]] = {"data": _named(self.imports, blobs), "diff": _named(seeded, blobs)}
         graded = [value for value in self.imports if value.needs_diff]
-        self.writes: dict[Part, list[Blob]] = {"data": _named(self.exports, blobs), "diff": _named(graded, blobs)}
+        computed = [value for value in made if not is_alias(value, "data", blobs)]
+        changed = {blobs[value.name].memory["data"] for value in computed}
+        results = [blob for blob in _named(self.exports, blobs) if blob.memory["data"] in changed]
+        self.writes: dict[Part, list[Blob]] = {"data": results, "diff": _named(graded, blobs)}
         # As in Caffe, a name shows the data of its last version and the diff of its first.
-        inner_diffs = [value for value in reversed(made) if value.needs_diff and value.consumer in inside]
-        self.hidden: dict[Part, dict[Blob, Value]] = {
-            "data": _by_blob(made, blobs, self.writes["data"]),
-            "diff": _by_blob(inner_diffs, blobs, self.writes["diff"]),
+        given = _with_diff_aliases(self.exports, blobs)
+        inner_diffs = [value for value in reversed(made) if value.needs_diff and value not in given]
+        self.hidden: dict[Part, dict[SyncedMemory, Value]] = {
+            "data": _by_memory(computed, "data", blobs, self.writes["data"]),
+            "diff": _by_memory(inner_diffs, "diff", blobs, self.writes["diff"]),
         }
+        self.hidden_values = {part: set(hidden.values()) for part, hidden in self.hidden.items()}
 
         layers = [node.layer for node in nodes]
         self.has_backward = any(node.backward for node in nodes)
@@ -83,7 +89,7 @@ class Plan:
             "data": [blob for layer in layers for blob in layer.written_blobs()],
             "diff": [blob for layer in layers for index, blob in enumerate(layer.blobs) if layer.learns(index)],
         }
-        touched = (*port_blobs.values(), *self._params, *self.hidden["diff"])
+        touched = (*port_blobs.values(), *self._params, *_named(inner_diffs, blobs))
         self._bound_to = [(blob, blob.memory, blob.shape) for blob in touched]
         self._weights_version, self._preparations = -1, 0
         self._borrowed = binding.context.borrowed
@@ -165,9 +171,20 @@ def _named(values: Sequence[Value], blobs: Mapping[str, Blob]) -> list[Blob]:
     return [blobs[value.name] for value in values]
 
 
-def _by_blob(values: Sequence[Value], blobs: Mapping[str, Blob], written: Sequence[Blob]) -> dict[Blob, Value]:
-    """The last of each name's values, for the blobs that are not `written` anyway."""
-    hidden = {blobs[value.name]: value for value in values}
+def _with_diff_aliases(values: Sequence[Value], blobs: Mapping[str, Blob]) -> set[Value]:
+    """The values, and the bottoms before them that share their diffs."""
+    found = set(values)
+    for value in values:
+        while value.producer and is_alias(value, "diff", blobs):
+            found.add(value := value.producer.bottoms[0])
+    return found
+
+
+def _by_memory(
+    values: Sequence[Value], part: Part, blobs: Mapping[str, Blob], written: Sequence[Blob]
+) -> dict[SyncedMemory, Value]:
+    """The last of the values on each memory that is not `written` anyway."""
+    hidden = {blobs[value.name].memory[part]: value for value in values}
     for blob in written:
-        hidden.pop(blob, None)
+        hidden.pop(blob.memory[part], None)
     return hidden

@@ -1,4 +1,4 @@
-"""Whatever a user does, the planned net shows what the plain one does."""
+"""Whatever a user does, the planned net shows what the plain one does, and what Caffe's way of running it gives."""
 
 import random
 
@@ -7,6 +7,7 @@ import pytest
 
 import caffe
 from tests.conformance.procedure import input_values, load, param_values
+from tests.net.eager_net import EagerNet
 from tests.random_nets import random_net
 from tests.support import assert_close
 
@@ -14,9 +15,9 @@ from tests.support import assert_close
 class Twins:
     """Does everything to both nets. The plain one is read in full after each pass, so it is never stale."""
 
-    def __init__(self, seed):
-        self.text, self.r = random_net(seed), random.Random(seed)
-        self.fast, self.plain = (self.build(tuned) for tuned in (True, False))
+    def __init__(self, text, seed, judge=lambda net: net):
+        self.text, self.r = text, random.Random(seed)
+        self.fast, self.plain = self.build(tuned=True), judge(self.build(tuned=False))
         self.nets = (self.fast, self.plain)
         self.held = {}  # the fast net's arrays, by (blob or (layer, index), part)
         self.forward()
@@ -95,6 +96,16 @@ class Twins:
         if not name.startswith("label"):  # After a reshape, their names may promise too large a range.
             self.write((name, "data"), input_values(name, self.fast.blobs[name].shape, self.r.random()))
 
+    def edit_blob(self, parts=("data", "data", "diff")):
+        name, part = self.r.choice(list(self.fast.blobs)), self.r.choice(parts)
+        if not (name.startswith(("label", "cont", "pos")) or self.fast.blob_loss_weights[name]):
+            self.write((name, part), input_values("edit", self.fast.blobs[name].shape, self.r.random()))
+
+    def forward_and_partial_backward(self):
+        self.forward()
+        self.edit_blob(parts=["diff"])
+        self.partial_backward()
+
     def edit_param(self):
         if self.params():
             layer, index = place = self.r.choice(self.params())
@@ -146,9 +157,19 @@ ACTIONS = {
 }
 
 
-def play(seed):
-    twins = Twins(seed)
-    for action in twins.r.choices(list(ACTIONS), list(ACTIONS.values()), k=25):
+# An EagerNet's backward pass does not see edits to data, so a whole forward pass comes first.
+PARTIAL_ACTIONS = {
+    "edit_blob": 6,
+    "partial_forward": 6,
+    "read": 3,
+    "hold": 1,
+    "let_go": 1,
+    "forward_and_partial_backward": 2,
+}
+
+
+def play(twins, actions):
+    for action in twins.r.choices(list(actions), list(actions.values()), k=25):
         getattr(twins, action)()
     for place in [*twins.fast.blobs, *twins.params()]:
         for part in ("data", "diff"):
@@ -158,4 +179,14 @@ def play(seed):
 # 151 edits weights between forward and backward; 977 cuts a plan at an in-place top that passes no gradient.
 @pytest.mark.parametrize("seed", [*range(120), 151, 977])
 def test_random_use_of_a_random_net(seed, device):
-    play(seed)
+    play(Twins(random_net(seed), seed), ACTIONS)
+
+
+@pytest.mark.parametrize("seed", range(20, 80))
+def test_random_use_with_edits_to_any_blob(seed, device):
+    play(Twins(random_net(seed), seed), ACTIONS | {"edit_blob": 6, "partial_forward": 4})
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_partial_passes_against_a_net_that_runs_as_caffe_does(seed, device):
+    play(Twins(random_net(seed, like_caffe=True), seed, EagerNet), PARTIAL_ACTIONS)

@@ -6,12 +6,13 @@ from caffe_core.blob import canonical_axis
 from caffe_core.ops import Join, Op
 from caffe_layers.layer import MANY, Case, shapes_text
 from caffe_layers.registry import register
+from caffe_layers.shape.aliasing import Sharing
 from caffe_layers.shape.cutting import Cutting
 from caffe_prototxt.errors import require
 
 
 @register
-class Concat(Cutting):
+class Concat(Cutting, Sharing):
     """Joins the bottoms along one axis."""
 
     bottoms = (1, MANY)

@@ -6,12 +6,13 @@ from caffe_core.blob import canonical_axis
 from caffe_core.ops import Cut, Op
 from caffe_layers.layer import MANY, Case
 from caffe_layers.registry import register
+from caffe_layers.shape.aliasing import Sharing
 from caffe_layers.shape.cutting import Cutting
 from caffe_prototxt.errors import require, shape_text
 
 
 @register
-class Slice(Cutting):
+class Slice(Cutting, Sharing):
     """Cuts the bottom along one axis, at each `slice_point` or into equal parts."""
 
     tops = (1, MANY)

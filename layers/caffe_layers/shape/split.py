@@ -11,6 +11,7 @@ class Split(Aliasing):
     """Copies the bottom to every top, and sums their gradients."""
 
     tops = (1, MANY)
+    shared_parts = ("data",)
     cases = (Case(tops=3), Case(tops=6))
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
