@@ -19,7 +19,7 @@ from caffe_core import Array, Blob, Shape, caffe_set, cuda, current_device, get_
 from caffe_core.blob import DLPACK_CUDA, PARTS, Part
 from caffe_layers.data.memory_data import MemoryData
 from caffe_prototxt.errors import CaffeError, StrPath, located, require, shape_text, suggestion
-from caffe_prototxt.nets import _upgraded, read_net
+from caffe_prototxt.nets import read_net, upgraded
 from caffe_prototxt.schema import TEST, TRAIN, NetParameter
 from caffe_prototxt.weights import write_caffemodel, write_hdf5
 
@@ -64,7 +64,7 @@ class Net:
         else:
             self.source, definition = source or os.fspath(network_file), read_net(network_file)
         with located(self.source):
-            definition = _upgraded(in_state(definition, phase, level, stages))
+            definition = upgraded(in_state(definition, phase, level, stages))
         self.name, self.phase = definition.name, phase
         self._settings = functools.cache(
             functools.partial(Settings, precision=precision, tuned=tuned, fuse=fuse, debug=debug)

@@ -36,9 +36,7 @@ def located(place: StrPath) -> Iterator[None]:
     except CaffeError as error:
         if str(error).startswith(f"{place}:"):
             raise
-        placed = copy.copy(error)
-        placed.args = (f"{place}: {error}",)
-        raise placed.with_traceback(error.__traceback__) from error.__cause__
+        raise _prefixed(error, place) from error.__cause__
     except FileNotFoundError as error:
         from_windows = os.sep != "\\" and "\\" in str(error.filename or place)
         hint = "; backslashes separate folders only on Windows" if from_windows else ""
@@ -47,6 +45,13 @@ def located(place: StrPath) -> Iterator[None]:
         raise CaffeError(f"{place}: {error.strerror or error}") from error
     except MemoryError as error:
         raise OutOfMemoryError(f"{place}: {shortage(error)}") from error
+
+
+def _prefixed(error: CaffeError, place: StrPath) -> CaffeError:
+    """Made in a frame of its own: one in its traceback must not hold it, or that cycle would keep the net alive."""
+    placed = copy.copy(error)
+    placed.args = (f"{place}: {error}",)
+    return placed.with_traceback(error.__traceback__)
 
 
 def shortage(error: MemoryError) -> str:

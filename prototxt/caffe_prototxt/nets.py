@@ -30,7 +30,7 @@ def read_net(path: StrPath) -> NetParameter:
     with located(path), Path(as_path(path)).open("rb") as file:
         refuse_impostor(head := file.peek(HEAD_BYTES))
         if is_binary(head):
-            return _upgraded(_read_binary(Path(path)))
+            return upgraded(_read_binary(Path(path)))
         text = decode_text(file)
     return parse_net(text, path)
 
@@ -45,7 +45,7 @@ def parse_net(text: str, source: StrPath = "<text>") -> NetParameter:
         # Upgrading may put a layer before the others, and takes some out of the first syntax.
         count = 0 if any(old.HasField("layer") for old in net.layers) else len(net.layer) + len(net.layers)
         try:
-            _upgraded(net)
+            upgraded(net)
         except CaffeError:
             refuse(each.finding for each in unknown)  # They are the likelier cause.
             raise
@@ -88,7 +88,7 @@ def _decode_strings(message: Message) -> None:
                 value[:] = texts
 
 
-def _upgraded(net: NetParameter) -> NetParameter:
+def upgraded(net: NetParameter) -> NetParameter:
     shapeless = [] if net.input_shape or net.input_dim else list(net.input)
     upgrade_net(net)
     require(net.layer, "the net is empty: it has no layers")

@@ -123,3 +123,14 @@ def test_a_late_worker_keeps_no_buffers(monkeypatch):
     array = weakref.ref(net.blobs["y"].memory["data"].cpu_data().base)
     del net
     assert not inbox.empty() and array() is None
+
+
+def test_a_net_that_has_raised_is_freed(memories):
+    def fail():
+        net = make_net(inputs(x=(1, 2), label=(1,)), layer("SoftmaxWithLoss", "x label", "loss"), tuned=False)
+        try:
+            net.forward(x=np.zeros((1, 2)), label=np.full(1, 7))
+        except caffe.CaffeError as error:
+            return str(error)
+
+    assert "label 7" in fail() and not list(memories)
