@@ -1,5 +1,6 @@
 import gc
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import caffe
 from caffe import CaffeError
 from caffe.solvers import AdamSolver
 from caffe.solvers.solver import Request
-from tests.solvers.support import REGRESSION, classifier, make_solver, weights_of, write
+from tests.solvers.support import REGRESSION, SOURCES, classifier, make_solver, weights_of, write
 from tests.support import FORCE, assert_close, dense, inputs, layer, normal
 
 
@@ -129,3 +130,16 @@ def test_memory_stays_flat(bars, caplog):
     finally:
         tracemalloc.stop()
     assert sizes[1] - sizes[0] < 600 * 150  # bytes; the interpreter's own tables wander by a fifth of this
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_a_dropped_solver_lets_go_of_its_data_at_once(source, bars):
+    solver = make_solver("test_iter: 1 test_interval: 1", classifier(source, batch=100))
+    gc.disable()
+    try:
+        solver.step(2)
+        sources = [weakref.ref(net.layers[0]) for net in (solver.net, *solver.test_nets)]
+        del solver
+        assert [source() for source in sources] == [None, None]
+    finally:
+        gc.enable()
