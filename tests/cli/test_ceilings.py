@@ -6,7 +6,7 @@ from caffe_cli import ceilings
 from caffe_cli.probes import probes_for
 from caffe_cli.reports.roofline import rates
 from caffe_core import CPU, Device, get_threads
-from caffe_core.device import usable_cores
+from caffe_core.cores import usable_cores
 from caffe_kernels.cpu import launch
 from caffe_kernels.cpu.kernel import busy_tasks
 from caffe_kernels.cpu.peak import CHAINS, Spin, Stream
