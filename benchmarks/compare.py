@@ -25,11 +25,11 @@ from benchmarks.bvlc import BvlcCaffe
 from benchmarks.peers import PEERS, peer_pass
 from benchmarks.pycaffe_work import Sampler, timed
 from benchmarks.turns import Turn
-from caffe_cli import hardware
-from caffe_cli.model import configured, load_model
+from caffe_cli.devices import hardware
+from caffe_cli.nets.model import configured, load_model
 from caffe_cli.options import Request
-from caffe_cli.timed_net import timed_net
-from caffe_cli.timing import Runner
+from caffe_cli.timing.measuring import Runner
+from caffe_cli.timing.timed_net import timed_net
 from caffe_core import cuda, current_device
 
 EXAMPLES = Path(__file__).parent.parent / "examples"

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from caffe.batches import Arrays, batches, common_length, joined
-from caffe.garbage import collection_paused
 from caffe.graph import Gradients, build_graph
-from caffe.passes import Passes
 from caffe.plan import PRECISIONS, Settings
+from caffe.runtime.garbage import collection_paused
+from caffe.runtime.passes import Passes
 from caffe.sharing import share_weights
 from caffe.weights import initialize, load_weights, stored_diffs, stored_layers
 from caffe_core import Array, Blob, Shape, caffe_set, cuda, current_device, get_threads
@@ -199,11 +199,11 @@ class Net:
     def clear_param_diffs(self) -> None:
         device = current_device()
         with device.active():
-            self.passes.ledger.before_pass()
+            self.passes.tracker.before_pass()
             for layer in self._layers:
                 for blob in layer.blobs:
                     caffe_set(0, blob.overwritten_view("diff", device))
-        self.passes.ledger.after_pass()
+        self.passes.tracker.after_pass()
 
     # Scripts use these of pycaffe's private members, which know layers and blobs by number.
 

@@ -29,4 +29,4 @@ def share_weights(net: "Net", source: "Net") -> None:
                 )
                 require(layer.dtype == owner.dtype, f"it holds {layer.dtype}, but {owner.dtype} in {source.source}")
             sources.update(zip(layer.blobs, owner.blobs, strict=True))
-    net.passes.ledger.weights.share(sources, source.passes.ledger.weights)
+    net.passes.tracker.weights.share(sources, source.passes.tracker.weights)

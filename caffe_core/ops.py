@@ -55,14 +55,14 @@ class Gemm:
 
 
 @dataclass(frozen=True)
-class RowGemm:
-    """A Gemm whose rows lie along several leading axes. Its outputs are no channels, so it joins no Chain."""
+class MatMul:
+    """A Gemm whose rows lie along several leading axes. Its outputs are no channels, so it joins no Fusion."""
 
     gemm: Gemm
 
 
 @dataclass(frozen=True)
-class Recurrence:
+class LSTM:
     """An LSTM over x and the continuation flags. `states` holds h and c as they were before the pass, then after it."""
 
     drive: Gemm
@@ -71,14 +71,14 @@ class Recurrence:
 
 
 @dataclass(frozen=True)
-class SimpleRecurrence(Recurrence):
+class SimpleRecurrence(LSTM):
     """An RNN, whose one state is h = tanh(drive + feedback), and whose top is tanh(output)."""
 
     output: Gemm
 
 
 @dataclass(frozen=True)
-class Normalize:
+class BatchNorm:
     """(x − mean) / √(variance + eps) for each channel. `sums` are BatchNorm's three blobs."""
 
     sums: tuple[Blob, Blob, Blob]
@@ -99,7 +99,7 @@ class Affine:
 class Add:
     """The sum of two bottoms."""
 
-    is_last: bool = False  # In a Chain, it comes after the activation.
+    is_last: bool = False  # In a Fusion, it comes after the activation.
 
 
 @dataclass(frozen=True)
@@ -115,11 +115,11 @@ class Activation:
 
 
 @dataclass(frozen=True)
-class Chain:
+class Fusion:
     """Ops that run as one, in the order of these fields. With `add`, the last bottom is the addend."""
 
     product: Conv | Gemm | None = None
-    normalize: Normalize | None = None
+    batch_norm: BatchNorm | None = None
     affine: Affine | None = None
     add: Add | None = None
     activation: Activation | None = None
@@ -129,8 +129,8 @@ class Chain:
 class Prologue:
     """A convolution that applies the BatchNorm and the ReLU `before` it as it reads, whose result is not stored."""
 
-    before: Chain
-    after: Chain
+    before: Fusion
+    after: Fusion
 
 
 @dataclass(frozen=True)
@@ -142,38 +142,38 @@ class Pool:
 
 
 @dataclass(frozen=True)
-class PoolAndLocate(Pool):
+class MaxPoolWithIndices(Pool):
     """Max pooling whose second top has each maximum's position in its plane, or −1 for an empty window."""
 
 
 @dataclass(frozen=True)
-class Unpool:
+class MaxUnpool:
     """Zeros, but for the first bottom's values at the second's positions in each plane.
 
-    `note` receives 0, then 0 or a position that is outside, and then the plane's area.
+    `bad_index` receives 0, then 0 or a position that is outside, and then the plane's area.
     """
 
-    note: Blob
+    bad_index: Blob
 
 
 @dataclass(frozen=True)
-class Pyramid:
+class SPP:
     """Several poolings of one bottom, each with its height and width of results, flattened side by side."""
 
     levels: tuple[tuple[Pool, Shape], ...]
 
 
 @dataclass(frozen=True)
-class RegionPool:
-    """ROIPooling, or if it `averages` PSROIPooling. `note` is as Unpool's, for the regions' images."""
+class RoiPool:
+    """ROIPooling, or if it `averages` PSROIPooling. `bad_index` is as MaxUnpool's, for the regions' images."""
 
     scale: float
     averages: bool
-    note: Blob
+    bad_index: Blob
 
 
 @dataclass(frozen=True)
-class Rank:
+class TopK:
     """For each row of `length`: the indices of its `count` largest values, then those values. Later ones win a tie."""
 
     length: int
@@ -184,16 +184,16 @@ class Rank:
 
 
 @dataclass(frozen=True)
-class Lookup:
-    """The rows that the last bottom names, of `table` or else of the first bottom. `note` is as Unpool's."""
+class Gather:
+    """The rows that the last bottom names, of `table` or else of the first bottom. `bad_index` is as MaxUnpool's."""
 
-    note: Blob
+    bad_index: Blob
     table: Param | None = None
     bias: Param | None = None
 
 
 @dataclass(frozen=True)
-class ResponseNorm:
+class LRN:
     """x·(k + alpha/size·Σx²)^−beta, summing over `size` neighbouring channels."""
 
     size: int
@@ -229,14 +229,14 @@ class RowFormula(Formula):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Total(RowFormula):
+class SumFormula(RowFormula):
     """The top has the sum of each row's values, or of all, over the divisor. The gradient is given that sum's diff."""
 
     divisor: float = 1
 
 
 @dataclass(frozen=True)
-class Rescaled:
+class ScaledFormula:
     """A RowFormula whose rows are cut with the channels last, and then an Affine."""
 
     formula: RowFormula
@@ -252,7 +252,7 @@ class WindowFormula:
 
 
 @dataclass(frozen=True)
-class Distribute:
+class Softmax:
     """Softmax, over the channels or else over the last axis."""
 
     over_channels: bool
@@ -262,45 +262,45 @@ class Distribute:
 class CrossEntropy:
     """Σ −log softmax(x)[label] / divisor, with the classes as x's channels and the labels as a second bottom.
 
-    `note` receives the lowest and the highest of 0 and the labels that count, and the number of classes.
+    `bad_index` receives the lowest and the highest of 0 and the labels that count, and the number of classes.
     """
 
     ignored: int | None
     divisor: float | None  # If None, the number of labels that count, and at least 1.
-    note: Blob
+    bad_index: Blob
 
 
 @dataclass(frozen=True)
-class Hits:
+class Accuracy:
     """The share of labels among the `top_k` scores, with ties counted against. The rest is as in CrossEntropy."""
 
     top_k: int
     ignored: int | None
-    note: Blob
+    bad_index: Blob
 
 
 @dataclass(frozen=True)
-class Join:
+class Concat:
     """The bottoms side by side, along the one axis where their shapes differ from the top's."""
 
     on_channels: bool = True
 
 
 @dataclass(frozen=True)
-class Cut:
+class Slice:
     """The reverse: the tops are the bottom's parts."""
 
     on_channels: bool = True
 
 
 @dataclass(frozen=True)
-class Excite:
+class Excitation:
     """One of the first two bottoms holds a factor for each channel of each image of the other. A third is added."""
 
     factors: int  # which bottom that is
 
 
-class Links(NamedTuple):
+class SparseMatrix(NamedTuple):
     """Along one axis, each of these inputs adds to the output beside it, times its weight. All are host arrays."""
 
     inputs: Array
@@ -308,19 +308,19 @@ class Links(NamedTuple):
     weights: Array
 
     @classmethod
-    def copying(cls, inputs: Array) -> "Links":
+    def copying(cls, inputs: Array) -> "SparseMatrix":
         return cls(inputs, np.arange(len(inputs)), np.ones(len(inputs)))
 
-    def reversed(self) -> "Links":
-        return Links(self.outputs, self.inputs, self.weights)
+    def reversed(self) -> "SparseMatrix":
+        return SparseMatrix(self.outputs, self.inputs, self.weights)
 
 
 @dataclass(frozen=True, eq=False)
 class Resample:
     """A linear map of each plane of the first bottom, which treats the two axes apart."""
 
-    down: Links
-    across: Links
+    down: SparseMatrix
+    across: SparseMatrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -329,11 +329,11 @@ class Pick:
 
     outer: int
     inner: int
-    links: Links
+    links: SparseMatrix
 
 
 @dataclass(frozen=True)
-class Swap:
+class Transpose:
     """The elements are a stack of matrices, each of which is transposed."""
 
     rows: int
@@ -349,7 +349,7 @@ class Constant:
 
 
 @dataclass(frozen=True)
-class Drop:
+class Dropout:
     """Keeps element i, times `scale`, where random_bits(*counter, i) ≥ `threshold`.
 
     `counter` holds the seed and the number of draws, to which each forward pass first adds one.
@@ -368,7 +368,7 @@ class Alias:
 
 
 @dataclass(frozen=True)
-class Suppression:
+class NonMaxSuppression:
     """Of boxes that come best first, keeps each that overlaps no kept one of its label by over `threshold`.
 
     Each that is kept multiplies a threshold above 0.5 by `eta`. It is part of a layer on the host, and is no step.
@@ -379,11 +379,13 @@ class Suppression:
     eta: float = 1
 
 
-Suppressor: TypeAlias = Callable[[Suppression, Array, Array], Array]  # from boxes and labels to the kept positions
-Link: TypeAlias = Conv | Gemm | Normalize | Affine | Add | Activation
-Movement: TypeAlias = Join | Cut | Resample | Pick | Swap | Constant | Alias
-Pointwise: TypeAlias = Formula | Rescaled | Excite | Drop
-Windowed: TypeAlias = Pool | Unpool | Pyramid | RegionPool | ResponseNorm | WindowFormula
-Sequential: TypeAlias = RowGemm | Recurrence
-Choice: TypeAlias = Distribute | CrossEntropy | Hits | Rank | Lookup
-Op: TypeAlias = Link | Chain | Prologue | Sequential | Windowed | Choice | Pointwise | Movement
+Suppressor: TypeAlias = Callable[
+    [NonMaxSuppression, Array, Array], Array
+]  # from boxes and labels to the kept positions
+Link: TypeAlias = Conv | Gemm | BatchNorm | Affine | Add | Activation
+Movement: TypeAlias = Concat | Slice | Resample | Pick | Transpose | Constant | Alias
+Pointwise: TypeAlias = Formula | ScaledFormula | Excitation | Dropout
+Windowed: TypeAlias = Pool | MaxUnpool | SPP | RoiPool | LRN | WindowFormula
+Sequential: TypeAlias = MatMul | LSTM
+Choice: TypeAlias = Softmax | CrossEntropy | Accuracy | TopK | Gather
+Op: TypeAlias = Link | Fusion | Prologue | Sequential | Windowed | Choice | Pointwise | Movement

@@ -3,56 +3,56 @@
 from caffe_core import Device, ops
 from caffe_kernels.backend import Backend
 from caffe_kernels.binders.base import Binder
-from caffe_kernels.binders.chain import ChainBinder
-from caffe_kernels.binders.choosing import LookupBinder, RankBinder
+from caffe_kernels.binders.concat import ConcatBinder, SliceBinder
 from caffe_kernels.binders.constant import ConstantBinder
-from caffe_kernels.binders.cross_entropy import CrossEntropyBinder, HitsBinder
-from caffe_kernels.binders.cutting import CutBinder, JoinBinder
-from caffe_kernels.binders.excite import ExciteBinder
+from caffe_kernels.binders.cross_entropy import AccuracyBinder, CrossEntropyBinder
+from caffe_kernels.binders.excite import ExcitationBinder
 from caffe_kernels.binders.formula import (
     FormulaBinder,
-    RescaledBinder,
     RowFormulaBinder,
-    TotalBinder,
+    ScaledFormulaBinder,
+    SumFormulaBinder,
     WindowFormulaBinder,
 )
-from caffe_kernels.binders.pooling import LocatingBinder, PoolBinder, UnpoolBinder
+from caffe_kernels.binders.fusion import FusionBinder
+from caffe_kernels.binders.indexing import GatherBinder, TopKBinder
+from caffe_kernels.binders.pooling import MaxPoolWithIndicesBinder, MaxUnpoolBinder, PoolBinder
 from caffe_kernels.binders.prologue import PrologueBinder
-from caffe_kernels.binders.regions import PyramidBinder, RegionBinder
+from caffe_kernels.binders.recurrent import LSTMBinder, MatMulBinder, SimpleRecurrenceBinder
 from caffe_kernels.binders.resample import PickBinder, ResampleBinder
-from caffe_kernels.binders.sequences import RecurrenceBinder, RowGemmBinder, SimpleRecurrenceBinder
-from caffe_kernels.binders.simple import DistributeBinder, DropBinder, ResponseNormBinder
-from caffe_kernels.binders.swap import SwapBinder
+from caffe_kernels.binders.roi_pooling import RoiPoolBinder, SPPBinder
+from caffe_kernels.binders.simple import DropoutBinder, LRNBinder, SoftmaxBinder
+from caffe_kernels.binders.transpose import TransposeBinder
 
 _BINDERS: dict[type, type[Binder]] = {
-    ops.Chain: ChainBinder,
+    ops.Fusion: FusionBinder,
     ops.Constant: ConstantBinder,
     ops.CrossEntropy: CrossEntropyBinder,
-    ops.Cut: CutBinder,
-    ops.Distribute: DistributeBinder,
-    ops.Drop: DropBinder,
-    ops.Excite: ExciteBinder,
+    ops.Slice: SliceBinder,
+    ops.Softmax: SoftmaxBinder,
+    ops.Dropout: DropoutBinder,
+    ops.Excitation: ExcitationBinder,
     ops.Formula: FormulaBinder,
-    ops.Hits: HitsBinder,
-    ops.Join: JoinBinder,
-    ops.Lookup: LookupBinder,
+    ops.Accuracy: AccuracyBinder,
+    ops.Concat: ConcatBinder,
+    ops.Gather: GatherBinder,
     ops.Pick: PickBinder,
     ops.Pool: PoolBinder,
-    ops.PoolAndLocate: LocatingBinder,
+    ops.MaxPoolWithIndices: MaxPoolWithIndicesBinder,
     ops.Prologue: PrologueBinder,
-    ops.Pyramid: PyramidBinder,
-    ops.Rank: RankBinder,
-    ops.Recurrence: RecurrenceBinder,
-    ops.RegionPool: RegionBinder,
+    ops.SPP: SPPBinder,
+    ops.TopK: TopKBinder,
+    ops.LSTM: LSTMBinder,
+    ops.RoiPool: RoiPoolBinder,
     ops.Resample: ResampleBinder,
-    ops.Rescaled: RescaledBinder,
-    ops.ResponseNorm: ResponseNormBinder,
+    ops.ScaledFormula: ScaledFormulaBinder,
+    ops.LRN: LRNBinder,
     ops.RowFormula: RowFormulaBinder,
-    ops.RowGemm: RowGemmBinder,
+    ops.MatMul: MatMulBinder,
     ops.SimpleRecurrence: SimpleRecurrenceBinder,
-    ops.Swap: SwapBinder,
-    ops.Total: TotalBinder,
-    ops.Unpool: UnpoolBinder,
+    ops.Transpose: TransposeBinder,
+    ops.SumFormula: SumFormulaBinder,
+    ops.MaxUnpool: MaxUnpoolBinder,
     ops.WindowFormula: WindowFormulaBinder,
 }
 
@@ -75,6 +75,6 @@ def backend_for(device: Device) -> Backend:
 
 
 def host_suppressor() -> ops.Suppressor:
-    from caffe_kernels.cpu.suppression import suppress
+    from caffe_kernels.cpu.ops.suppression import suppress
 
     return suppress

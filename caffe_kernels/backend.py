@@ -53,12 +53,12 @@ def table(memory: Memory, numbers: ArrayLike, dtype: DTypeLike = np.int32) -> Ar
     return kept
 
 
-class Packed(NamedTuple):
+class PackedLaunches(NamedTuple):
     packing: list[Launch]  # These put the weights in the order that the rest read them.
     computing: list[Launch]
 
     @classmethod
-    def joined(cls, parts: Sequence["Packed"]) -> "Packed":
+    def joined(cls, parts: Sequence["PackedLaunches"]) -> "PackedLaunches":
         return cls(
             [each for part in parts for each in part.packing], [each for part in parts for each in part.computing]
         )
@@ -69,11 +69,11 @@ class Convolver(Protocol):
 
     name: str  # known once a product is bound
 
-    def forward(self, epilogue: Epilogue) -> Packed:
+    def forward(self, epilogue: Epilogue) -> PackedLaunches:
         """The epilogue has no centre. Without groups and an addend, y may be some of a wider array's channels."""
 
-    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> Packed:
-        """Packed weights outlive the step only if they are `lasting`, as in a deconvolution's forward pass.
+    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> PackedLaunches:
+        """PackedLaunches weights outlive the step only if they are `lasting`, as in a deconvolution's forward pass.
 
         On a GPU, here and in `weight_gradient`, dy may be some of a wider array's channels, as y may.
         """

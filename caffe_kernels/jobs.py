@@ -28,9 +28,9 @@ class Words(Protocol):
     def __setitem__(self, index: int, value: int) -> None: ...
 
 
-# A blob's numbers, which a GPU may hold in bfloat16. All of a job's Values are held alike; the Foreign need not be.
+# A blob's numbers, which a GPU may hold in bfloat16. All of a job's Values are held alike; the OtherValues need not be.
 Values: TypeAlias = Annotated[Floats, "Value"]
-Foreign: TypeAlias = Annotated[Floats, "Foreign"]
+OtherValues: TypeAlias = Annotated[Floats, "OtherValues"]
 
 
 # Moving and adding
@@ -42,7 +42,7 @@ class Transpose(NamedTuple):
     images: int
     rows: int
     columns: int
-    x: Foreign
+    x: OtherValues
     y: Values
 
 
@@ -51,7 +51,7 @@ class Copy(NamedTuple):
 
     rows: int
     channels: int
-    x: Foreign
+    x: OtherValues
     x_step: int
     y: Values
     y_step: int
@@ -106,12 +106,12 @@ class Epilogue(NamedTuple):
         )
 
 
-class Finish(NamedTuple):
+class ApplyEpilogue(NamedTuple):
     """y = epilogue(x), in place if they are the same."""
 
     rows: int
     channels: int
-    x: Foreign
+    x: OtherValues
     epilogue: Epilogue
     y: Values
     y_step: int
@@ -159,7 +159,7 @@ class Coefficients(NamedTuple):
     precision: Floats
 
 
-class Gate(NamedTuple):
+class ActivationBackward(NamedTuple):
     """g = dy times the activation's derivative, going by y, or else by the result worked out from x."""
 
     dy: Values
@@ -169,18 +169,18 @@ class Gate(NamedTuple):
     epilogue: Epilogue
 
 
-class GateGradient(NamedTuple):
+class ActivationGradient(NamedTuple):
     """Writes g to `gated`, and sums g and g·(x − centre). With `slopes` the second sum is theirs: dy·min(x, 0)."""
 
     rows: int
     channels: int
-    gate: Gate
+    gate: ActivationBackward
     gated: Values
     sums: Sums
 
 
 class ChannelGradients(NamedTuple):
-    """From GateGradient's sums: adds to the diffs, and writes what a batch's statistics pass back."""
+    """From ActivationGradient's sums: adds to the diffs, and writes what a batch's statistics pass back."""
 
     rows: int
     channels: int
@@ -197,7 +197,7 @@ class InputGradient(NamedTuple):
 
     rows: int
     channels: int
-    gate: Gate
+    gate: ActivationBackward
     through_mean: Floats
     through_variance: Floats
     dx: Values
@@ -220,7 +220,7 @@ class PoolAxis(NamedTuple):
 class Pooling(NamedTuple):
     """Each row is a window. `winners` receives each maximum's place in its window, in the back end's own form.
 
-    If it `locates`, they are floats as PoolAndLocate has them.
+    If it `gives_indices`, they are floats as PoolAndLocate has them.
     """
 
     rows: int
@@ -228,7 +228,7 @@ class Pooling(NamedTuple):
     down: PoolAxis
     across: PoolAxis
     average: int
-    locates: int
+    gives_indices: int
     x: Values
     y: Values
     winners: Floats
@@ -253,7 +253,7 @@ class PoolingGradient(NamedTuple):
 class Scatter(NamedTuple):
     """Writes each value of x to its position in a plane of y, or if it `gathers` reads each of y from there in x.
 
-    A position outside the plane goes into the `note`, as in the Unpool op, and counts as 0.
+    A position outside the plane goes into the `bad_index`, as in the Unpool op, and counts as 0.
     """
 
     rows: int
@@ -264,43 +264,43 @@ class Scatter(NamedTuple):
     positions: Floats
     x: Floats
     y: Floats
-    note: Floats
+    bad_index: Floats
 
 
-class RegionAxis(NamedTuple):
+class RoiAxis(NamedTuple):
     size: int
     bins: int
 
 
-class Regions(NamedTuple):
+class Rois(NamedTuple):
     """The RegionPool op. For `averages`, each pixel has the channels of one bin after those of another."""
 
     boxes: Floats
     scale: float
     averages: int
     images: int
-    down: RegionAxis
-    across: RegionAxis
+    down: RoiAxis
+    across: RoiAxis
 
 
-class PoolRegions(NamedTuple):
+class RoiPool(NamedTuple):
     """Each row is a bin. `winners` receives each maximum's position in its plane."""
 
     rows: int
     channels: int
-    regions: Regions
+    regions: Rois
     x: Floats
     y: Floats
     winners: Floats
-    note: Floats
+    bad_index: Floats
 
 
-class RegionGradient(NamedTuple):
+class RoiPoolGradient(NamedTuple):
     """Adds to dx."""
 
     rows: int
     channels: int
-    regions: Regions
+    regions: Rois
     winners: Floats
     dy: Floats
     dx: Floats
@@ -309,7 +309,7 @@ class RegionGradient(NamedTuple):
 # Giving indices and following them
 
 
-class RankRows(NamedTuple):
+class TopK(NamedTuple):
     """The Rank op. `step` is the distance between the results of neighbouring rows."""
 
     rows: int
@@ -321,8 +321,8 @@ class RankRows(NamedTuple):
     step: int
 
 
-class TakeRows(NamedTuple):
-    """An index that is not below `limit` goes into the `note`, as in the Unpool op, and counts as 0."""
+class Gather(NamedTuple):
+    """An index that is not below `limit` goes into the `bad_index`, as in the Unpool op, and counts as 0."""
 
     rows: int
     channels: int
@@ -330,10 +330,10 @@ class TakeRows(NamedTuple):
     indices: Floats
     table: Floats
     y: Floats
-    note: Floats
+    bad_index: Floats
 
 
-class AddToRows(NamedTuple):
+class ScatterAdd(NamedTuple):
     """The reverse: adds each row of `terms` to the table's row of its index."""
 
     rows: int
@@ -347,7 +347,7 @@ class AddToRows(NamedTuple):
 # Resizing and cropping
 
 
-class BlendAxis(NamedTuple):
+class ResampleAxis(NamedTuple):
     """Output i reads the `places` from starts[i] up to starts[i + 1], with their `weights`."""
 
     size: int
@@ -357,13 +357,13 @@ class BlendAxis(NamedTuple):
     weights: Floats
 
 
-class Blend(NamedTuple):
+class Resample(NamedTuple):
     """Each row is a pixel of y: a sum of pixels of x, weighted along both axes."""
 
     rows: int
     channels: int
-    down: BlendAxis
-    across: BlendAxis
+    down: ResampleAxis
+    across: ResampleAxis
     x: Values
     y: Values
 
@@ -371,7 +371,7 @@ class Blend(NamedTuple):
 # Factors for each image
 
 
-class Weigh(NamedTuple):
+class Excitation(NamedTuple):
     """y = x·factors + addend, with a row of factors for each `area` rows."""
 
     rows: int
@@ -397,22 +397,22 @@ class FactorGradient(NamedTuple):
 # Local response normalisation
 
 
-class Response(NamedTuple):
-    """y = x·(k + share·Σx²)^−¾, summing over the channels within `reach`."""
+class Lrn(NamedTuple):
+    """y = x·(k + share·Σx²)^−¾, summing over the channels within `radius`."""
 
     rows: int
     channels: int
-    reach: int
+    radius: int
     share: float
     k: float
     x: Values
     y: Values
 
 
-class ResponseGradient(NamedTuple):
+class LrnGradient(NamedTuple):
     rows: int
     channels: int
-    response: Response
+    response: Lrn
     dy: Values
     dx: Values
 
@@ -437,10 +437,10 @@ class SoftmaxGradient(NamedTuple):
     dx: Floats
 
 
-TALLY = 4  # floats: the sum of the losses, their number, the lowest label and the highest
+PARTIAL_LOSS_SIZE = 4  # floats: the sum of the losses, their number, the lowest label and the highest
 
 
-class Guesses(NamedTuple):
+class Predictions(NamedTuple):
     """A row of probabilities for each label. A label outside the classes is read as 0."""
 
     classes: int
@@ -449,31 +449,31 @@ class Guesses(NamedTuple):
     ignored: float  # NaN if all labels count
 
 
-class TallyLosses(NamedTuple):
+class PartialLosses(NamedTuple):
     """Each label is a row of one channel. A tally is left for each part of them.
 
-    With a `top_k`, the guesses may be any scores, and a label's loss is 1 if it is among so many of the best.
+    With a `top_k`, the predictions may be any scores, and a label's loss is 1 if it is among so many of the best.
     """
 
     rows: int
     channels: int
     parts: int
-    guesses: Guesses
+    predictions: Predictions
     top_k: int
-    tallies: Floats
+    partials: Floats
 
 
 class TotalLoss(NamedTuple):
-    """Each tally is a row of one channel, and all are one part. `note` is the CrossEntropy op's."""
+    """Each tally is a row of one channel, and all are one part. `bad_index` is the CrossEntropy op's."""
 
     rows: int
     channels: int
     parts: int
-    tallies: Floats
+    partials: Floats
     classes: int
     fixed_divisor: float  # With 0, `divisor` receives the number of losses.
     divisor: Floats
-    note: Floats
+    bad_index: Floats
     loss: Floats
 
 
@@ -482,7 +482,7 @@ class LossGradient(NamedTuple):
 
     rows: int
     channels: int
-    guesses: Guesses
+    predictions: Predictions
     divisor: Floats
     dy: Floats
     dx: Floats
@@ -515,13 +515,13 @@ class Evaluate(NamedTuple):
 # Dropout
 
 
-class Draw(NamedTuple):
+class AdvanceCounter(NamedTuple):
     """Counts one more draw."""
 
     counter: Words
 
 
-class Thin(NamedTuple):
+class Dropout(NamedTuple):
     """The Drop op, which numbers the elements in NCHW order. `area` is the rows of one image."""
 
     rows: int
@@ -537,7 +537,7 @@ class Thin(NamedTuple):
 # Long short-term memory
 
 
-class Remember(NamedTuple):
+class LstmCell(NamedTuple):
     """One step of an LSTM, with a row for each instance. A row of gates is four rows long: i, f, o and g.
 
     `gates` holds the input's share, to which `cont` times `fed_back` is added. It receives them opened.
@@ -553,12 +553,12 @@ class Remember(NamedTuple):
     h: Floats
 
 
-class RememberGradient(NamedTuple):
+class LstmCellGradient(NamedTuple):
     """h's gradient is dy + `dh`. `dc` holds c's and receives the previous c's. Without `dh`, neither is read."""
 
     rows: int
     channels: int
-    step: Remember
+    step: LstmCell
     dy: Floats
     dh: Floats
     dc: Floats

@@ -4,7 +4,7 @@ import inspect
 import re
 from pathlib import Path
 
-from caffe_cli.lone_layer import param_field
+from caffe_cli.nets.lone_layer import param_field
 from caffe_layers import LAYER_TYPES
 from caffe_layers.layer import MANY
 

@@ -25,7 +25,7 @@ from benchmarks.bench import CAFFE, Bench, Job, Result
 from benchmarks.bvlc import BvlcCaffe
 from benchmarks.suite import layers, nets, sources
 from benchmarks.suite.layer_cases import LAYER_CASES, NOT_TIMED
-from caffe_cli.model import configured
+from caffe_cli.nets.model import configured
 from caffe_cli.options import Request
 from caffe_layers import LAYER_TYPES
 

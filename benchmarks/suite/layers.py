@@ -10,9 +10,9 @@ from benchmarks.bench import OURS, Bench, Job, Result
 from benchmarks.pycaffe_work import Sampler, Times
 from benchmarks.suite.layer_cases import LAYER_CASES
 from caffe import TRAIN, Gradients, Net
-from caffe_cli.lone_layer import describe_layer, lone_net
-from caffe_cli.random_values import randomize_inputs, randomize_output_diffs, randomize_params
-from caffe_cli.timing import Runner
+from caffe_cli.nets.lone_layer import describe_layer, lone_net
+from caffe_cli.nets.random_values import randomize_inputs, randomize_output_diffs, randomize_params
+from caffe_cli.timing.measuring import Runner
 from caffe_core import Shape
 from caffe_layers import LAYER_TYPES
 from caffe_prototxt.schema import LayerParameter, NetParameter

@@ -11,9 +11,9 @@ from benchmarks.pycaffe_work import Sampler, timed
 from benchmarks.suite.sources import photo
 from caffe import TEST, Net, NetSpec
 from caffe import layers as L
-from caffe_cli.model import load_model
+from caffe_cli.nets.model import load_model
 from caffe_cli.options import Request
-from caffe_cli.timed_net import timed_net
+from caffe_cli.timing.timed_net import timed_net
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 IMAGES = 100

@@ -10,7 +10,7 @@ from PIL import Image
 
 from benchmarks import pycaffe_work
 from benchmarks.bench import Bench, Job, Result
-from caffe_cli.lone_layer import describe_layer, lone_net
+from caffe_cli.nets.lone_layer import describe_layer, lone_net
 from caffe_prototxt.schema import Datum
 
 _BATCHES = 8  # in a sample: more than either side reads ahead

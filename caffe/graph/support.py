@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 
 from caffe_layers import LAYER_TYPES
 from caffe_prototxt.errors import quoted
-from caffe_prototxt.fork_fields import unobeyed
-from caffe_prototxt.forks import fork_of
-from caffe_prototxt.hints import unknown_type
 from caffe_prototxt.schema import LayerParameter, NetParameter
-from caffe_prototxt.unsupported import Unsupported, attached, refuse
+from caffe_prototxt.syntax.fork_fields import unobeyed
+from caffe_prototxt.syntax.forks import fork_of
+from caffe_prototxt.syntax.hints import unknown_type
+from caffe_prototxt.syntax.unsupported import Unsupported, attached, refuse
 
 
 def require_support(net: NetParameter, layers: Sequence[LayerParameter]) -> None:

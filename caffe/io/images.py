@@ -15,7 +15,7 @@ def load_image(filename: StrPath | BinaryIO, color: bool = True) -> Array:
     """Three channels, or without `color` one. Alpha is dropped. A file that is no image raises OSError."""
     from PIL import Image
 
-    from caffe_layers.data.image_files import upright
+    from caffe_layers.data.images.image_files import upright
 
     with Image.open(filename) as file:
         file.load()  # A PNG's EXIF may follow its pixels.

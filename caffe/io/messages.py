@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from caffe_core import Array
-from caffe_layers.data.images import decode_image
+from caffe_layers.data.images.decoding import decode_image
 from caffe_prototxt.arrays import decode_blob, encode_blob
 from caffe_prototxt.errors import CaffeError, shape_text
 from caffe_prototxt.schema import BlobProto, BlobProtoVector, Datum

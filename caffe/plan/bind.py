@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from caffe.graph import Shapes, Value
-from caffe.plain import run_backward, run_forward
+from caffe.graph.plain import run_backward, run_forward
 from caffe.plan.buffers import Buffers, Tensor
 from caffe.plan.layouts import layouts_differ
 from caffe.plan.settings import PRECISIONS, Settings
@@ -19,12 +19,12 @@ from caffe.plan.shortcuts import Shortcuts
 from caffe.plan.steps import Move, Step
 from caffe_core import Array, Blob, SyncedMemory, caffe_copy
 from caffe_core.blob import PARTS, Part
-from caffe_core.ops import Alias, Chain
+from caffe_core.ops import Alias, Fusion
 from caffe_core.progress import report_progress
 from caffe_kernels import backend_for
 from caffe_kernels.backend import NARROW, Context, Launch
 from caffe_kernels.binders import movement
-from caffe_kernels.binders.base import Binder, Layout, Relay
+from caffe_kernels.binders.base import BackwardFusion, Binder, Layout
 from caffe_layers import Layer
 from caffe_prototxt.errors import located
 
@@ -100,11 +100,11 @@ class Binding:
         """The values whose data the step's backward pass reads."""
         if step.op is None:
             return step.bottoms + step.tops
-        bottoms, tops = step.binder.rereads(step.op, self.shortcuts.relay(step))
+        bottoms, tops = step.binder.saved_for_backward(step.op, self.shortcuts.backward_fusion(step))
         return step.bottoms[:bottoms] + step.tops[:tops]
 
     def _may_share_a_lasting_diff(self, step: Step) -> bool:
-        hands_on = isinstance(step.op, Alias) or (isinstance(step.op, Chain) and step.op.add)
+        hands_on = isinstance(step.op, Alias) or (isinstance(step.op, Fusion) and step.op.add)
         return bool(hands_on) and any(value.needs_diff and value in self.lasting for value in step.bottoms)
 
     def _forward(self, step: Step) -> BoundStep:
@@ -156,7 +156,7 @@ class Binding:
 
     def _sums_in_place(self, step: Step) -> bool:
         """Whether the step's addend is needed no more, so that the result can take its memory while that is cached."""
-        if not (isinstance(step.op, Chain) and step.op.add) or step.tops[0] in self.lasting:
+        if not (isinstance(step.op, Fusion) and step.op.add) or step.tops[0] in self.lasting:
             return False
         addend = step.bottoms[-1]
         needed = addend in self.lasting or addend in self._read_backward
@@ -165,13 +165,15 @@ class Binding:
     def _hands_diff_on(self, bound: BoundStep) -> bool:
         """Whether the step's addend has the very diff of its top."""
         step, op = bound.step, bound.step.op
-        if not (isinstance(op, Chain) and op.add and step.bottoms[-1].needs_diff):
+        if not (isinstance(op, Fusion) and op.add and step.bottoms[-1].needs_diff):
             return False
         return op.add.is_last or not op.activation or step.tops[0] in self.shortcuts.rectified
 
-    def _relay(self, step: Step) -> Relay:
-        relay = self.shortcuts.relay(step)
-        return relay._replace(addend=relay.addend and self._arrays("diff", [relay.addend], step)[0])
+    def _relay(self, step: Step) -> BackwardFusion:
+        backward_fusion = self.shortcuts.backward_fusion(step)
+        return backward_fusion._replace(
+            addend=backward_fusion.addend and self._arrays("diff", [backward_fusion.addend], step)[0]
+        )
 
     def _move(self, source: Tensor, target: Tensor) -> Launch:
         x, y = source.array(self.device), target.array(self.device)

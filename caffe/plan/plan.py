@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
-from caffe.aliases import is_alias
 from caffe.graph import Node, Shapes, Value
+from caffe.graph.aliases import is_alias
 from caffe.plan.bind import Binding, BoundStep
 from caffe.plan.fuse import fuse
 from caffe.plan.layouts import place

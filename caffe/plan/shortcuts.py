@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from caffe.graph import Shapes, Value
 from caffe.plan.steps import Step
-from caffe_core.ops import Alias, Join
-from caffe_kernels.binders.base import Layout, Relay
+from caffe_core.ops import Alias, Concat
+from caffe_kernels.binders.base import BackwardFusion, Layout
 
 
 class Home(NamedTuple):
@@ -31,7 +31,7 @@ class Shortcuts:
         self.masked: set[Value] = set()  # The diff's writer applies the derivative of the ReLU before it,
         self.rectified: set[Value] = set()  # and these are the tops of such ReLUs.
         for step in steps:
-            if step.op == Join():
+            if step.op == Concat():
                 self._house(step)
             elif isinstance(step.op, Alias) and step.backward:
                 self._chain_branches(step)
@@ -41,10 +41,12 @@ class Shortcuts:
                 self.masked.add(value)
                 self.rectified.update(sources)
 
-    def relay(self, step: Step) -> Relay:
+    def backward_fusion(self, step: Step) -> BackwardFusion:
         """Its addend is the value whose diff that is."""
         bottom = step.bottoms[0]
-        return Relay(self.addends.get(bottom), masks=bottom in self.masked, is_masked=step.tops[0] in self.rectified)
+        return BackwardFusion(
+            self.addends.get(bottom), masks=bottom in self.masked, is_masked=step.tops[0] in self.rectified
+        )
 
     def _house(self, join: Step) -> None:
         starts = itertools.accumulate((self._shapes[value][1] for value in join.bottoms), initial=0)
@@ -78,7 +80,7 @@ class Shortcuts:
         if isinstance(step.op, Alias):
             unmerged = [top for top in step.tops if top not in self._absorbed]
             return self._rectifiers(step.bottoms[0]) if unmerged == [value] else ()
-        if step.op == Join():
+        if step.op == Concat():
             return (
                 step.bottoms if all(part in self.homes and self._prefers_masked(part) for part in step.bottoms) else ()
             )

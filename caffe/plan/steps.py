@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from caffe.graph import Node, Shapes, Value
-from caffe_core.ops import Activation, Add, Affine, Alias, Chain, Conv, Gemm, Normalize, Op
+from caffe_core.ops import Activation, Add, Affine, Alias, BatchNorm, Conv, Fusion, Gemm, Op
 from caffe_kernels import binder_for
 from caffe_kernels.binders.base import Binder, Layout
 
 LINK_FIELDS = {
     Conv: "product",
     Gemm: "product",
-    Normalize: "normalize",
+    BatchNorm: "batch_norm",
     Affine: "affine",
     Add: "add",
     Activation: "activation",
@@ -65,5 +65,5 @@ def _op(node: Node, shapes: Shapes) -> Op | None:
     if isinstance(op, Alias):
         return op
     if type(op) in LINK_FIELDS:
-        op = Chain(**{LINK_FIELDS[type(op)]: op})  # type: ignore[arg-type]
+        op = Fusion(**{LINK_FIELDS[type(op)]: op})  # type: ignore[arg-type]
     return op if binder_for(op) and len(bottom[0]) > 1 else None

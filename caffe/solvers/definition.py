@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from caffe.solvers.rates import check_policy
 from caffe_prototxt.errors import CaffeError, StrPath, require
-from caffe_prototxt.fork_fields import unobeyed
 from caffe_prototxt.schema import SolverParameter
 from caffe_prototxt.solvers import read_solver
 from caffe_prototxt.strings import as_path
+from caffe_prototxt.syntax.fork_fields import unobeyed
 
 
 class Definition(NamedTuple):

@@ -27,7 +27,7 @@ class Runner:
     def forward_backward(self, settings: Settings) -> float:
         """Returns the loss as soon as it is known. A GPU is still busy with the backward pass then."""
         with located(self.net.source), settings.device.active():
-            self.passes.ledger.forget_diffs()
+            self.passes.tracker.forget_diffs()
             self.passes.forward(0, self.last, settings, verify=False)
             beside = _beside_later_work(settings.device)
             self.passes.backward(0, self.last, settings)

@@ -60,24 +60,26 @@ class Updater:
 
     def update(self, numbers: Numbers, after_whole_pass: bool) -> None:
         """With `numbers.keep` the user's code runs next, and may look at the last pass."""
-        settings, ledger = self.net.settings, self.net.passes.ledger
+        settings, tracker = self.net.settings, self.net.passes.tracker
         with settings.device.active():
-            ledger.before_pass()
+            tracker.before_pass()
             self._claim(settings)
             if self.ranks and self._learners:
                 self.ranks.add_up([learner.diff for learner in self._learners])
             # Only a whole pass is sure to have replaced every pass that still needs the previous copies.
-            ledger.before_update({} if not numbers.keep else self._copy_weights(settings) if after_whole_pass else None)
+            tracker.before_update(
+                {} if not numbers.keep else self._copy_weights(settings) if after_whole_pass else None
+            )
             self._numbers.write(numbers)
             self._update.run()
-            ledger.after_pass()
+            tracker.after_pass()
 
     def clear_diffs(self) -> None:
         settings = self.net.settings
         with settings.device.active():
             self._claim(settings)
             self._clear.run()
-            self.net.passes.ledger.after_pass()
+            self.net.passes.tracker.after_pass()
 
     def _copy_weights(self, settings: Settings) -> dict[Blob, Blob]:
         """A copy of each parameter that an update changes, which lasts until the next call."""
@@ -121,9 +123,9 @@ class Updater:
         if not settings.uses_kernels:
             return [functools.partial(update_plainly, self.rule, self._learners, self._numbers.array, self.clips)]
         if settings.device.is_gpu:
-            from caffe_kernels.cuda.update import launches
+            from caffe_kernels.cuda.ops.update import launches
         else:
-            from caffe_kernels.cpu.update import launches
+            from caffe_kernels.cpu.ops.update import launches
         return launches(self.rule, cut(self._learners), self._numbers.array, self.clips)
 
 

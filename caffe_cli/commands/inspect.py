@@ -25,10 +25,10 @@ def inspect(request: Request, json_path: str | None) -> None:
     if not request.model and not request.layer_type:
         raise click.UsageError("Give a MODEL or --type.")
     check_destination(json_path, request.model)
-    from caffe_cli.model import configured, load_model
+    from caffe_cli.nets.model import configured, load_model
     from caffe_cli.reports.inspection import inspect_document, unsupported_document
     from caffe_cli.reports.inspection_table import draw_inspection
-    from caffe_prototxt.unsupported import UnsupportedError
+    from caffe_prototxt.syntax.unsupported import UnsupportedError
 
     try:
         with progress_shown(), configured(dataclasses.replace(request, gpu=None)) as folder:

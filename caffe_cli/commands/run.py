@@ -80,7 +80,7 @@ def run(files: tuple[str, ...], model: str | None, inputs: tuple[str, ...], **op
     request = Request(model, **options)
     _check_destinations(job)
     with progress_shown():
-        from caffe_cli.model import configured
+        from caffe_cli.nets.model import configured
         from caffe_cli.running import summary
         from caffe_cli.running.inference import infer
 

@@ -30,8 +30,8 @@ def test_layer(request: Request, everything: bool, json_path: str | None) -> Non
         raise click.UsageError("--all has its own layers and shapes.")
     check_destination(json_path, request.model)
     with progress_shown():
-        from caffe_cli import subjects
-        from caffe_cli.model import configured, load_model
+        from caffe_cli.checking import subjects
+        from caffe_cli.nets.model import configured, load_model
         from caffe_cli.reports.documents import check_document
         from caffe_cli.reports.tables import draw_checks
 

@@ -47,7 +47,7 @@ def time(
     with progress_shown():
         from caffe_cli.reports.forms import publish_timing
         from caffe_cli.reports.view import Selection
-        from caffe_cli.sweep import Method, time_all
+        from caffe_cli.timing.sweep import Method, time_all
 
         method = Method(not forward_only, weights, not no_fuse, iterations, max_seconds, cold_cache)
         report = of_runs(time_all(requests, method))

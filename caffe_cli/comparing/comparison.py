@@ -8,7 +8,7 @@ from caffe_cli.comparing.matching import Match, match_steps
 from caffe_cli.comparing.saved import SavedRun, SavedStep, read_runs
 from caffe_cli.comparing.verdicts import Interval, Judge, Pair
 from caffe_cli.reports.output import SCHEMA, Document, of_runs
-from caffe_cli.samples import margin
+from caffe_cli.timing.samples import margin
 from caffe_prototxt.errors import require, shape_text
 
 DRIFT, STEADY_GPU_DRIFT = 30.0, 5.0  # percent

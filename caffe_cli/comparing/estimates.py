@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from caffe_cli.comparing.saved import SavedRun, Series
-from caffe_cli.samples import STRETCHES, margin
+from caffe_cli.timing.samples import STRETCHES, margin
 from caffe_core import Array
 
 FEWEST_WITNESSES = 3  # So many rows can outvote one that changes.

@@ -16,13 +16,13 @@ from caffe_cli.pictures import FORMATS, as_picture, save_picture
 from caffe_cli.workers import ahead, groups, processes, threads, with_progress
 from caffe_core import Array, Shape
 from caffe_layers.data.image_data import ImageData
-from caffe_layers.data.image_files import without_metadata
-from caffe_layers.data.images import decode_image, resize_image
+from caffe_layers.data.images.decoding import decode_image, resize_image
+from caffe_layers.data.images.image_files import without_metadata
 from caffe_layers.data.source import listed_lines
 from caffe_prototxt.errors import CaffeError, located, require, shape_text
 from caffe_prototxt.schema import Datum, ImageDataParameter, LayerParameter
 from caffe_prototxt.strings import as_bytes, as_text
-from caffe_prototxt.text import read_text
+from caffe_prototxt.syntax.text import read_text
 
 WORTH_PROCESSES = 1000  # images; for fewer, starting them costs more than they save
 _GROUP_VALUES, _LARGEST_GROUP = 1 << 20, 128  # what a worker takes at a time

@@ -13,9 +13,9 @@ from caffe.io import array_to_blobproto, datum_to_array
 from caffe_cli.workers import ahead, groups, threads
 from caffe_core import Array, Shape
 from caffe_core.progress import report_progress
-from caffe_layers.data.databases import Buffer, leveldb_records
-from caffe_layers.data.datums import RawLayout
-from caffe_layers.data.lmdb_reader import LmdbReader
+from caffe_layers.data.readers.databases import Buffer, leveldb_records
+from caffe_layers.data.readers.datums import RawLayout
+from caffe_layers.data.readers.lmdb_reader import LmdbReader
 from caffe_prototxt.errors import CaffeError, located, require, shape_text
 from caffe_prototxt.files import replacing
 from caffe_prototxt.schema import Datum

@@ -11,9 +11,9 @@ from caffe_prototxt.nets import parse_net
 from caffe_prototxt.schema import NetParameter, SolverParameter
 from caffe_prototxt.solvers import parse_solver
 from caffe_prototxt.strings import as_bytes
-from caffe_prototxt.text import decode_text, parse_known
-from caffe_prototxt.unsupported import require_understood
-from caffe_prototxt.upgrade import upgrade_net
+from caffe_prototxt.syntax.text import decode_text, parse_known
+from caffe_prototxt.syntax.unsupported import require_understood
+from caffe_prototxt.syntax.upgrade import upgrade_net
 
 
 def upgraded(path: str) -> tuple[str, bytes]:

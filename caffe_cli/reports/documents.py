@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from caffe import Net
-from caffe_cli import hardware
-from caffe_cli.ceilings import ceilings_for
-from caffe_cli.check import Check
-from caffe_cli.layer_checks import Findings
-from caffe_cli.model import Model
+from caffe_cli.checking.check import Check
+from caffe_cli.checking.layer_checks import Findings
+from caffe_cli.devices import hardware
+from caffe_cli.devices.ceilings import ceilings_for
+from caffe_cli.nets.model import Model
 from caffe_cli.options import Request
 from caffe_cli.reports.notes import model_notes, run_notes
 from caffe_cli.reports.output import SCHEMA, Document
 from caffe_cli.reports.roofline import rates, step_ms
-from caffe_cli.rows import TO_GPU, TO_HOST, Row
-from caffe_cli.samples import summary
-from caffe_cli.timing import Timing
+from caffe_cli.timing.measuring import Timing
+from caffe_cli.timing.rows import TO_GPU, TO_HOST, Row
+from caffe_cli.timing.samples import summary
 from caffe_core import current_device
 from caffe_prototxt.schema import Phase
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
-from caffe_cli.reports import page, spreadsheet
+from caffe_cli.reports import spreadsheet
 from caffe_cli.reports.comparison_view import comparison_view
+from caffe_cli.reports.html import page
 from caffe_cli.reports.output import Document, Writer, as_json, publish_all
 from caffe_cli.reports.text import as_markdown, for_terminal
 from caffe_cli.reports.time_view import time_view

@@ -8,14 +8,14 @@ import numpy as np
 
 from caffe.graph import Gradients, Graph, Node
 from caffe.plan import PRECISIONS
-from caffe_cli.lone_layer import select_nodes
-from caffe_cli.model import Model
+from caffe_cli.nets.lone_layer import select_nodes
+from caffe_cli.nets.model import Model
 from caffe_cli.options import Request
 from caffe_cli.reports.output import SCHEMA, Document
 from caffe_core import SyncedMemory
 from caffe_prototxt.errors import located
 from caffe_prototxt.schema import LayerParameter, NetParameter, Phase
-from caffe_prototxt.unsupported import UnsupportedError
+from caffe_prototxt.syntax.unsupported import UnsupportedError
 
 _FIGURES = ("params", "learnable_params", "macs", "param_bytes", "output_bytes")
 

@@ -3,11 +3,11 @@
 import re
 import statistics
 
-from caffe_cli.model import Model
+from caffe_cli.nets.model import Model
 from caffe_cli.options import Request
 from caffe_cli.reports.output import Document
 from caffe_cli.reports.wording import counted
-from caffe_cli.timing import Timing
+from caffe_cli.timing.measuring import Timing
 
 _NVCAFFE_TYPE_FIELD = re.compile(r"(default_)?(forward|backward)_(type|math)")
 # Beyond any of these a run is noisy.

@@ -1,7 +1,7 @@
 """A step's achieved rates, what bounds it, and how near it comes to that bound."""
 
 from caffe_cli.reports.output import Document
-from caffe_cli.rows import TO_GPU, TO_HOST
+from caffe_cli.timing.rows import TO_GPU, TO_HOST
 
 _LINKS = {TO_GPU: "to_gpu_bytes_per_second", TO_HOST: "to_host_bytes_per_second"}
 

@@ -14,7 +14,7 @@ from caffe_cli.running.findings import CORNERS, Row
 from caffe_cli.running.inputs import DRAWN
 from caffe_cli.terminal import printable
 from caffe_cli.workers import ahead, threads, with_progress
-from caffe_layers.data.images import decode_image
+from caffe_layers.data.images.decoding import decode_image
 from caffe_prototxt.errors import located, require
 from caffe_prototxt.files import replacing
 

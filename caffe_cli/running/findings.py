@@ -15,7 +15,7 @@ from caffe_layers import Layer
 from caffe_layers.data.source import listed_lines
 from caffe_layers.detection.yolo import Yolo
 from caffe_prototxt.errors import CaffeError, require, shape_text
-from caffe_prototxt.text import read_text
+from caffe_prototxt.syntax.text import read_text
 
 Row = dict[str, Any]
 

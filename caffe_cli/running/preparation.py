@@ -11,7 +11,7 @@ from caffe_cli.running.arrays import stored_array
 from caffe_cli.running.job import Job, Resize, parse_numbers
 from caffe_core import Array, Shape
 from caffe_core.blob import checked_shape
-from caffe_layers.data.images import decode_image, resize_image
+from caffe_layers.data.images.decoding import decode_image, resize_image
 from caffe_prototxt.errors import CaffeError, located, require, shape_text
 from caffe_prototxt.schema import TransformationParameter
 from caffe_prototxt.strings import as_path

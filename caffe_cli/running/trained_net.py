@@ -8,8 +8,8 @@ from caffe.graph.rules import filter_layers, require_whole
 from caffe.graph.support import require_support
 from caffe.net import in_state
 from caffe.weights import fixed_layers, left_to_fillers, name_fixed
-from caffe_cli.lone_layer import input_layer
-from caffe_cli.model import Model
+from caffe_cli.nets.lone_layer import input_layer
+from caffe_cli.nets.model import Model
 from caffe_cli.options import Request
 from caffe_core import Shape
 from caffe_layers import LAYER_TYPES, Layer

@@ -10,7 +10,7 @@ import caffe
 from caffe.solvers.log import LOG, output_lines
 from caffe.solvers.runs import Runner, Score
 from caffe.weights import fixed_layers, left_to_fillers, load_weights
-from caffe_cli.model import configured
+from caffe_cli.nets.model import configured
 from caffe_cli.options import Request
 from caffe_cli.reports.output import SCHEMA, Document
 from caffe_cli.terminal import printable

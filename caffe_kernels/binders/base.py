@@ -19,7 +19,7 @@ class Layout(enum.Enum):
         return shape if self is Layout.NCHW else (*shape[:1], *shape[2:], *shape[1:2])
 
 
-class Relay(NamedTuple):
+class BackwardFusion(NamedTuple):
     """Work that a backward step takes over from its neighbours, or is spared by them."""
 
     addend: Array = None  # Add this to the first bottom's diff,
@@ -27,7 +27,7 @@ class Relay(NamedTuple):
     is_masked: bool = False  # The top's diff has had that done to it.
 
 
-class Rereads(NamedTuple):
+class SavedForBackward(NamedTuple):
     """How many bottoms and tops, from the first on, backward reads. The memory of the rest goes to other steps."""
 
     bottoms: int = 0
@@ -61,8 +61,8 @@ class Binder:
         return None
 
     @classmethod
-    def rereads(cls, op: Any, relay: Relay) -> Rereads:
-        return Rereads()
+    def saved_for_backward(cls, op: Any, fused: BackwardFusion) -> SavedForBackward:
+        return SavedForBackward()
 
     @classmethod
     def can_space_pixels(cls, op: Any) -> bool:
@@ -71,18 +71,18 @@ class Binder:
 
     @classmethod
     def takes_inflow(cls, op: Any) -> bool:
-        """Whether a Relay may have an addend and `masks`."""
+        """Whether a BackwardFusion may have an addend and `masks`."""
         return False
 
     @classmethod
     def prefers_masked(cls, op: Any) -> bool:
-        """Whether a Relay that `is_masked` saves it a pass."""
+        """Whether a BackwardFusion that `is_masked` saves it a pass."""
         return False
 
     def forward(self) -> list[Launch]:
         raise NotImplementedError
 
-    def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
+    def backward(self, dy: Array, dx: Sequence[Array | None], fused: BackwardFusion) -> list[Launch]:
         """Overwrite each dx that is given, and add to the diffs of parameters that learn."""
         raise NotImplementedError
 

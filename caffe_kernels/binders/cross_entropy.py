@@ -4,18 +4,18 @@ import math
 from collections.abc import Sequence
 
 from caffe_core import Array
-from caffe_core.ops import CrossEntropy, Hits
+from caffe_core.ops import Accuracy, CrossEntropy
 from caffe_kernels import jobs
 from caffe_kernels.backend import Launch
 from caffe_kernels.binders import movement
-from caffe_kernels.binders.base import Binder, Relay, as_rows
+from caffe_kernels.binders.base import BackwardFusion, Binder, as_rows
 
 
 class _Tallying(Binder):
-    op: CrossEntropy | Hits
+    op: CrossEntropy | Accuracy
 
     @classmethod
-    def wants_narrow(cls, op: CrossEntropy | Hits) -> bool:
+    def wants_narrow(cls, op: CrossEntropy | Accuracy) -> bool:
         return False
 
     def allocate(self, size: int) -> Array:
@@ -29,19 +29,22 @@ class _Tallying(Binder):
             taking = self.launch(jobs.Transpose(len(given), area, given.shape[-1], given, labels))
         else:
             taking = movement.copy(context.backend, given, labels)
-        self.guesses = jobs.Guesses(classes, scores, labels, math.nan if op.ignored is None else op.ignored)
+        self.predictions = jobs.Predictions(classes, scores, labels, math.nan if op.ignored is None else op.ignored)
         self.divisor, parts = self.allocate(1), context.backend.parts(rows, 1)
-        tallies, note = context.memory.scratch(parts, jobs.TALLY), op.note.view("data", context.device)
+        partials, bad_index = (
+            context.memory.scratch(parts, jobs.PARTIAL_LOSS_SIZE),
+            op.bad_index.view("data", context.device),
+        )
         return [
             taking,
-            self.launch(jobs.TallyLosses(rows, 1, parts, self.guesses, top_k, tallies)),
-            self.launch(jobs.TotalLoss(parts, 1, 1, tallies, classes, divisor or 0, self.divisor, note, self.y)),
+            self.launch(jobs.PartialLosses(rows, 1, parts, self.predictions, top_k, partials)),
+            self.launch(jobs.TotalLoss(parts, 1, 1, partials, classes, divisor or 0, self.divisor, bad_index, self.y)),
         ]
 
 
-class HitsBinder(_Tallying):
+class AccuracyBinder(_Tallying):
     name = "accuracy"
-    op: Hits
+    op: Accuracy
 
     def forward(self) -> list[Launch]:
         return self.tally(self.x[0], top_k=self.op.top_k)
@@ -58,7 +61,7 @@ class CrossEntropyBinder(_Tallying):
         softmax = self.launch(jobs.Softmax(*as_rows(scores), scores, probabilities))
         return [softmax, *self.tally(probabilities, divisor=self.op.divisor)]
 
-    def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
+    def backward(self, dy: Array, dx: Sequence[Array | None], fused: BackwardFusion) -> list[Launch]:
         if (diff := dx[0]) is None:
             return []
-        return [self.launch(jobs.LossGradient(*as_rows(diff), self.guesses, self.divisor, dy, diff))]
+        return [self.launch(jobs.LossGradient(*as_rows(diff), self.predictions, self.divisor, dy, diff))]

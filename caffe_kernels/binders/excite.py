@@ -3,29 +3,29 @@
 from collections.abc import Sequence
 
 from caffe_core import Array
-from caffe_core.ops import Excite
+from caffe_core.ops import Excitation
 from caffe_kernels import jobs
 from caffe_kernels.backend import Launch
 from caffe_kernels.binders import movement
-from caffe_kernels.binders.base import Binder, Relay, Rereads, as_rows
+from caffe_kernels.binders.base import BackwardFusion, Binder, SavedForBackward, as_rows
 from caffe_kernels.jobs import ABSENT
 
 
-class ExciteBinder(Binder):
+class ExcitationBinder(Binder):
     name = "excite"
-    op: Excite
+    op: Excitation
 
     @classmethod
-    def rereads(cls, op: Excite, relay: Relay) -> Rereads:
-        return Rereads(bottoms=2)
+    def saved_for_backward(cls, op: Excitation, fused: BackwardFusion) -> SavedForBackward:
+        return SavedForBackward(bottoms=2)
 
     def forward(self) -> list[Launch]:
         factors, scaled = self.x[self.op.factors], self.x[1 - self.op.factors]
         (rows, channels), addend = as_rows(self.y), self.x[2] if len(self.x) > 2 else ABSENT
-        self.job = jobs.Weigh(rows, channels, rows // len(self.y), factors, scaled, addend, self.y)
+        self.job = jobs.Excitation(rows, channels, rows // len(self.y), factors, scaled, addend, self.y)
         return [self.launch(self.job)]
 
-    def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
+    def backward(self, dy: Array, dx: Sequence[Array | None], fused: BackwardFusion) -> list[Launch]:
         d_factors, d_scaled, job = dx[self.op.factors], dx[1 - self.op.factors], self.job
         launches = [movement.copy(self.context.backend, dy, each) for each in dx[2:] if each is not None]
         if d_scaled is not None:

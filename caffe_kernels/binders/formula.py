@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from caffe_core import Array
-from caffe_core.ops import Chain, Formula, Pool, Rescaled, RowFormula, Total, WindowFormula
+from caffe_core.ops import Formula, Fusion, Pool, RowFormula, ScaledFormula, SumFormula, WindowFormula
 from caffe_kernels import jobs
 from caffe_kernels.backend import Context, Launch
-from caffe_kernels.binders.base import Binder, Layout, Relay, Rereads, as_rows
-from caffe_kernels.binders.chain import ChainBinder
+from caffe_kernels.binders.base import BackwardFusion, Binder, Layout, SavedForBackward, as_rows
+from caffe_kernels.binders.fusion import FusionBinder
 from caffe_kernels.binders.pooling import PoolBinder
 from caffe_kernels.sizes import ceil_div
 from caffe_kernels.symbols import Leaf, Symbol, Trace
@@ -27,10 +27,10 @@ class FormulaBinder(Binder):
         return None
 
     @classmethod
-    def rereads(cls, op: Formula, relay: Relay) -> Rereads:
+    def saved_for_backward(cls, op: Formula, fused: BackwardFusion) -> SavedForBackward:
         dy, y, *xs = (Symbol(Leaf.ELEMENT, content=number, length=1) for number in range(-1, op.bottoms + 1))
         read = Trace(*(op.gradient(index, xs, y, dy) for index in range(op.bottoms))).inputs
-        return Rereads(bottoms=max(0, *read), tops=0 in read)
+        return SavedForBackward(bottoms=max(0, *read), tops=0 in read)
 
     @property
     def length(self) -> int:
@@ -39,7 +39,7 @@ class FormulaBinder(Binder):
     def forward(self) -> list[Launch]:
         return self.evaluate(self.op.value(*map(self.symbol, self.x)), self.y)
 
-    def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
+    def backward(self, dy: Array, dx: Sequence[Array | None], fused: BackwardFusion) -> list[Launch]:
         terms = [*map(self.symbol, self.x)], self.symbol(self.y), self.flowing(dy)
         wanted = [(index, diff) for index, diff in enumerate(dx) if diff is not None]
         return [each for index, diff in wanted for each in self.evaluate(self.op.gradient(index, *terms), diff)]
@@ -89,8 +89,8 @@ class RowFormulaBinder(FormulaBinder):
         return self.op.length
 
 
-class TotalBinder(RowFormulaBinder):
-    op: Total
+class SumFormulaBinder(RowFormulaBinder):
+    op: SumFormula
 
     def forward(self) -> list[Launch]:
         terms = self.op.value(*map(self.symbol, self.x))
@@ -107,8 +107,8 @@ class WindowFormulaBinder(Binder):
     op: WindowFormula
 
     @classmethod
-    def rereads(cls, op: WindowFormula, relay: Relay) -> Rereads:
-        return Rereads(bottoms=1, tops=1)
+    def saved_for_backward(cls, op: WindowFormula, fused: BackwardFusion) -> SavedForBackward:
+        return SavedForBackward(bottoms=1, tops=1)
 
     def forward(self) -> list[Launch]:
         # The formula must hold this binder weakly, or the cycle would keep a dropped plan's buffers.
@@ -118,9 +118,9 @@ class WindowFormulaBinder(Binder):
         last = self.formula.forward()
         return self.pooling + last
 
-    def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
+    def backward(self, dy: Array, dx: Sequence[Array | None], fused: BackwardFusion) -> list[Launch]:
         self.pooling = []
-        last = self.formula.backward(dy, dx, relay)
+        last = self.formula.backward(dy, dx, fused)
         return self.pooling + last
 
     def mean(self, terms: Symbol) -> Symbol:
@@ -130,22 +130,22 @@ class WindowFormulaBinder(Binder):
         return self.formula.symbol(means)
 
 
-class RescaledBinder(Binder):
+class ScaledFormulaBinder(Binder):
     name = "formula"
-    op: Rescaled
+    op: ScaledFormula
 
     @classmethod
-    def rereads(cls, op: Rescaled, relay: Relay) -> Rereads:
-        return Rereads(bottoms=1)
+    def saved_for_backward(cls, op: ScaledFormula, fused: BackwardFusion) -> SavedForBackward:
+        return SavedForBackward(bottoms=1)
 
     def forward(self) -> list[Launch]:
         context = self.context
         between = context.memory.keep(*self.y.shape, dtype=self.y.dtype) if context.backward else self.y
         self.formula = RowFormulaBinder(context, self.op.formula, self.x, between)
-        self.scaling = ChainBinder(context, Chain(affine=self.op.affine), [between], self.y)
+        self.scaling = FusionBinder(context, Fusion(affine=self.op.affine), [between], self.y)
         self.prepare = self.scaling.prepare
         return self.formula.forward() + self.scaling.forward()
 
-    def backward(self, dy: Array, dx: Sequence[Array | None], relay: Relay) -> list[Launch]:
+    def backward(self, dy: Array, dx: Sequence[Array | None], fused: BackwardFusion) -> list[Launch]:
         between = None if dx[0] is None else self.context.memory.scratch(*dy.shape, dtype=dy.dtype)
-        return self.scaling.backward(dy, [between], relay) + self.formula.backward(between, dx, relay)
+        return self.scaling.backward(dy, [between], fused) + self.formula.backward(between, dx, fused)

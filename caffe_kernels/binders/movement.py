@@ -29,10 +29,10 @@ def restore(context: Context, numbers: ArrayLike, y: Array) -> Launch:
     return copy(context.backend, table(context.memory, numbers, np.float32)[: y.size], y)
 
 
-def blank_note(context: Context, blob: Blob, limit: int) -> tuple[Array, Launch]:
+def clear_bad_index(context: Context, blob: Blob, limit: int) -> tuple[Array, Launch]:
     """Where a kernel notes an index that is not below `limit`, and the launch that clears the last pass's."""
-    note = blob.view("data", context.device)
-    return note, restore(context, [0, 0, limit], note)
+    bad_index = blob.view("data", context.device)
+    return bad_index, restore(context, [0, 0, limit], bad_index)
 
 
 def convert(backend: Backend, shape: Shape, x: Array, y: Array, layout: Layout) -> Launch:
@@ -48,10 +48,10 @@ def add(backend: Backend, terms: Sequence[Array], total: Array) -> list[Launch]:
     return [backend.launch(jobs.Sum(*as_any_rows(total), total, *group)) for group in groups]
 
 
-def finish_apart(context: Context, y: Array, epilogue: Epilogue) -> tuple[Array, list[Launch]]:
+def separate_epilogue(context: Context, y: Array, epilogue: Epilogue) -> tuple[Array, list[Launch]]:
     """For a product without an epilogue: the dense float32 array that it must write, and the launches after it."""
     in_place = epilogue.addend is not None and is_same(epilogue.addend, y)
     product = y if y.flags.c_contiguous and y.dtype != NARROW and not in_place else context.memory.scratch(*y.shape)
     if product is y and epilogue.is_identity:
         return y, []
-    return product, [context.backend.launch(jobs.Finish(*as_rows(y), product, epilogue, y, pixel_step(y)))]
+    return product, [context.backend.launch(jobs.ApplyEpilogue(*as_rows(y), product, epilogue, y, pixel_step(y)))]

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array
-from caffe_core.ops import Pool, PoolAndLocate, Unpool, Window
+from caffe_core.ops import MaxPoolWithIndices, MaxUnpool, Pool, Window
 from caffe_kernels import jobs
 from caffe_kernels.backend import Launch
 from caffe_kernels.binders import movement
-from caffe_kernels.binders.base import Binder, Relay, Rereads, as_rows
+from caffe_kernels.binders.base import BackwardFusion, Binder, SavedForBackward, as_rows
 from caffe_kernels.jobs import ABSENT
 
 _LARGE_PLANE = 4096  # pixels
@@ -25,8 +25,8 @@ class PoolBinder(Binder):
         return math.prod(op.window.kernel) <= Pool.MOST_PLACES
 
     @classmethod
-    def rereads(cls, op: Pool, relay: Relay) -> Rereads:
-        return Rereads(bottoms=relay.masks and relay.addend is not None, tops=relay.masks)
+    def saved_for_backward(cls, op: Pool, fused: BackwardFusion) -> SavedForBackward:
+        return SavedForBackward(bottoms=fused.masks and fused.addend is not None, tops=fused.masks)
 
     @classmethod
     def takes_inflow(cls, op: Pool) -> bool:
@@ -37,7 +37,7 @@ class PoolBinder(Binder):
         if self.context.backward and not self.op.average:
             in_bytes = self.context.device.is_gpu and math.prod(self.op.window.kernel) <= jobs.PLACES_IN_A_BYTE
             winners = self.context.memory.keep(*self.y.shape, dtype=np.uint8 if in_bytes else np.float32)
-        self.job = self.pooling(self.y, winners, locates=False)
+        self.job = self.pooling(self.y, winners, gives_indices=False)
         return self.average_by_lines() if self.is_one_large_average() else [self.launch(self.job)]
 
     def is_one_large_average(self) -> bool:
@@ -53,56 +53,56 @@ class PoolBinder(Binder):
         ops = ((Pool(Window(kernel, (1, 1), (0, 0), (1, 1)), average=True), x, y) for kernel, x, y in passes)
         return [launch for op, x, y in ops for launch in PoolBinder(self.context, op, [x], y).forward()]
 
-    def pooling(self, y: Array, winners: Array, locates: bool) -> jobs.Pooling:
+    def pooling(self, y: Array, winners: Array, gives_indices: bool) -> jobs.Pooling:
         x, window = self.x[0], self.op.window
         down, across = map(jobs.PoolAxis, x.shape[1:3], y.shape[1:3], window.kernel, window.stride, window.pad)
-        return jobs.Pooling(*as_rows(y), down, across, self.op.average, locates, x, y, winners)
+        return jobs.Pooling(*as_rows(y), down, across, self.op.average, gives_indices, x, y, winners)
 
-    def backward(self, dy: Array, dx: Sequence[Array], relay: Relay) -> list[Launch]:
-        x, y = PoolBinder.rereads(self.op, relay)
+    def backward(self, dy: Array, dx: Sequence[Array], fused: BackwardFusion) -> list[Launch]:
+        x, y = PoolBinder.saved_for_backward(self.op, fused)
         pooling = self.job._replace(x=self.job.x if x else ABSENT, y=self.job.y if y else ABSENT)
-        return [self.launch(jobs.PoolingGradient(*as_rows(dx[0]), pooling, dy, dx[0], relay.addend, relay.masks))]
+        return [self.launch(jobs.PoolingGradient(*as_rows(dx[0]), pooling, dy, dx[0], fused.addend, fused.masks))]
 
 
-class LocatingBinder(PoolBinder):
+class MaxPoolWithIndicesBinder(PoolBinder):
     """The second top serves as the winners."""
 
     has_several_tops = True
 
     @classmethod
-    def wants_narrow(cls, op: PoolAndLocate) -> bool:
+    def wants_narrow(cls, op: MaxPoolWithIndices) -> bool:
         return False
 
     @classmethod
-    def rereads(cls, op: Pool, relay: Relay) -> Rereads:
-        return super().rereads(op, relay)._replace(tops=2)
+    def saved_for_backward(cls, op: Pool, fused: BackwardFusion) -> SavedForBackward:
+        return super().saved_for_backward(op, fused)._replace(tops=2)
 
     def forward(self) -> list[Launch]:
-        self.job = self.pooling(self.y[0], self.y[1], locates=True)
+        self.job = self.pooling(self.y[0], self.y[1], gives_indices=True)
         return [self.launch(self.job)]
 
-    def backward(self, dy: Array, dx: Sequence[Array], relay: Relay) -> list[Launch]:
-        return super().backward(dy[0], dx, relay)
+    def backward(self, dy: Array, dx: Sequence[Array], fused: BackwardFusion) -> list[Launch]:
+        return super().backward(dy[0], dx, fused)
 
 
-class UnpoolBinder(Binder):
+class MaxUnpoolBinder(Binder):
     name = "unpool"
-    op: Unpool
+    op: MaxUnpool
 
     @classmethod
-    def wants_narrow(cls, op: Unpool) -> bool:
+    def wants_narrow(cls, op: MaxUnpool) -> bool:
         return False
 
     @classmethod
-    def rereads(cls, op: Unpool, relay: Relay) -> Rereads:
-        return Rereads(bottoms=2)
+    def saved_for_backward(cls, op: MaxUnpool, fused: BackwardFusion) -> SavedForBackward:
+        return SavedForBackward(bottoms=2)
 
     def forward(self) -> list[Launch]:
         x, positions = self.x
         area, plane_area = (math.prod(each.shape[1:3]) for each in (x, self.y))
-        note, blanking = movement.blank_note(self.context, self.op.note, plane_area)
-        self.job = jobs.Scatter(*as_rows(x), area, plane_area, False, positions, x, self.y, note)
+        bad_index, blanking = movement.clear_bad_index(self.context, self.op.bad_index, plane_area)
+        self.job = jobs.Scatter(*as_rows(x), area, plane_area, False, positions, x, self.y, bad_index)
         return [blanking, movement.zero(self.context, self.y), self.launch(self.job)]
 
-    def backward(self, dy: Array, dx: Sequence[Array], relay: Relay) -> list[Launch]:
-        return [self.launch(self.job._replace(gathers=True, x=dy, y=dx[0], note=ABSENT))]
+    def backward(self, dy: Array, dx: Sequence[Array], fused: BackwardFusion) -> list[Launch]:
+        return [self.launch(self.job._replace(gathers=True, x=dy, y=dx[0], bad_index=ABSENT))]

@@ -2,8 +2,8 @@
 
 from caffe_core import Array
 from caffe_core.ops import Conv, Gemm, Window
-from caffe_kernels.backend import Context, Convolver, Launch, Packed
-from caffe_kernels.binders.movement import finish_apart
+from caffe_kernels.backend import Context, Convolver, Launch, PackedLaunches
+from caffe_kernels.binders.movement import separate_epilogue
 from caffe_kernels.binders.volumes import VolumeConvolver
 from caffe_kernels.jobs import Epilogue
 
@@ -33,13 +33,13 @@ class InnerProduct:
         self.context, self.x, self.y = context, x.reshape(len(x), -1), y
         self.weights, self.gemm = context.data(op.weights), context.backend.gemm
 
-    def forward(self, epilogue: Epilogue) -> Packed:
-        y, finishing = finish_apart(self.context, self.y, epilogue)
-        return Packed([], self.gemm(self.context, False, True, self.x, self.weights, y, False) + finishing)
+    def forward(self, epilogue: Epilogue) -> PackedLaunches:
+        y, finishing = separate_epilogue(self.context, self.y, epilogue)
+        return PackedLaunches([], self.gemm(self.context, False, True, self.x, self.weights, y, False) + finishing)
 
-    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> Packed:
-        dx, finishing = finish_apart(self.context, dx.reshape(len(dx), -1), epilogue)
-        return Packed([], self.gemm(self.context, False, False, dy, self.weights, dx, False) + finishing)
+    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> PackedLaunches:
+        dx, finishing = separate_epilogue(self.context, dx.reshape(len(dx), -1), epilogue)
+        return PackedLaunches([], self.gemm(self.context, False, False, dy, self.weights, dx, False) + finishing)
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
         return self.gemm(self.context, True, False, dy, self.x, gradient, True)
@@ -52,13 +52,13 @@ class Deconvolver:
         self.context, self.op, self.x, self.y = context, op, x, y
         self.name = ""
 
-    def forward(self, epilogue: Epilogue) -> Packed:
+    def forward(self, epilogue: Epilogue) -> PackedLaunches:
         reverse = self._convolver(self.y, self.x)
         bound = reverse.data_gradient(self.x, self.y, epilogue, lasting=True)
         self.name = reverse.name
         return bound
 
-    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> Packed:
+    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> PackedLaunches:
         return self._convolver(dy, dx).forward(epilogue)
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:

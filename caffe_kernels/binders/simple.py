@@ -3,66 +3,66 @@
 from collections.abc import Sequence
 
 from caffe_core import Array
-from caffe_core.ops import Distribute, Drop, ResponseNorm
+from caffe_core.ops import LRN, Dropout, Softmax
 from caffe_kernels import jobs
 from caffe_kernels.backend import Launch
-from caffe_kernels.binders.base import Binder, Layout, Relay, Rereads, as_rows
+from caffe_kernels.binders.base import BackwardFusion, Binder, Layout, SavedForBackward, as_rows
 
-MAX_RESPONSE_REACH = 4
+MAX_LRN_RADIUS = 4
 
 
-class ResponseNormBinder(Binder):
+class LRNBinder(Binder):
     name = "lrn"
-    op: ResponseNorm
+    op: LRN
 
     @classmethod
-    def accepts(cls, op: ResponseNorm) -> bool:
-        return op.beta == 0.75 and op.size // 2 <= MAX_RESPONSE_REACH  # That power is two square roots.
+    def accepts(cls, op: LRN) -> bool:
+        return op.beta == 0.75 and op.size // 2 <= MAX_LRN_RADIUS  # That power is two square roots.
 
     @classmethod
-    def rereads(cls, op: ResponseNorm, relay: Relay) -> Rereads:
-        return Rereads(bottoms=1)
+    def saved_for_backward(cls, op: LRN, fused: BackwardFusion) -> SavedForBackward:
+        return SavedForBackward(bottoms=1)
 
     def forward(self) -> list[Launch]:
         op = self.op
-        self.job = jobs.Response(*as_rows(self.y), op.size // 2, op.alpha / op.size, op.k, self.x[0], self.y)
+        self.job = jobs.Lrn(*as_rows(self.y), op.size // 2, op.alpha / op.size, op.k, self.x[0], self.y)
         return [self.launch(self.job)]
 
-    def backward(self, dy: Array, dx: Sequence[Array], relay: Relay) -> list[Launch]:
-        return [self.launch(jobs.ResponseGradient(*as_rows(dy), self.job._replace(y=jobs.ABSENT), dy, dx[0]))]
+    def backward(self, dy: Array, dx: Sequence[Array], fused: BackwardFusion) -> list[Launch]:
+        return [self.launch(jobs.LrnGradient(*as_rows(dy), self.job._replace(y=jobs.ABSENT), dy, dx[0]))]
 
 
-class DistributeBinder(Binder):
+class SoftmaxBinder(Binder):
     name = "softmax"
 
     @classmethod
-    def layout(cls, op: Distribute) -> Layout | None:
+    def layout(cls, op: Softmax) -> Layout | None:
         return Layout.CHANNELS_LAST if op.over_channels else Layout.NCHW
 
     @classmethod
-    def wants_narrow(cls, op: Distribute) -> bool:
+    def wants_narrow(cls, op: Softmax) -> bool:
         return False
 
     @classmethod
-    def rereads(cls, op: Distribute, relay: Relay) -> Rereads:
-        return Rereads(tops=1)
+    def saved_for_backward(cls, op: Softmax, fused: BackwardFusion) -> SavedForBackward:
+        return SavedForBackward(tops=1)
 
     def forward(self) -> list[Launch]:
         return [self.launch(jobs.Softmax(*as_rows(self.y), self.x[0], self.y))]
 
-    def backward(self, dy: Array, dx: Sequence[Array], relay: Relay) -> list[Launch]:
+    def backward(self, dy: Array, dx: Sequence[Array], fused: BackwardFusion) -> list[Launch]:
         return [self.launch(jobs.SoftmaxGradient(*as_rows(dy), self.y, dy, dx[0]))]
 
 
-class DropBinder(Binder):
+class DropoutBinder(Binder):
     name = "dropout"
-    op: Drop
+    op: Dropout
 
     def forward(self) -> list[Launch]:
         rows, channels = as_rows(self.y)
         counter, area = self.op.counter.view("data", self.context.device), max(rows // len(self.y), 1)
-        self.job = jobs.Thin(rows, channels, area, counter, self.op.threshold, self.op.scale, self.x[0], self.y)
-        return [self.launch(jobs.Draw(counter)), self.launch(self.job)]
+        self.job = jobs.Dropout(rows, channels, area, counter, self.op.threshold, self.op.scale, self.x[0], self.y)
+        return [self.launch(jobs.AdvanceCounter(counter)), self.launch(self.job)]
 
-    def backward(self, dy: Array, dx: Sequence[Array], relay: Relay) -> list[Launch]:
+    def backward(self, dy: Array, dx: Sequence[Array], fused: BackwardFusion) -> list[Launch]:
         return [self.launch(self.job._replace(x=dy, y=dx[0]))]

@@ -5,10 +5,10 @@ import dataclasses
 import numpy as np
 
 from caffe_core import Array
-from caffe_core.ops import Conv, Links, Window
+from caffe_core.ops import Conv, SparseMatrix, Window
 from caffe_kernels import jobs
-from caffe_kernels.backend import Context, Convolver, Launch, Packed
-from caffe_kernels.binders.movement import finish_apart
+from caffe_kernels.backend import Context, Convolver, Launch, PackedLaunches
+from caffe_kernels.binders.movement import separate_epilogue
 from caffe_kernels.binders.resample import blend
 from caffe_kernels.jobs import Epilogue
 
@@ -23,21 +23,21 @@ class VolumeConvolver:
         self.stack_shape = (len(y) * y.shape[1], *x.shape[2:4], x.shape[4] * self.taps)
         read = np.add.outer(np.arange(y.shape[1]) * stride - pad, np.arange(self.taps) * dilation).ravel()
         inside = np.flatnonzero((read >= 0) & (read < x.shape[1]))
-        self.links = Links(read[inside], inside, np.ones(len(inside)))
+        self.links = SparseMatrix(read[inside], inside, np.ones(len(inside)))
         window, blob = Window(*(sizes[1:] for sizes in op.window)), op.weights.blob
         self.filter_shape = (blob.shape[0], blob.shape[1] * self.taps, *window.kernel)
         self.op = dataclasses.replace(
             op, window=window, weights=op.weights._replace(blob=blob.alias(self.filter_shape))
         )
 
-    def forward(self, epilogue: Epilogue) -> Packed:
+    def forward(self, epilogue: Epilogue) -> PackedLaunches:
         stacking, stack = self._stacked()
         planar = self._planar(stack, self.y)
         packing, product = planar.forward(_for_slices(epilogue))
         self.name = planar.name
-        return Packed(packing, stacking + product)
+        return PackedLaunches(packing, stacking + product)
 
-    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> Packed:
+    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> PackedLaunches:
         stack, unstacking = _slices(dx), list[Launch]()
         if not self.is_own_stack:
             stack = self.context.memory.scratch(*self.stack_shape, dtype=dx.dtype)
@@ -45,7 +45,7 @@ class VolumeConvolver:
         planar = self._planar(stack, dy)
         packing, product = planar.data_gradient(_slices(dy), stack, _for_slices(epilogue), lasting)
         self.name = self.name or planar.name
-        return Packed(packing, product + unstacking)
+        return PackedLaunches(packing, product + unstacking)
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
         stacking, stack = self._stacked()  # Made anew, since it is several times as large as x.
@@ -62,7 +62,7 @@ class VolumeConvolver:
         return [self._move_slices(self.x, apart, self.links), self.context.backend.launch(interleaving)], stack
 
     def _unstack(self, stack: Array, dx: Array, epilogue: Epilogue) -> list[Launch]:
-        total, finishing = finish_apart(self.context, dx, epilogue)
+        total, finishing = separate_epilogue(self.context, dx, epilogue)
         apart = self.context.memory.scratch(*self.stack_shape)
         parting = jobs.Transpose(len(stack), self.x[0, 0].size, self.taps, stack, apart)
         return [
@@ -71,11 +71,11 @@ class VolumeConvolver:
             *finishing,
         ]
 
-    def _move_slices(self, source: Array, target: Array, links: Links) -> Launch:
+    def _move_slices(self, source: Array, target: Array, links: SparseMatrix) -> Launch:
         """Each line counts as one pixel, so that few channels still fill the vectors."""
         images, _, height, width, channels = self.x.shape
         source, target = (array.reshape(images, -1, height, width * channels) for array in (source, target))
-        return blend(self.context, source, target, links, Links.copying(np.arange(height)))
+        return blend(self.context, source, target, links, SparseMatrix.copying(np.arange(height)))
 
 
 def _slices(array: Array) -> Array:

@@ -2,27 +2,27 @@
 
 from caffe_core import Shape
 from caffe_core.ops import Conv
+from caffe_kernels.cpu.conv.convolution import convolver
+from caffe_kernels.cpu.conv.gemm import gemm
 
 # Importing these registers their kernels.
-from caffe_kernels.cpu import (  # noqa: F401
-    blend,
+from caffe_kernels.cpu.ops import (
     channels,
-    choosing,
     cross_entropy,
     dropout,
     excite,
     exponential,
+    indexing,
+    lrn,
     lstm,
     movement,
     pooling,
-    regions,
-    response,
+    resample,
+    roi_pooling,
 )
-from caffe_kernels.cpu.convolution import convolver
-from caffe_kernels.cpu.formula import evaluate
-from caffe_kernels.cpu.gemm import gemm
-from caffe_kernels.cpu.kernel import launch, parts
-from caffe_kernels.cpu.team import program
+from caffe_kernels.cpu.ops.formula import evaluate
+from caffe_kernels.cpu.runtime.kernel import launch, parts
+from caffe_kernels.cpu.runtime.team import program
 
 __all__ = ["convolver", "evaluate", "gemm", "launch", "parts", "program", "takes_pooling", "takes_prologue"]
 

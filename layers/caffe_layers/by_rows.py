@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from caffe_core import Array, Blob, Shape
-from caffe_core.ops import Op, RowFormula, Total
+from caffe_core.ops import Op, RowFormula, SumFormula
 from caffe_layers.layer import Layer
 
 
@@ -15,7 +15,7 @@ class ByRows(Layer):
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         formula, xs = self.as_rows(bottom)
         values = formula.value(*xs)
-        if isinstance(formula, Total):
+        if isinstance(formula, SumFormula):
             values = values.reshape(top[0].count, -1).sum(axis=1) / formula.divisor
         self.set_data(top[0], values)
 
@@ -23,7 +23,7 @@ class ByRows(Layer):
         formula, xs = self.as_rows(bottom)
         rows = min(len(xs[0]), top[0].count)
         y, dy = self.data(top[0]).reshape(rows, -1), self.diff(top[0]).reshape(rows, -1)
-        dy = dy / formula.divisor if isinstance(formula, Total) else dy
+        dy = dy / formula.divisor if isinstance(formula, SumFormula) else dy
         for index, blob in itertools.compress(enumerate(bottom), propagate_down):
             self.mutable_diff(blob).reshape(xs[0].shape)[...] = formula.gradient(index, xs, y, dy)
 

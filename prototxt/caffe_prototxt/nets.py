@@ -6,12 +6,12 @@ from google.protobuf.message import DecodeError, Message
 
 from caffe_prototxt.errors import CaffeError, StrPath, located, require
 from caffe_prototxt.impostors import HEAD_BYTES, is_binary, refuse_impostor
-from caffe_prototxt.parser import MAX_LAYERS, Unknown
 from caffe_prototxt.schema import LayerParameter, NetParameter
 from caffe_prototxt.strings import as_path, as_text
-from caffe_prototxt.text import decode_text, parse_known
-from caffe_prototxt.unsupported import attach, refuse
-from caffe_prototxt.upgrade import upgrade_net
+from caffe_prototxt.syntax.parser import MAX_LAYERS, Unknown
+from caffe_prototxt.syntax.text import decode_text, parse_known
+from caffe_prototxt.syntax.unsupported import attach, refuse
+from caffe_prototxt.syntax.upgrade import upgrade_net
 from caffe_prototxt.wire import mapped
 
 _ONLY_IN_SOLVERS = {"base_lr", "lr_policy", "max_iter", "net", "net_param", "train_net", "train_net_param"}

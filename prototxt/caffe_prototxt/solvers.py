@@ -5,9 +5,9 @@ from pathlib import Path
 from caffe_prototxt.errors import StrPath, located, require
 from caffe_prototxt.impostors import HEAD_BYTES, is_binary, refuse_impostor
 from caffe_prototxt.schema import SolverParameter
-from caffe_prototxt.text import decode_text, parse_known
-from caffe_prototxt.unsupported import refuse
-from caffe_prototxt.upgrade import upgrade_net
+from caffe_prototxt.syntax.text import decode_text, parse_known
+from caffe_prototxt.syntax.unsupported import refuse
+from caffe_prototxt.syntax.upgrade import upgrade_net
 
 _TYPES = ("SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam")  # by the numbers of the older enum
 

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.suite import layer_cases
 from benchmarks.suite.__main__ import main
 from caffe import TRAIN, Net
-from caffe_cli.lone_layer import describe_layer, lone_net
+from caffe_cli.nets.lone_layer import describe_layer, lone_net
 from caffe_layers import LAYER_TYPES
 
 

@@ -41,5 +41,5 @@ def with_ceilings(monkeypatch):
     """Round figures, in place of whatever the cache has."""
     figures = {"memory_bytes_per_second": 1e10, "launch_ms": 1e-4, "timer_ms": 0, "measured": "2020-01-01"}
     saved = [figures | {"flops_per_second": {"fp32": 1e11}}]
-    monkeypatch.setattr("caffe_cli.ceilings.saved_ceilings", lambda device: saved)
+    monkeypatch.setattr("caffe_cli.devices.ceilings.saved_ceilings", lambda device: saved)
     return saved[0]

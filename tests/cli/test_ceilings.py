@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 from caffe.plan import Settings
-from caffe_cli import ceilings
-from caffe_cli.probes import probes_for
+from caffe_cli.devices import ceilings
+from caffe_cli.devices.probes import probes_for
 from caffe_cli.reports.roofline import rates
 from caffe_core import CPU, Device, get_threads
 from caffe_core.cores import usable_cores
 from caffe_kernels.cpu import launch
-from caffe_kernels.cpu.kernel import busy_tasks
-from caffe_kernels.cpu.peak import CHAINS, Spin, Stream
+from caffe_kernels.cpu.ops.peak import CHAINS, Spin, Stream
+from caffe_kernels.cpu.runtime.kernel import busy_tasks
 from tests.support import ROOT, normal
 
 LENET = [ROOT / "examples" / "lenet.prototxt", "--iterations", 1]

@@ -13,8 +13,8 @@ import caffe
 from caffe.proto.caffe_pb2 import BlobProto, Datum, LayerParameter, NetParameter, V1LayerParameter
 from caffe_cli.data_tools import imageset
 from caffe_cli.data_tools.databases import write_database
-from caffe_layers.data.databases import leveldb_records
-from caffe_layers.data.lmdb_reader import LmdbReader
+from caffe_layers.data.readers.databases import leveldb_records
+from caffe_layers.data.readers.lmdb_reader import LmdbReader
 from caffe_prototxt.arrays import encode_blob
 from tests.support import ROOT
 

@@ -160,7 +160,7 @@ def test_lists_give_a_run_for_each_combination_and_one_table(cli, in_tmp, reques
     ],
 )
 def test_mistakes_are_refused_before_anything_runs(options, complaint, cli, in_tmp, monkeypatch):
-    monkeypatch.delattr("caffe_cli.timing.measure")
+    monkeypatch.delattr("caffe_cli.timing.measuring.measure")
     assert complaint in cli("time", *LENET, *options, status=2).stderr
 
 

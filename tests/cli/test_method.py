@@ -10,11 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import caffe
-from caffe_cli import disturbances, hardware, timing
-from caffe_cli.probes import Probe, probes_for
+from caffe_cli.devices import hardware
+from caffe_cli.devices.probes import Probe, probes_for
 from caffe_cli.reports.notes import run_notes
-from caffe_cli.rows import Row
-from caffe_cli.samples import margin, summary
+from caffe_cli.timing import disturbances, measuring
+from caffe_cli.timing.rows import Row
+from caffe_cli.timing.samples import margin, summary
 from caffe_core import CPU
 from caffe_kernels import cpu
 from caffe_kernels.backend import Task
@@ -34,7 +35,7 @@ def measure_on_clock(monkeypatch):
         net, now = make_net(inputs(x=(1, 2)), layer("TanH", "x", "y")), [0.0]
         monkeypatch.setattr(time, "perf_counter", lambda: now[0])
         monkeypatch.setattr(caffe.plan.Plan, "run", lambda *_: now.append(now.pop() + next(milliseconds) / 1e3))
-        return timing.measure(net, **options)
+        return measuring.measure(net, **options)
 
     return measure
 
@@ -78,7 +79,7 @@ def test_outliers_are_counted():
 
 
 def notes_of(samples, kind="cpu", launches=10, rows_ms=None, **facts):
-    found = timing.Timing(rows=[Row([], [], "copy", None, None, launches=launches)], **facts)
+    found = measuring.Timing(rows=[Row([], [], "copy", None, None, launches=launches)], **facts)
     total = summary(list(samples))
     return run_notes({"total_ms": total, "device": {"kind": kind}, "rows_ms": rows_ms or total["median"]}, found)
 
@@ -130,7 +131,7 @@ def test_the_time_stamps_lie_around_each_task():
 def test_a_cold_cache_is_emptied_before_each_iteration_and_each_row(monkeypatch):
     evictions = []
     monkeypatch.setattr(probes_for(CPU), "traffic", lambda size: Probe(lambda: evictions.append(size), size))
-    runner = timing.Runner(make_net(FORCE, inputs(x=(1, 2)), layer("TanH", "x", "y")), cold=True)
+    runner = measuring.Runner(make_net(FORCE, inputs(x=(1, 2)), layer("TanH", "x", "y")), cold=True)
     runner.first_run()
     runner.iterate()
     assert len(evictions) == 1 and evictions[0] > max(hardware.cpu_caches().values(), default=0)

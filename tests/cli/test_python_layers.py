@@ -8,7 +8,7 @@ from tests.cli.python_layers import RIGHT, UNCHECKABLE, WRONG
 
 @pytest.fixture(autouse=True)
 def brief_timing(monkeypatch):
-    monkeypatch.setattr("caffe_cli.layer_checks._TIMING_SECONDS", 0)
+    monkeypatch.setattr("caffe_cli.checking.layer_checks._TIMING_SECONDS", 0)
 
 
 def net(name, before="", more=""):

@@ -13,7 +13,7 @@ from PIL import Image
 
 import caffe
 from caffe_cli.running.outputs import Spool, write_arrays
-from caffe_layers.data.images import resize_image
+from caffe_layers.data.images.decoding import resize_image
 from caffe_prototxt.schema import NetParameter
 from tests.mishaps import files_limited_to, interruptions
 from tests.support import ROOT, assert_close, dense, inputs, layer, make_net, normal

@@ -5,9 +5,9 @@ import statistics
 import numpy as np
 import pytest
 
-from caffe_cli.model import configured, load_model
+from caffe_cli.nets.model import configured, load_model
 from caffe_cli.options import Request
-from caffe_cli.timed_net import timed_net
+from caffe_cli.timing.timed_net import timed_net
 from tests.support import ROOT, conv, dense, inputs, layer, make_net
 
 LENET = ROOT / "examples" / "lenet.prototxt"
@@ -154,7 +154,7 @@ def test_an_interruption_exits_with_130(cli, monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("caffe_cli.timing.measure", interrupt)
+    monkeypatch.setattr("caffe_cli.timing.measuring.measure", interrupt)
     cli("time", LENET, status=130)
 
 

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from caffe_cli.samples import summary
+from caffe_cli.timing.samples import summary
 
 ROW_MS = {f"layer{index}": ms for index, ms in enumerate(np.geomspace(0.2, 3, 24))}
 

@@ -9,7 +9,7 @@ import threading
 import numpy as np
 import pytest
 
-from caffe_kernels.cpu import native
+from caffe_kernels.cpu.jit import native
 from caffe_layers.data import hdf5_data, samples
 from tests.solvers.support import classifier, make_solver, weights_of
 from tests.support import ROOT, conv, inputs, layer, make_net, normal

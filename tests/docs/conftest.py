@@ -4,7 +4,9 @@ import shutil
 import pytest
 
 import caffe
-from caffe_cli import ceilings, layer_checks, timing
+from caffe_cli.checking import layer_checks
+from caffe_cli.devices import ceilings
+from caffe_cli.timing import measuring
 from caffe_core import get_threads
 from caffe_layers import LAYER_TYPES
 from tests.docs.project import write_project
@@ -22,7 +24,7 @@ def original(tmp_path_factory):
 def project(original, in_tmp, monkeypatch):
     """Works in a fresh copy of the user's folder, and takes the fewest samples that a timing may have."""
     shutil.copytree(original, in_tmp, dirs_exist_ok=True)
-    for module, name in [(timing, "SECONDS"), (ceilings, "SECONDS"), (layer_checks, "_TIMING_SECONDS")]:
+    for module, name in [(measuring, "SECONDS"), (ceilings, "SECONDS"), (layer_checks, "_TIMING_SECONDS")]:
         monkeypatch.setattr(module, name, 0)
     monkeypatch.setattr(ceilings, "_LONG_ENOUGH_MS", 0)
     monkeypatch.setattr(ceilings, "entry_path", lambda kind, key: in_tmp / kind)

@@ -10,9 +10,9 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import caffe
-from caffe_cli.layer_checks import TOLERANCES
+from caffe_cli.checking.layer_checks import TOLERANCES
 from caffe_core import get_threads
-from caffe_kernels.cpu import winograd_plans
+from caffe_kernels.cpu.conv import winograd_plans
 from tests.conformance.procedure import load
 from tests.support import FORCE, ROOT, assert_close, conv, inputs, layer, make_net, normal
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from caffe_kernels.cpu import winograd_plans
+from caffe_kernels.cpu.conv import winograd_plans
 from tests.support import FORCE, assert_close, inputs, layer, make_net, normal
 
 ODD = [np.nan, np.inf, -np.inf, -3.4e38, 1e7, -9999, 1000]

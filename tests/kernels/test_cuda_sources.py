@@ -10,16 +10,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from caffe_kernels import cuda
-from caffe_kernels.binders.simple import MAX_RESPONSE_REACH
-from caffe_kernels.cuda.jobs import Divisor, Stencil
-from caffe_kernels.cuda.nvrtc import machine_code
-from caffe_kernels.cuda.sources import SOURCES, translation_unit
-from caffe_kernels.cuda.spelling import formula_preamble
+from caffe_kernels.binders.simple import MAX_LRN_RADIUS
+from caffe_kernels.cuda.conv.jobs import Divisor, Stencil
+from caffe_kernels.cuda.runtime import sources
+from caffe_kernels.cuda.runtime.nvrtc import machine_code
+from caffe_kernels.cuda.runtime.sources import SOURCES, translation_unit
+from caffe_kernels.cuda.runtime.spelling import formula_preamble
 from caffe_kernels.encoding import field_types
 from caffe_kernels.symbols import Leaf, Symbol, Trace
 
 FILES = {source.file: source.file for source in SOURCES.values()}
-FILES["correlate_narrow.cu"] = "correlate.cu"  # with the same function
+FILES["weight_gradient_bf16.cu"] = "weight_gradient.cu"  # with the same function
 WIDE = [{"NARROW": 0, "NARROW_FOREIGN": 0, "WIDTH": width} for width in (4, 1)]
 NARROW = [{"NARROW": 1, "NARROW_FOREIGN": int(width > 1), "WIDTH": width} for width in (8, 1)]
 
@@ -41,15 +42,15 @@ CONSTANTS = {
     "cross_entropy.cu": WIDE,
     "lstm.cu": WIDE,
     "scatter.cu": WIDE,
-    "regions.cu": WIDE,
-    "choosing.cu": WIDE,
+    "roi_pooling.cu": WIDE,
+    "indexing.cu": WIDE,
     "filters.cu": WIDE_TILINGS + NARROW_TILINGS,
     "convolve.cu": WIDE_TILINGS + NARROW_TILINGS,
-    "correlate.cu": WIDE_TILINGS,
-    "correlate_narrow.cu": [NARROW_TILINGS[0], NARROW_TILINGS[1] | {"WIDTH": 4}],
+    "weight_gradient.cu": WIDE_TILINGS,
+    "weight_gradient_bf16.cu": [NARROW_TILINGS[0], NARROW_TILINGS[1] | {"WIDTH": 4}],
     "depthwise.cu": STENCILS,
-    "depthwise_filters.cu": STENCILS,
-    "response.cu": named(WIDE + NARROW, "REACH", [0], [MAX_RESPONSE_REACH], [2]),
+    "depthwise_weight_gradient.cu": STENCILS,
+    "lrn.cu": named(WIDE + NARROW, "RADIUS", [0], [MAX_LRN_RADIUS], [2]),
     "pooling.cu": named(
         WIDE + NARROW,
         POOLING,
@@ -92,12 +93,12 @@ def test_every_kernel_compiles_and_its_struct_matches_the_encoding(file, constan
 
 
 def test_no_source_file_is_left_out():
-    assert sorted(path.name for path in Path(cuda.__file__).parent.glob("*.cu")) == sorted(FILES)
+    assert sorted(path.name for path in Path(cuda.__file__).parent.rglob("*.cu")) == sorted(FILES)
 
 
 @pytest.mark.parametrize("file", FILES)
 def test_every_kernel_waits_for_the_one_before(file):
-    bodies = re.findall(r"^\w*KERNEL .*?^}", (Path(cuda.__file__).parent / file).read_text(), re.DOTALL | re.MULTILINE)
+    bodies = re.findall(r"^\w*KERNEL .*?^}", sources.FILES[file].read_text(), re.DOTALL | re.MULTILINE)
     assert bodies and all("await_previous();" in body for body in bodies)
 
 

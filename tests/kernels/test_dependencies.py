@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from caffe_kernels.cuda.dependencies import Declared, dependencies
+from caffe_kernels.cuda.runtime.dependencies import Declared, dependencies
 
 BUFFERS = [np.zeros((1, 2, 2, 4), np.float32) for _ in range(3)]
 

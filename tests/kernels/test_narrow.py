@@ -11,7 +11,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import caffe
-from caffe_cli.layer_checks import TOLERANCES
+from caffe_cli.checking.layer_checks import TOLERANCES
 from tests.conformance.procedure import load
 from tests.kernels.test_against_plain import RESAMPLING, channels, normalised_depthwise, random_window, sides
 from tests.net.test_planning import plan_of

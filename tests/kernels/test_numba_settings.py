@@ -9,7 +9,7 @@ import pytest
 PROGRAM = """
 import numba, caffe
 from numba.core.registry import cpu_target
-from caffe_cli.lone_layer import describe_layer, lone_net
+from caffe_cli.nets.lone_layer import describe_layer, lone_net
 
 def settings():
     return dict(vars(numba.config)), cpu_target.target_context.codegen()

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import caffe
-from caffe_cli.layer_checks import TOLERANCES
-from caffe_kernels.cuda import convolution, driver
+from caffe_cli.checking.layer_checks import TOLERANCES
+from caffe_kernels.cuda.conv import convolution
+from caffe_kernels.cuda.runtime import driver
 from tests.conformance.procedure import load
 from tests.kernels.test_against_plain import check
 from tests.net.test_planning import plan_of
@@ -24,7 +25,7 @@ def on_the_gpu():
 def card(request, monkeypatch):
     """Takes the paths of other cards, which a newer one can run too."""
     if request.param == "an older card":
-        monkeypatch.setattr(driver.Card, "architecture", property(lambda card: f"sm_{card.capability}"))
+        monkeypatch.setattr(driver.Gpu, "architecture", property(lambda card: f"sm_{card.capability}"))
     elif request.param == "a card with weak tensor cores":
         monkeypatch.setattr(convolution, "_STRONG_TENSOR_CORES", ())
     elif request.param == "no tensor cores":

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import caffe
-from caffe_cli.lone_layer import lone_net
-from caffe_cli.random_values import randomize_inputs, randomize_output_diffs, randomize_params
-from caffe_cli.subjects import cases_of
+from caffe_cli.checking.subjects import cases_of
+from caffe_cli.nets.lone_layer import lone_net
+from caffe_cli.nets.random_values import randomize_inputs, randomize_output_diffs, randomize_params
 from caffe_core import SyncedMemory
 from caffe_layers import LAYER_TYPES
 from tests.support import FORCE, inputs, layer, make_net

@@ -2,9 +2,9 @@
 
 import pytest
 
-from caffe_cli.layer_checks import examine
+from caffe_cli.checking.layer_checks import examine
+from caffe_cli.checking.subjects import cases_of
 from caffe_cli.options import Request
-from caffe_cli.subjects import cases_of
 from caffe_layers import LAYER_TYPES
 
 

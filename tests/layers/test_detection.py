@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import caffe
-from caffe_core.ops import Suppression
+from caffe_core.ops import NonMaxSuppression
 from caffe_kernels import host_suppressor
 from caffe_layers.detection.boxes import ranked, suppress
 from tests.layers.support import assert_refused, run_layer
@@ -44,7 +44,7 @@ def test_the_kernel_suppresses_what_the_plain_function_does(seed, count, most, n
     rng = np.random.default_rng(seed)
     boxes = np.float32(box(*rng.integers(40, size=(2, count)), *rng.integers(-1, 12, size=(2, count))))
     boxes[0, 5::50] = np.nan
-    arguments = Suppression(nms[0], most, nms[1]), boxes, rng.integers(2, size=count)
+    arguments = NonMaxSuppression(nms[0], most, nms[1]), boxes, rng.integers(2, size=count)
     with np.errstate(invalid="ignore"):
         assert host_suppressor()(*arguments).tolist() == suppress(*arguments).tolist()
 

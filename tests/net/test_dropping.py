@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import caffe
-from caffe_cli.lone_layer import lone_net
-from caffe_cli.random_values import randomize_inputs
-from caffe_cli.subjects import cases_of
+from caffe_cli.checking.subjects import cases_of
+from caffe_cli.nets.lone_layer import lone_net
+from caffe_cli.nets.random_values import randomize_inputs
 from caffe_core import SyncedMemory
-from caffe_kernels.cpu import team
+from caffe_kernels.cpu.runtime import team
 from caffe_layers import LAYER_TYPES
 from caffe_layers.data.source import Source
 from tests.conformance.procedure import load
@@ -105,9 +105,9 @@ def test_shared_weights_outlive_their_owner(device, memories):
     owner, net = small_net(), make_net(inputs(x=(1, 1)), dense("x", "a", 1))
     net.share_with(owner)
     assert net.forward(x=np.array([[1]]))["a"] == 2
-    weights, ledger = owner.params["a"][0], weakref.ref(owner.passes.ledger)
+    weights, tracker = owner.params["a"][0], weakref.ref(owner.passes.tracker)
     del owner
-    assert ledger() is None
+    assert tracker() is None
     weights.data[...] = 7
     assert net.forward()["a"] == 7
     del net, weights

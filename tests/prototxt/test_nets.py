@@ -4,7 +4,7 @@ from google.protobuf import text_format
 from caffe_prototxt.errors import CaffeError
 from caffe_prototxt.nets import parse_net, read_net
 from caffe_prototxt.schema import NetParameter
-from caffe_prototxt.unsupported import require_understood
+from caffe_prototxt.syntax.unsupported import require_understood
 
 CLEAN = """\
 name: "small"

@@ -9,12 +9,12 @@ from google.protobuf.descriptor import FieldDescriptor
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from caffe_prototxt import parser, text
 from caffe_prototxt.errors import CaffeError
 from caffe_prototxt.nets import parse_net, read_net
 from caffe_prototxt.schema import LayerParameter, NetParameter, SolverParameter
-from caffe_prototxt.text import parse_text
-from caffe_prototxt.unsupported import require_understood
+from caffe_prototxt.syntax import parser, text
+from caffe_prototxt.syntax.text import parse_text
+from caffe_prototxt.syntax.unsupported import require_understood
 from tests.support import ROOT
 
 LENET = (ROOT / "examples" / "lenet.prototxt").read_text()

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 from caffe_kernels import backend_for, rules
 from caffe_kernels.backend import Task
-from caffe_kernels.cpu import update as on_cpu
-from caffe_kernels.cuda import update as on_gpu
-from caffe_kernels.cuda.nvrtc import machine_code
+from caffe_kernels.cpu.ops import update as on_cpu
+from caffe_kernels.cuda.ops import update as on_gpu
+from caffe_kernels.cuda.runtime.nvrtc import machine_code
 from caffe_kernels.update import PIECE, Learner, NumbersOnDevice, cut, update_plainly
 from tests.support import assert_close, host
 

@@ -1,7 +1,7 @@
 from collections.abc import Iterator, Sequence
 
-from caffe_core import Array, Blob, Shape
-from caffe_core.ops import Alias, Drop, Op
+from caffe_core import Array, Blob, Shape, ops
+from caffe_core.ops import Alias, Op
 from caffe_layers.activation.neuron import Neuron
 from caffe_layers.drawing import Drawing
 from caffe_layers.layer import Case, Layer
@@ -53,5 +53,5 @@ class Dropout(Drawing, Neuron):
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         if self.state:
-            return Drop(self.state[0], self.threshold, self.scale)
+            return ops.Dropout(self.state[0], self.threshold, self.scale)
         return Alias() if self.scale == 1 else self.formula()

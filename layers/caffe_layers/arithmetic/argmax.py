@@ -5,7 +5,7 @@ import numpy as np
 
 from caffe_core import Blob, Shape
 from caffe_core.blob import canonical_axis
-from caffe_core.ops import Op, Rank
+from caffe_core.ops import Op, TopK
 from caffe_layers.layer import Case, Layer, around_axis
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require
@@ -52,4 +52,4 @@ class ArgMax(Layer):
         if inner > 1 and canonical_axis(param.axis, bottom[0]) != 1:
             return None
         gives_indices = not (param.out_max_val and param.HasField("axis"))
-        return Rank(length, param.top_k, gives_indices, param.out_max_val, over_channels=inner > 1)
+        return TopK(length, param.top_k, gives_indices, param.out_max_val, over_channels=inner > 1)

@@ -2,7 +2,7 @@ import math
 from collections.abc import Sequence
 
 from caffe_core import Blob, Shape, caffe_mul
-from caffe_core.ops import Excite, Op
+from caffe_core.ops import Excitation, Op
 from caffe_layers.layer import Case, Layer, shapes_text
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require
@@ -40,4 +40,4 @@ class Axpy(Layer):
             self.set_diff(bottom[2], self.diff(top[0]))
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
-        return Excite(factors=0)
+        return Excitation(factors=0)

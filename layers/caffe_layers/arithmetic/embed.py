@@ -3,7 +3,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Blob, Shape
-from caffe_core.ops import Lookup, Op
+from caffe_core.ops import Gather, Op
 from caffe_layers.labels import Indexing
 from caffe_layers.layer import Case
 from caffe_layers.registry import register
@@ -47,4 +47,4 @@ class Embed(Indexing):
         return rng.integers(self.rows, size=bottom[0])
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
-        return Lookup(self.state[0], self.param(0), self.optional_param(1))
+        return Gather(self.state[0], self.param(0), self.optional_param(1))

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 
 from caffe_core import Array, Blob, Shape, caffe_gemm
 from caffe_core.blob import canonical_axis
-from caffe_core.ops import Gemm, Op, RowGemm
+from caffe_core.ops import Gemm, MatMul, Op
 from caffe_layers.layer import Case, Layer
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require, shape_text
@@ -60,7 +60,7 @@ class InnerProduct(Layer):
         if self.transposed or self.axis == 0:
             return None
         gemm = Gemm(self.param(0), self.optional_param(1))
-        return gemm if self.axis == 1 else RowGemm(gemm)
+        return gemm if self.axis == 1 else MatMul(gemm)
 
     def macs(self, bottom: Sequence[Shape]) -> int:
         return math.prod(bottom[0]) * self.outputs

@@ -5,7 +5,7 @@ import numpy as np
 
 from caffe_core import Array, Shape
 from caffe_core.blob import canonical_axis
-from caffe_core.ops import Total
+from caffe_core.ops import SumFormula
 from caffe_layers.by_rows import ByRows
 from caffe_layers.layer import Case
 from caffe_layers.registry import register
@@ -34,8 +34,8 @@ class Reduction(ByRows):
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         return [bottom[0][: canonical_axis(self.spec.reduction_param.axis, bottom[0])]]
 
-    def formula(self, bottom: Sequence[Shape]) -> Total:
+    def formula(self, bottom: Sequence[Shape]) -> SumFormula:
         param = self.spec.reduction_param
         length, (term, slope) = math.prod(bottom[0][param.axis :]), _TERMS[param.operation]
         factor = param.coeff / length if param.operation == param.MEAN else param.coeff
-        return Total(lambda x: term(x) * factor, lambda _, xs, y, dy: dy * factor * slope(xs[0]), length=length)
+        return SumFormula(lambda x: term(x) * factor, lambda _, xs, y, dy: dy * factor * slope(xs[0]), length=length)

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Blob, Shape, caffe_mul
-from caffe_core.ops import Affine, Excite, Op
+from caffe_core.ops import Affine, Excitation, Op
 from caffe_layers.arithmetic.broadcast import Broadcast
 from caffe_layers.layer import Case
 from caffe_layers.registry import register
@@ -52,5 +52,5 @@ class Scale(Broadcast):
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         if len(bottom[0]) > 2 and bottom[-1] == bottom[0][:2] and self.axis == 0 and not self.biased:
-            return Excite(factors=1)
+            return Excitation(factors=1)
         return Affine(self.param(0), self.optional_param(1)) if self.is_per_channel(bottom) else None

@@ -7,12 +7,12 @@ from google.protobuf.message import DecodeError
 
 from caffe_core import Array, Shape
 from caffe_layers.data import samples
-from caffe_layers.data.databases import Buffer, Cursor, leveldb_records
-from caffe_layers.data.datums import RawLayout
 from caffe_layers.data.image_source import ImageSource, Record
-from caffe_layers.data.images import decode_image
-from caffe_layers.data.lmdb_reader import LmdbReader
-from caffe_layers.data.transformer import Images
+from caffe_layers.data.images.decoding import decode_image
+from caffe_layers.data.images.transformer import Images
+from caffe_layers.data.readers.databases import Buffer, Cursor, leveldb_records
+from caffe_layers.data.readers.datums import RawLayout
+from caffe_layers.data.readers.lmdb_reader import LmdbReader
 from caffe_layers.layer import Case
 from caffe_layers.registry import register
 from caffe_prototxt.errors import CaffeError, located, shape_text

@@ -5,13 +5,13 @@ import numpy as np
 
 from caffe_core import Array, Shape
 from caffe_layers.data import samples
-from caffe_layers.data.lists import listed_path
+from caffe_layers.data.readers.lists import listed_path
 from caffe_layers.data.source import Batch, Source, listed_lines
 from caffe_layers.layer import MANY, Case, shapes_text
 from caffe_layers.registry import register
 from caffe_prototxt.errors import located, require, suggestion
 from caffe_prototxt.schema import HDF5DataParameter
-from caffe_prototxt.text import read_text
+from caffe_prototxt.syntax.text import read_text
 
 MAX_LOADED_BYTES = 256 << 20  # A larger file is read a batch at a time.
 

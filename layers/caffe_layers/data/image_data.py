@@ -9,15 +9,15 @@ import numpy as np
 from caffe_core import Array, Shape
 from caffe_layers.data import samples
 from caffe_layers.data.image_source import ImageSource, Record
-from caffe_layers.data.images import decode_image, resize_image
-from caffe_layers.data.lists import listed_path
+from caffe_layers.data.images.decoding import decode_image, resize_image
+from caffe_layers.data.images.transformer import Images
+from caffe_layers.data.readers.lists import listed_path
 from caffe_layers.data.source import listed_lines
-from caffe_layers.data.transformer import Images
 from caffe_layers.layer import Case
 from caffe_layers.registry import register
 from caffe_prototxt.errors import CaffeError, located, require
 from caffe_prototxt.schema import ImageDataParameter
-from caffe_prototxt.text import read_text
+from caffe_prototxt.syntax.text import read_text
 
 
 class Entry(NamedTuple):

@@ -9,9 +9,9 @@ from google.protobuf.message import Message
 
 from caffe_core import Array, Blob, Shape, get_threads
 from caffe_core.threads import Threads
+from caffe_layers.data.images.transformer import Images, Transformer
 from caffe_layers.data.source import Batch, Source
-from caffe_layers.data.transformer import Images, Transformer
-from caffe_prototxt.upgrade import TRANSFORM_FIELDS
+from caffe_prototxt.syntax.upgrade import TRANSFORM_FIELDS
 
 
 class Record(NamedTuple):

@@ -9,11 +9,11 @@ from caffe_core import Array, Shape, caffe_set, get_threads
 from caffe_core.blob import checked_shape
 from caffe_core.threads import Threads
 from caffe_layers.data import samples
-from caffe_layers.data.images import decode_image, resize_image
-from caffe_layers.data.lists import listed_path
+from caffe_layers.data.images.decoding import decode_image, resize_image
+from caffe_layers.data.images.transformer import Transformer
+from caffe_layers.data.readers.lists import listed_path
+from caffe_layers.data.readers.window_file import Box, read_boxes
 from caffe_layers.data.source import Batch, Source
-from caffe_layers.data.transformer import Transformer
-from caffe_layers.data.window_file import Box, read_boxes
 from caffe_layers.layer import Case
 from caffe_layers.registry import register
 from caffe_prototxt.errors import located, require, shape_text

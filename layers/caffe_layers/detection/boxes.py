@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from caffe_core import Array
-from caffe_core.ops import Suppression
+from caffe_core.ops import NonMaxSuppression
 
 LAST_PIXEL = np.array([[0], [0], [1], [1]], np.float32)  # Boxes in pixels include their right and bottom edges.
 _FIRST_SORTED = 1024
@@ -36,7 +36,7 @@ def _best_first(scores: Array, chosen: Array) -> Array:
     return np.sort((bits ^ bits >> 31 & 0x7FFFFFFF) << 32 | indices) & 0xFFFFFFFF
 
 
-def suppress(op: Suppression, boxes: Array, labels: Array) -> Array:
+def suppress(op: NonMaxSuppression, boxes: Array, labels: Array) -> Array:
     """The positions of the boxes that are kept. They come best first."""
     boxes, labels = boxes.astype(np.float32), np.broadcast_to(labels, boxes.shape[1])
     areas, threshold = (boxes[2] - boxes[0]) * (boxes[3] - boxes[1]), np.float32(op.threshold)

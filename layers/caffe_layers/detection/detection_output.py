@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from caffe_core import Array, Shape
-from caffe_core.ops import Suppression
+from caffe_core.ops import NonMaxSuppression
 from caffe_layers.detection.boxes import LAST_PIXEL, around, ranked
 from caffe_layers.detection.detecting import Detecting
 from caffe_layers.layer import MANY, Case, shapes_text, warn_once
@@ -39,7 +39,7 @@ class DetectionOutput(Detecting):
         self.floor = param.confidence_threshold if param.HasField("confidence_threshold") else -math.inf
         self.most_tried = nms.top_k if nms.HasField("top_k") and nms.top_k >= 0 else MANY  # in each class
         self.most_kept = param.keep_top_k if param.keep_top_k >= 0 else MANY
-        self.suppression = Suppression(nms.nms_threshold, self.most_kept, nms.eta)
+        self.suppression = NonMaxSuppression(nms.nms_threshold, self.most_kept, nms.eta)
         knows_size = param.normalized_bbox or (len(bottom) == 4 and len(bottom[3]) == 4)
         require(knows_size or not param.clip, "to clip boxes in pixels, it needs the image as a fourth bottom")
         if param.save_output_param.output_directory or param.visualize:

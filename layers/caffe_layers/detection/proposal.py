@@ -4,7 +4,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Shape
-from caffe_core.ops import Suppression
+from caffe_core.ops import NonMaxSuppression
 from caffe_layers.detection.boxes import LAST_PIXEL, around, ranked
 from caffe_layers.detection.detecting import Choosing
 from caffe_layers.layer import MANY, Case, shapes_text
@@ -28,7 +28,7 @@ class Proposal(Choosing):
         require(all(0 < value < math.inf for value in given), "the stride, sizes, ratios and scales must be above 0")
         self.ratios, self.scales = list(param.ratio) or [0.5, 1, 2], list(param.scale) or [8, 16, 32]
         self.most_tried, self.most_kept = param.pre_nms_topn or MANY, param.post_nms_topn or MANY
-        self.suppression = Suppression(param.nms_thresh, self.most_kept)
+        self.suppression = NonMaxSuppression(param.nms_thresh, self.most_kept)
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         (scores, offsets, info), anchors = bottom, len(self.ratios) * len(self.scales)

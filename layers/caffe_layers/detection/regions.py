@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from caffe_core import Array, Blob, Shape, caffe_copy, caffe_set
-from caffe_core.ops import Op, Pool, RegionPool
+from caffe_core.ops import Op, Pool, RoiPool
 from caffe_layers.labels import Indexing
 from caffe_layers.layer import shapes_text
 from caffe_prototxt.errors import require
@@ -81,7 +81,7 @@ class RegionPooling(Indexing):
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         is_countable = math.prod(bottom[0][2:]) <= Pool.MOST_PLACES
-        return RegionPool(self.scale, self.averages, self.state[0]) if is_countable else None
+        return RoiPool(self.scale, self.averages, self.state[0]) if is_countable else None
 
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
         if index == 0:

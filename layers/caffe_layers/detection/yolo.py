@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Shape
-from caffe_core.ops import Suppression
+from caffe_core.ops import NonMaxSuppression
 from caffe_layers.activation.sigmoid import sigmoid
 from caffe_layers.detection.boxes import around, ranked
 from caffe_layers.detection.detecting import Detecting
@@ -47,7 +47,7 @@ class Yolo(Detecting):
         found = [self.decode(array[image], anchors) for array, anchors in zip(bottom, self.anchors, strict=True)]
         labels, scores, boxes = (np.concatenate(part, axis=-1) for part in zip(*found, strict=True))
         (best,) = ranked(scores, count=MANY)
-        kept = best[self.suppress(Suppression(self.yolo.nms_threshold, MANY), boxes[:, best], 0)]
+        kept = best[self.suppress(NonMaxSuppression(self.yolo.nms_threshold, MANY), boxes[:, best], 0)]
         return labels[kept], scores[kept], boxes[:, kept]
 
     def decode(self, cells: Array, anchors: Array) -> tuple[Array, Array, Array]:

@@ -1,8 +1,8 @@
 from collections.abc import Sequence
 
-from caffe_core import Blob, Shape
+from caffe_core import Blob, Shape, ops
 from caffe_core.blob import canonical_axis
-from caffe_core.ops import Hits, Op
+from caffe_core.ops import Op
 from caffe_layers.layer import Case
 from caffe_layers.loss.classification import Classification, ignored_label
 from caffe_layers.registry import register
@@ -39,4 +39,4 @@ class Accuracy(Classification):
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         is_usual = len(self.spec.top) == 1 and self.top_k and canonical_axis(self.axis, bottom[0]) == 1
-        return Hits(self.top_k, self.ignored, self.state[0]) if is_usual else None
+        return ops.Accuracy(self.top_k, self.ignored, self.state[0]) if is_usual else None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Shape
-from caffe_core.ops import Total
+from caffe_core.ops import SumFormula
 from caffe_layers.by_rows import ByRows
 from caffe_layers.layer import Case, shapes_text
 from caffe_layers.registry import register
@@ -32,7 +32,7 @@ class ContrastiveLoss(ByRows):
         )
         return [()]
 
-    def formula(self, bottom: Sequence[Shape]) -> Total:
+    def formula(self, bottom: Sequence[Shape]) -> SumFormula:
         legacy = self.spec.contrastive_loss_param.legacy_version
 
         def value(a: Array, b: Array, labels: Array) -> Array:
@@ -45,7 +45,7 @@ class ContrastiveLoss(ByRows):
             factor = np.where(differ, -push, 1) * dy * (-1 if index else 1)
             return np.where(factor == 0, 0, differences * factor)  # Beyond the margin, the distance may be infinite.
 
-        return Total(value, gradient, bottoms=3, length=math.prod(bottom[0][1:]), divisor=bottom[0][0])
+        return SumFormula(value, gradient, bottoms=3, length=math.prod(bottom[0][1:]), divisor=bottom[0][0])
 
     def terms(self, differences: Array, labels: Array) -> tuple[Array, Array, Array]:
         """For each pair: the squared distance, whether the label truncates to 0, and the shortfall from the margin."""

@@ -2,7 +2,7 @@ import math
 from collections.abc import Sequence
 
 from caffe_core import Shape
-from caffe_core.ops import Total
+from caffe_core.ops import SumFormula
 from caffe_layers.by_rows import ByRows
 from caffe_layers.layer import Case, require_like_batches
 from caffe_layers.registry import register
@@ -20,8 +20,8 @@ class EuclideanLoss(ByRows):
         require_like_batches(bottom)
         return [()]
 
-    def formula(self, bottom: Sequence[Shape]) -> Total:
-        return Total(
+    def formula(self, bottom: Sequence[Shape]) -> SumFormula:
+        return SumFormula(
             lambda a, b: (a - b) ** 2 * 0.5,
             lambda index, xs, y, dy: (xs[index] - xs[1 - index]) * dy,
             bottoms=2,

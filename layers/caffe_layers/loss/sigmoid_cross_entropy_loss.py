@@ -4,7 +4,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Shape
-from caffe_core.ops import Op, Total
+from caffe_core.ops import Op, SumFormula
 from caffe_layers.activation.sigmoid import sigmoid
 from caffe_layers.by_rows import ByRows
 from caffe_layers.layer import Case, shapes_text
@@ -29,14 +29,14 @@ class SigmoidCrossEntropyLoss(ByRows):
         require(fits, f"the bottoms must be batches of as many elements, but are {shapes_text(bottom)}")
         return [()]
 
-    def formula(self, bottom: Sequence[Shape]) -> Total:
+    def formula(self, bottom: Sequence[Shape]) -> SumFormula:
         def value(x: Array, targets: Array) -> Array:
             return self.shares(np.maximum(x, 0) - x * targets + np.log1p(np.exp(-abs(x))), targets, bottom[0])
 
         def gradient(index: int, xs: Sequence[Array], y: Array, dy: Array) -> Array:
             return self.shares(sigmoid(xs[0]) - xs[1], xs[1], bottom[0]) * dy
 
-        return Total(value, gradient, bottoms=2, length=math.prod(bottom[0]))
+        return SumFormula(value, gradient, bottoms=2, length=math.prod(bottom[0]))
 
     def shares(self, terms: Array, targets: Array, shape: Shape) -> Array:
         """The terms that count, over the divisor."""

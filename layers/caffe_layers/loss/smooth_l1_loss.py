@@ -4,7 +4,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Blob, Shape
-from caffe_core.ops import Op, Total
+from caffe_core.ops import Op, SumFormula
 from caffe_layers.by_rows import ByRows
 from caffe_layers.layer import Case, require_like_batches
 from caffe_layers.loss.classification import fixed_divisor
@@ -40,10 +40,10 @@ class SmoothL1Loss(ByRows):
         positions = bottom[0][2:]
         return [(), (bottom[0][0], 1, *positions, *[1] * (2 - len(positions)))]
 
-    def formula(self, bottom: Sequence[Shape]) -> Total:
+    def formula(self, bottom: Sequence[Shape]) -> SumFormula:
         positions = bottom[0][0], math.prod(bottom[0][2:])
         default = LossParameter.FULL if len(bottom) == 3 else LossParameter.BATCH_SIZE
-        return Total(
+        return SumFormula(
             self.losses,
             lambda index, xs, y, dy: self.slopes(*xs) * (dy * (-1 if index else 1)),
             len(bottom),

@@ -2,8 +2,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape, caffe_add_scalar, caffe_axpby, caffe_scal
-from caffe_core.ops import Normalize, Op
+from caffe_core import Array, Blob, Shape, caffe_add_scalar, caffe_axpby, caffe_scal, ops
+from caffe_core.ops import Op
 from caffe_layers.layer import Case, warn_once
 from caffe_layers.normalization import nvcaffe
 from caffe_layers.normalization.standardizing import Standardizing
@@ -119,4 +119,4 @@ class BatchNorm(Standardizing):
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         means, variances, weight = self.blobs[:3]
-        return self.with_affine(Normalize((means, variances, weight), self.eps, self.measures, self.decay))
+        return self.with_affine(ops.BatchNorm((means, variances, weight), self.eps, self.measures, self.decay))

@@ -2,8 +2,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape, caffe_axpby
-from caffe_core.ops import Normalize, Op
+from caffe_core import Array, Blob, Shape, caffe_axpby, ops
+from caffe_core.ops import Op
 from caffe_layers.layer import Case
 from caffe_layers.normalization.standardizing import Standardizing
 from caffe_layers.registry import register
@@ -91,4 +91,4 @@ class BN(Standardizing):
         if not self.state:
             return self.with_affine(None)
         means, variances, weight = *self.blobs[2:], *self.state
-        return self.with_affine(Normalize((means, variances, weight), self.eps, self.measures, decay=0))
+        return self.with_affine(ops.BatchNorm((means, variances, weight), self.eps, self.measures, decay=0))

@@ -1,7 +1,7 @@
 from collections.abc import Callable, Sequence
 
-from caffe_core import Array, Blob, Shape
-from caffe_core.ops import Formula, Op, ResponseNorm, Window, WindowFormula
+from caffe_core import Array, Blob, Shape, ops
+from caffe_core.ops import Formula, Op, Window, WindowFormula
 from caffe_layers.layer import Case, Layer, require_four_axes
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require
@@ -62,6 +62,6 @@ class LRN(Layer):
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         if self.across:
-            return ResponseNorm(self.size, self.alpha, self.beta, self.k)
+            return ops.LRN(self.size, self.alpha, self.beta, self.k)
         window = Window((self.size,) * 2, (1, 1), (self.size // 2,) * 2, (1, 1))
         return WindowFormula(self.formula, window) if 0 < abs(self.beta) <= Formula.HIGHEST_POWER else None

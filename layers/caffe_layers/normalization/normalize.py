@@ -4,7 +4,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Blob, Shape
-from caffe_core.ops import Affine, Op, Rescaled, RowFormula
+from caffe_core.ops import Affine, Op, RowFormula, ScaledFormula
 from caffe_layers.layer import Case, Layer
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require, shape_text
@@ -62,4 +62,4 @@ class Normalize(Layer):
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         length = math.prod(bottom[0][1:]) if self.norm.across_spatial else bottom[0][1]
         formula = RowFormula(self.unit, self.unit_gradient, length=length)
-        return None if self.norm.channel_shared else Rescaled(formula, Affine(self.param(0), None))
+        return None if self.norm.channel_shared else ScaledFormula(formula, Affine(self.param(0), None))

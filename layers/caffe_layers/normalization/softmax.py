@@ -2,9 +2,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape
+from caffe_core import Array, Blob, Shape, ops
 from caffe_core.blob import canonical_axis
-from caffe_core.ops import Distribute, Op
+from caffe_core.ops import Op
 from caffe_layers.layer import Case, Layer
 from caffe_layers.registry import register
 
@@ -35,7 +35,7 @@ class Softmax(Layer):
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         axis = canonical_axis(self.spec.softmax_param.axis, bottom[0])
-        return Distribute(over_channels=axis == 1) if axis in (1, len(bottom[0]) - 1) else None
+        return ops.Softmax(over_channels=axis == 1) if axis in (1, len(bottom[0]) - 1) else None
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         self.set_data(top[0], softmax(self.data(bottom[0]), self.spec.softmax_param.axis))

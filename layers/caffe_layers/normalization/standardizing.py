@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from caffe_core import Array, Blob, Shape
-from caffe_core.ops import Affine, Chain, Normalize, Op
+from caffe_core import Array, Blob, Shape, ops
+from caffe_core.ops import Affine, Fusion, Op
 from caffe_layers.layer import Layer, around_axis
 from caffe_prototxt.arrays import StoredBlob
 from caffe_prototxt.errors import require, shape_text
@@ -90,7 +90,9 @@ class Standardizing(Layer):
                 fitted[index] = StoredBlob(values.data.reshape(blob.shape), diff, legacy=False)
         return fitted
 
-    def with_affine(self, normalize: Normalize | None) -> Op | None:
+    def with_affine(self, normalize: ops.BatchNorm | None) -> Op | None:
         if self.scale_index is None:
             return normalize
-        return Chain(normalize=normalize, affine=Affine(self.param(self.scale_index), self.param(self.scale_index + 1)))
+        return Fusion(
+            batch_norm=normalize, affine=Affine(self.param(self.scale_index), self.param(self.scale_index + 1))
+        )

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 
-from caffe_core import Array, Shape
-from caffe_core.ops import Gemm, Op, Recurrence
+from caffe_core import Array, Shape, ops
+from caffe_core.ops import Gemm, Op
 from caffe_layers.layer import Case
 from caffe_layers.recurrent.lstm_unit import Cell
 from caffe_layers.recurrent.recurrent import Recurrent, States
@@ -30,4 +30,4 @@ class LSTM(Recurrent):
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         if len(bottom) > 2:
             return None
-        return Recurrence(Gemm(self.param(0), self.param(1)), self.param(2), self.state[self.slots[bottom[1][1]]])
+        return ops.LSTM(Gemm(self.param(0), self.param(1)), self.param(2), self.state[self.slots[bottom[1][1]]])

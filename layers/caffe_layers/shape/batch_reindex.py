@@ -3,7 +3,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Blob, Shape, caffe_set
-from caffe_core.ops import Lookup, Op
+from caffe_core.ops import Gather, Op
 from caffe_layers.labels import Indexing
 from caffe_layers.layer import Case, shapes_text
 from caffe_layers.registry import register
@@ -35,4 +35,4 @@ class BatchReindex(Indexing):
         return rng.integers(bottom[0][0], size=bottom[1]) if index == 1 else None
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
-        return Lookup(self.state[0])
+        return Gather(self.state[0])

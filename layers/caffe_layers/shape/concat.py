@@ -1,9 +1,9 @@
 import itertools
 from collections.abc import Sequence
 
-from caffe_core import Blob, Shape, caffe_copy
+from caffe_core import Blob, Shape, caffe_copy, ops
 from caffe_core.blob import canonical_axis
-from caffe_core.ops import Join, Op
+from caffe_core.ops import Op
 from caffe_layers.layer import MANY, Case, shapes_text
 from caffe_layers.registry import register
 from caffe_layers.shape.aliasing import Sharing
@@ -37,4 +37,4 @@ class Concat(Cutting, Sharing):
             self.set_diff(blob, piece)
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
-        return Join(on_channels=canonical_axis(self.axis, bottom[0]) == 1)
+        return ops.Concat(on_channels=canonical_axis(self.axis, bottom[0]) == 1)

@@ -6,7 +6,7 @@ import numpy as np
 
 from caffe_core import Array, Blob, Shape, caffe_copy, caffe_set
 from caffe_core.blob import canonical_axis
-from caffe_core.ops import Links, Op, Resample
+from caffe_core.ops import Op, Resample, SparseMatrix
 from caffe_layers.layer import Case, Layer, shapes_text
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require, shape_text
@@ -59,4 +59,4 @@ class Crop(Layer):
         (shape,) = self.reshape(bottom)
         if len(shape) != 4 or shape[:2] != bottom[0][:2] or 0 in shape:
             return None
-        return Resample(*(Links.copying(self.offsets[axis] + np.arange(shape[axis])) for axis in (2, 3)))
+        return Resample(*(SparseMatrix.copying(self.offsets[axis] + np.arange(shape[axis])) for axis in (2, 3)))

@@ -3,8 +3,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
-from caffe_core import Array, Shape
-from caffe_core.ops import Alias, Op, Swap
+from caffe_core import Array, Shape, ops
+from caffe_core.ops import Alias, Op
 from caffe_layers.layer import Case
 from caffe_layers.registry import register
 from caffe_layers.shape.rearranging import Rearranging
@@ -43,7 +43,7 @@ class Permute(Rearranging):
         kept = sorted(moved)
         for start, cut in itertools.combinations(range(len(kept)), 2):
             if moved == kept[:start] + kept[cut:] + kept[start:cut]:
-                return Swap(math.prod(bottom[0][kept[start] : kept[cut]]), math.prod(bottom[0][kept[cut] :]))
+                return ops.Transpose(math.prod(bottom[0][kept[start] : kept[cut]]), math.prod(bottom[0][kept[cut] :]))
         return None
 
 

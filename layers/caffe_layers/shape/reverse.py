@@ -4,7 +4,7 @@ import numpy as np
 
 from caffe_core import Array, Shape
 from caffe_core.blob import canonical_axis
-from caffe_core.ops import Links, Op, Pick
+from caffe_core.ops import Op, Pick, SparseMatrix
 from caffe_layers.layer import Case, around_axis
 from caffe_layers.registry import register
 from caffe_layers.shape.rearranging import Rearranging
@@ -25,4 +25,4 @@ class Reverse(Rearranging):
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         outer, size, inner = around_axis(bottom[0], canonical_axis(self.spec.reverse_param.axis, bottom[0]))
-        return Pick(outer, inner, Links.copying(np.arange(size)[::-1]))
+        return Pick(outer, inner, SparseMatrix.copying(np.arange(size)[::-1]))

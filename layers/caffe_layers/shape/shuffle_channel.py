@@ -1,7 +1,7 @@
 from collections.abc import Iterable, Sequence
 
-from caffe_core import Array, Shape
-from caffe_core.ops import Op, Swap
+from caffe_core import Array, Shape, ops
+from caffe_core.ops import Op
 from caffe_layers.layer import Case, Layer, around_axis
 from caffe_layers.registry import register
 from caffe_layers.shape.rearranging import Rearranging
@@ -34,4 +34,4 @@ class ShuffleChannel(Rearranging):
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         group = self.spec.shuffle_channel_param.group
-        return Swap(group, bottom[0][1] // group, in_pixels=True) if group <= _MOST_GROUPS else None
+        return ops.Transpose(group, bottom[0][1] // group, in_pixels=True) if group <= _MOST_GROUPS else None

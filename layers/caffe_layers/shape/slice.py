@@ -1,9 +1,9 @@
 import itertools
 from collections.abc import Sequence
 
-from caffe_core import Blob, Shape, caffe_copy
+from caffe_core import Blob, Shape, caffe_copy, ops
 from caffe_core.blob import canonical_axis
-from caffe_core.ops import Cut, Op
+from caffe_core.ops import Op
 from caffe_layers.layer import MANY, Case
 from caffe_layers.registry import register
 from caffe_layers.shape.aliasing import Sharing
@@ -42,4 +42,4 @@ class Slice(Cutting, Sharing):
             caffe_copy(self.diff(blob), piece)
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
-        return Cut(on_channels=canonical_axis(self.axis, bottom[0]) == 1)
+        return ops.Slice(on_channels=canonical_axis(self.axis, bottom[0]) == 1)

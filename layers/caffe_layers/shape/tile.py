@@ -5,7 +5,7 @@ import numpy as np
 
 from caffe_core import Array, Blob, Shape
 from caffe_core.blob import canonical_axis
-from caffe_core.ops import Links, Op, Pick, Resample
+from caffe_core.ops import Op, Pick, Resample, SparseMatrix
 from caffe_layers.layer import Case, Layer
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require
@@ -36,6 +36,6 @@ class Tile(Layer):
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         shape, (tiled,) = bottom[0], self.reshape(bottom)
         if len(shape) == 4 and shape[:2] == tiled[:2]:
-            return Resample(*(Links.copying(np.arange(tiled[axis]) % shape[axis]) for axis in (2, 3)))
+            return Resample(*(SparseMatrix.copying(np.arange(tiled[axis]) % shape[axis]) for axis in (2, 3)))
         axis, tiles = self.spec.tile_param.axis, self.spec.tile_param.tiles
-        return Pick(math.prod(shape[:axis]), math.prod(shape[axis:]), Links.copying(np.zeros(tiles, int)))
+        return Pick(math.prod(shape[:axis]), math.prod(shape[axis:]), SparseMatrix.copying(np.zeros(tiles, int)))

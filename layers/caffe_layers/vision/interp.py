@@ -4,7 +4,7 @@ from typing import Any
 import numpy as np
 
 from caffe_core import Array, Blob, Shape
-from caffe_core.ops import Links, Op, Resample
+from caffe_core.ops import Op, Resample, SparseMatrix
 from caffe_layers.layer import Case, Layer, shapes_text
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require, shape_text
@@ -78,8 +78,8 @@ class Interp(Layer):
         return self.xp.where(share > 0, first * (1 - share) + x.take(after, axis=axis) * share, first)
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
-        def links(inputs: int, outputs: int) -> Links:
+        def links(inputs: int, outputs: int) -> SparseMatrix:
             before, after, share = self.neighbours(np, inputs, outputs)
-            return Links(np.append(before, after), np.tile(np.arange(outputs), 2), np.append(1 - share, share))
+            return SparseMatrix(np.append(before, after), np.tile(np.arange(outputs), 2), np.append(1 - share, share))
 
         return Resample(*map(links, bottom[0][2:], self.reshape(bottom)[0][2:]))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from caffe_core import Array, Blob, Shape
-from caffe_core.ops import Op, Pool, PoolAndLocate, Window
+from caffe_core.ops import MaxPoolWithIndices, Op, Pool, Window
 from caffe_layers.drawing import Drawing
 from caffe_layers.layer import Case, require_four_axes
 from caffe_layers.registry import register
@@ -163,7 +163,9 @@ class Pooling(Drawing):
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         if len(self.spec.top) > 1:
             return (
-                PoolAndLocate(self.window(bottom[0]), False) if math.prod(bottom[0][2:]) <= Pool.MOST_PLACES else None
+                MaxPoolWithIndices(self.window(bottom[0]), False)
+                if math.prod(bottom[0][2:]) <= Pool.MOST_PLACES
+                else None
             )
         average = self.pooling.pool == self.pooling.AVE
         return None if self.state or self.skips_pad else Pool(self.window(bottom[0]), average)

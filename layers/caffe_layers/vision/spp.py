@@ -3,8 +3,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape, caffe_copy, caffe_set
-from caffe_core.ops import Op, Pool, Pyramid
+from caffe_core import Array, Blob, Shape, caffe_copy, caffe_set, ops
+from caffe_core.ops import Op, Pool
 from caffe_layers.drawing import Drawing
 from caffe_layers.layer import Case, require_four_axes
 from caffe_layers.registry import register
@@ -78,4 +78,4 @@ class SPP(Drawing):
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         average = self.spec.spp_param.pool == self.spec.spp_param.AVE
         levels = ((Pool(pooling.window(bottom[0]), average), shape[2:]) for pooling, shape in self.levels(bottom[0]))
-        return None if self.state else Pyramid(tuple(levels))
+        return None if self.state else ops.SPP(tuple(levels))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Blob, Shape, caffe_set
-from caffe_core.ops import Links, Op, Resample, Unpool
+from caffe_core.ops import MaxUnpool, Op, Resample, SparseMatrix
 from caffe_layers.labels import Indexing
 from caffe_layers.layer import Case, require_four_axes, require_same_shapes
 from caffe_layers.registry import register
@@ -80,7 +80,7 @@ class Upsample(Indexing):
 
     def op(self, bottom: Sequence[Shape]) -> Op | None:
         repeats = (np.arange(size).repeat(scale) for size, scale in zip(bottom[0][2:], self.scales, strict=True))
-        return Unpool(self.state[0]) if self.unpools else Resample(*map(Links.copying, repeats))
+        return MaxUnpool(self.state[0]) if self.unpools else Resample(*map(SparseMatrix.copying, repeats))
 
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
         if index == 0:

@@ -11,8 +11,8 @@ import rocksdict
 
 from caffe import CaffeError
 from caffe_layers.data import samples
-from caffe_layers.data.databases import leveldb_records
-from caffe_layers.data.lmdb_reader import LmdbReader
+from caffe_layers.data.readers.databases import leveldb_records
+from caffe_layers.data.readers.lmdb_reader import LmdbReader
 from caffe_prototxt.schema import Datum
 from tests.layers.data.support import IMAGES, database, take
 from tests.support import make_net

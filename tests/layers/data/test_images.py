@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from caffe import CaffeError
-from caffe_layers.data.images import decode_image
+from caffe_layers.data.images.decoding import decode_image
 
 with np.load(Path(__file__).with_name("odd_images.npz")) as recorded:  # by record_odd_images.py
     RECORDED = dict(recorded)

@@ -1,0 +1,1 @@
+"""What `test-layer` checks, and how."""

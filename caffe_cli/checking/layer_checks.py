@@ -1,0 +1,151 @@
+"""Everything that `test-layer` finds out about one layer."""
+
+import io
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+
+import numpy as np
+
+import caffe
+from caffe_cli.checking import gradient_check
+from caffe_cli.checking.check import Check, worst
+from caffe_cli.checking.python_layers.gradients import GradientCheck
+from caffe_cli.checking.python_layers.trial import Range, Trial
+from caffe_cli.checking.subject import Subject
+from caffe_cli.nets.lone_layer import lone_net
+from caffe_cli.nets.random_values import randomize_inputs, randomize_output_diffs, randomize_params
+from caffe_cli.options import Request
+from caffe_cli.timing.measuring import measure
+from caffe_cli.timing.rows import Row
+from caffe_core import Array, Shape
+from caffe_layers import Layer
+from caffe_prototxt.errors import CaffeError, located
+
+# Relative L2 errors against float64.
+TOLERANCES = {"fp32": 2e-5, "tf32": 2e-3, "fp16": 2e-3, "bf16": 1e-2, "fp64": 1e-12}
+_TIMING_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Findings:
+    """A check is None where it does not apply."""
+
+    subject: Subject
+    tops: list[Shape]
+    row: Row | None  # An Input has none.
+    checks: dict[str, Check | None]
+    ranges: Sequence[Range] = ()  # of the values on which a Python layer was checked
+
+    @property
+    def passed(self) -> bool:
+        return all(check.passed for check in self.checks.values() if check)
+
+
+def examine(subject: Subject, request: Request) -> Findings:
+    if subject.spec.type == "Python":
+        return _examine_python(subject, request)
+    tolerance = TOLERANCES[request.precision]
+    plain = _Trial(subject, request, "fp64", tuned=False)
+    gradient = _worst(plain.gradient_errors(), plain.node.layer.gradient_tolerance)
+    fast = _Trial(subject, request, request.precision, tuned=True)
+    checks = {"gradient": gradient, "kernel": _worst(fast.errors_against(plain), tolerance), "gpu": None}
+    if request.gpu is not None:
+        with _on_cpu():
+            judge = _Trial(subject, request, "fp64", tuned=False)
+        errors = fast.errors_against(judge)
+        errors |= {f"plain {part}": error for part, error in plain.errors_against(judge).items()}
+        checks["gpu"] = _worst(errors, tolerance)
+    return Findings(subject, [blob.shape for blob in fast.top], _timed(fast.net), checks)
+
+
+def _examine_python(subject: Subject, request: Request) -> Findings:
+    """It has no kernel, and runs on the host in either mode, so only its gradients are checked."""
+
+    def checked(precision: str) -> tuple[GradientCheck, Check | None]:
+        check = GradientCheck(Trial(_net(subject, request, precision, tuned=False), request.seed), subject)
+        with _running(subject, check.trial.layer):
+            return check, check.run()
+
+    with redirect_stdout(io.StringIO()):  # The layer runs hundreds of times, and may print each time.
+        try:
+            check, gradient = checked("fp64")
+        except CaffeError:  # Compiled code in it may take only float32.
+            check, gradient = checked("fp32")
+        trial = Trial(net := _net(subject, request, request.precision, tuned=True), request.seed)
+        for value, graded in zip(trial.node.bottoms, check.graded, strict=True):
+            value.needs_diff = graded
+        with _running(subject, trial.layer):
+            trial.prepare(check.usual, check.integers)
+        row = _timed(net)
+    checks = {"gradient": gradient, "kernel": None, "gpu": None}
+    return Findings(subject, [blob.shape for blob in trial.top], row, checks, check.ranges)
+
+
+def _net(subject: Subject, request: Request, precision: str, tuned: bool) -> caffe.Net:
+    caffe.set_random_seed(request.seed)
+    options = {"precision": precision, "tuned": tuned, "debug": request.debug, "source": subject.source}
+    return caffe.Net(lone_net(subject.spec, subject.bottoms), subject.spec.phase, **options)  # type: ignore[arg-type]
+
+
+@contextmanager
+def _running(subject: Subject, layer: Layer) -> Iterator[None]:
+    with located(f"{subject.source}: {layer}"), layer.device.active():
+        yield
+
+
+def _timed(net: caffe.Net) -> Row | None:
+    return next((row for row in measure(net, seconds=_TIMING_SECONDS).rows if row.layers), None)
+
+
+class _Trial:
+    """The layer, run once on the current device. Every trial of a subject draws the same random values."""
+
+    def __init__(self, subject: Subject, request: Request, precision: str, tuned: bool) -> None:
+        self.rng, self.subject = np.random.default_rng(request.seed), subject
+        self.net = net = _net(subject, request, precision, tuned)
+        self.node = net.graph.nodes[-1]
+        self.bottom, self.top = (
+            [net.blobs[value.name] for value in side] for side in (self.node.bottoms, self.node.tops)
+        )
+        randomize_params(net, self.rng, only_zeros=False)
+        randomize_inputs(net, self.rng)
+        net.forward()
+        randomize_output_diffs(net, self.rng)
+        net.backward()
+        layer = self.node.layer
+        results = {f"top {index}": blob.cpu_data() for index, blob in enumerate(self.top)}
+        results |= {f"bottom {index}'s diff": blob.cpu_diff() for index, blob in enumerate(self.bottom)}
+        for index, blob in enumerate(layer.blobs):
+            results[f"parameter {index}'s diff"] = blob.cpu_diff()
+            if blob in layer.written_blobs():
+                results[f"parameter {index}"] = blob.cpu_data()
+        self.results = {part: array.copy() for part, array in results.items()}
+
+    def gradient_errors(self) -> dict[str, float]:
+        layer = self.node.layer
+        with _running(self.subject, layer):
+            return gradient_check.gradient_errors(layer, self.bottom, self.top, self.node.propagate_down, self.rng)
+
+    def errors_against(self, judge: "_Trial") -> dict[str, float]:
+        return {part: relative_error(self.results[part], expected) for part, expected in judge.results.items()}
+
+
+def relative_error(found: Array, expected: Array) -> float:
+    if found.shape != expected.shape:
+        return math.inf
+    return float(np.linalg.norm((found - expected).ravel()) / (np.linalg.norm(expected.ravel()) or 1))
+
+
+def _worst(errors: Mapping[str, float], tolerance: float) -> Check | None:
+    return worst(Check(part, error, tolerance) for part, error in errors.items())
+
+
+@contextmanager
+def _on_cpu() -> Iterator[None]:
+    caffe.set_mode_cpu()
+    try:
+        yield
+    finally:
+        caffe.set_mode_gpu()

@@ -1,0 +1,103 @@
+"""A Python layer alone, on inputs that it accepts, with a forward pass that can be repeated."""
+
+import math
+import random
+from collections.abc import Callable, Collection, Sequence
+
+import numpy as np
+
+from caffe import Net
+from caffe_cli.checking.gradient_check import PRIOR_DIFF
+from caffe_cli.checking.python_layers.state import checkpoint, random_generators
+from caffe_core import Array, Blob
+from caffe_prototxt.errors import CaffeError, require
+
+Range = tuple[float, float]
+
+_ENOUGH_VALUES = 24  # to cover a range; a smaller bottom takes several draws
+
+
+class Trial:
+    """Of the last layer of a net. Exceptions in the user's code arrive as CaffeError."""
+
+    def __init__(self, net: Net, seed: int) -> None:
+        self.node, self.layer = net.graph.nodes[-1], net.graph.nodes[-1].layer
+        self.bottom, self.top = (
+            [net.blobs[value.name] for value in side] for side in (self.node.bottoms, self.node.tops)
+        )
+        smallest = max(self.bottom[0].count, 1) if self.bottom else _ENOUGH_VALUES
+        self.draws = min(math.ceil(_ENOUGH_VALUES / smallest), 8)
+        self.count = 0  # of the outputs
+        random.seed(seed)
+        np.random.seed(seed % 2**32)  # noqa: NPY002
+        self._generators = random_generators()
+        self.rng = np.random.default_rng(seed)  # Made after the search, so that it is never rewound.
+        for index, blob in enumerate(self.layer.blobs):  # The layer's own values tell what it accepts.
+            own, usual = blob.cpu_data(), self.layer.sample_param(index, self.rng)
+            blob.data[...] = np.where(own, own * self.rng.uniform(0.5, 0.9, blob.shape), usual)
+        self._reset = self._rewind = self._checkpoint()
+
+    def prepare(self, values: Range, labels: Collection[int]) -> Array:
+        """Fill the bottoms, those in `labels` with integers, and give the outputs."""
+        self._reset()
+        for _ in range(4 * self.draws - 2):  # So it is not accepted by luck, and a layer with state has a past.
+            self._rewind = self._checkpoint()
+            for index, blob in enumerate(self.bottom):
+                blob.data[...] = self._labels(index) if index in labels else self._uniform(values, blob)
+            outputs = self._run()
+            require(np.isfinite(outputs).all(), "its outputs are not finite")
+        self.count = outputs.size
+        return outputs
+
+    def forward(self) -> Array:
+        self._rewind()
+        return self._run()
+
+    def updated_params(self) -> set[int]:
+        self._rewind()
+        before = [blob.cpu_data().copy() for blob in self.layer.blobs]
+        self._run()
+        return {index for index, blob in enumerate(self.layer.blobs) if (blob.cpu_data() != before[index]).any()}
+
+    def moved(self, blob: Blob, shift: Array) -> Array:
+        """The outputs with a bottom or a parameter shifted: NaN if the layer refuses that."""
+        self._rewind()
+        original = blob.cpu_data().copy()
+        blob.data[...] = original + shift
+        try:
+            outputs = self._run()
+        except CaffeError:
+            outputs = np.empty(0)
+        blob.data[...] = original
+        return outputs if outputs.size == self.count else np.full(self.count, math.nan)
+
+    def backward(self, weights: Array, propagate_down: Sequence[bool]) -> None:
+        self.forward()
+        for blob in self.layer.blobs:
+            blob.diff[...] = PRIOR_DIFF
+        for blob, share in zip(self.top, np.split(weights, np.cumsum([top.count for top in self.top])), strict=False):
+            blob.diff[...] = share.reshape(blob.shape)
+        self.layer.backward(self.top, propagate_down, self.bottom)
+
+    def _uniform(self, values: Range, blob: Blob) -> Array:
+        """Away from zero and from the ends, where many functions have poles."""
+        low, high = values
+        if low == -high:
+            return self._uniform((0, high), blob) * self.rng.choice([-1, 1], blob.shape)
+        return low + (high - low) * self.rng.uniform(0.02, 0.98, blob.shape)
+
+    def _labels(self, index: int) -> Array:
+        """One-hot rows or class numbers, for scores in the first bottom, or else zeros and ones."""
+        scores, own = self.bottom[0], self.bottom[index]
+        classes = scores.shape[1] if len(scores.shape) > 1 and index == 1 else 1
+        if classes > 1 and own.shape == scores.shape:
+            draws = self.rng.random(own.shape)
+            return draws == draws.max(axis=1, keepdims=True)
+        return self.rng.integers(classes if own.count * classes == scores.count > own.count else 2, size=own.shape)
+
+    def _run(self) -> Array:
+        self.layer.forward(self.bottom, self.top)
+        return np.concatenate([np.empty(0), *(blob.cpu_data().ravel() for blob in self.top)])
+
+    def _checkpoint(self) -> Callable[[], None]:
+        return checkpoint(self.layer.public, self._generators)

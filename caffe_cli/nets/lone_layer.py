@@ -1,0 +1,98 @@
+"""Nets cut down to some of their layers, or made of just one."""
+
+import fnmatch
+import re
+from collections.abc import Sequence
+
+from caffe.graph import Graph, Node, Value
+from caffe_core import Shape
+from caffe_layers import layer_class
+from caffe_prototxt.errors import CaffeError, require, suggestion
+from caffe_prototxt.schema import LayerParameter, NetParameter
+from caffe_prototxt.syntax.text import parse_text
+
+_PARAM_FIELDS = {
+    name.removesuffix("_param").replace("_", ""): name
+    for name in LayerParameter.DESCRIPTOR.fields_by_name
+    if name.endswith("_param")
+}
+
+
+def input_layer(name: str, tops: Sequence[str], shapes: Sequence[Shape]) -> LayerParameter:
+    layer = LayerParameter(name=name, type="Input", top=tops)
+    for shape in shapes:
+        layer.input_param.shape.add(dim=shape)
+    return layer
+
+
+def param_field(type_name: str) -> str | None:
+    """The block of a LayerParameter that holds the type's own parameters."""
+    return layer_class(type_name).param_field or _PARAM_FIELDS.get(type_name.lower())
+
+
+def describe_layer(type_name: str, param: str, bottoms: int, tops: int | None = None) -> LayerParameter:
+    """`param` is the inside of the type's own block, or else whole blocks such as `loss_param { ... }`."""
+    kind, spec = layer_class(type_name), LayerParameter(name=type_name, type=type_name)
+    if re.match(r"\s*(\w+_param|top)\b", param):
+        parse_text(param, spec, "--param")
+    elif param.strip():
+        field = param_field(type_name)
+        require(field, f"{type_name} takes no parameters")
+        parse_text(param, getattr(spec, str(field)), "--param")
+    spec.bottom.extend(f"bottom{index}" for index in range(bottoms))
+    if not spec.top:
+        count = kind.tops[0] if tops is None else tops
+        spec.top.extend(
+            [*("data", "label")[:count]] if kind.on_host and not bottoms else [f"top{index}" for index in range(count)]
+        )
+    return spec
+
+
+def lone_net(spec: LayerParameter, shapes: Sequence[Shape]) -> NetParameter:
+    """The layer after an Input, out of place, with every gradient that it has."""
+    layer = LayerParameter()
+    layer.CopyFrom(spec)
+    for field in ("include", "exclude", "param", "propagate_down"):
+        layer.ClearField(field)
+    layer.loss_weight[:] = [0] * len(layer.top)
+    layer.bottom[:] = [f"{name} in" if name in layer.top else name for name in layer.bottom]
+    inputs = [input_layer("input", layer.bottom, shapes)] if shapes else []
+    return NetParameter(name=spec.name, force_backward=True, layer=[*inputs, layer])
+
+
+def select_nodes(graph: Graph, patterns: Sequence[str]) -> list[Node]:
+    """The layers whose names are, or match, one of the patterns. Inputs are never among them."""
+    nodes, chosen = [node for node in graph.nodes if not node.is_input], set()
+    for pattern in patterns:
+        exact = [node for node in nodes if node.layer.name == pattern]
+        if not (found := exact or [node for node in nodes if fnmatch.fnmatchcase(node.layer.name, pattern)]):
+            raise CaffeError(f"no layer matches '{pattern}'{suggestion(pattern, (node.layer.name for node in nodes))}")
+        chosen.update(found)
+    return [node for node in nodes if node in chosen or not patterns]
+
+
+def excerpt(graph: Graph, nodes: Sequence[Node]) -> tuple[NetParameter, frozenset[str]]:
+    """A net that does the nodes' share of the graph's work, and its inputs that need gradients."""
+    inside, net, names, graded = set(nodes), NetParameter(), dict[Value, str](), set()
+    taken: set[str] = set()
+
+    def name(value: Value) -> str:
+        if value not in names:
+            names[value] = value.name
+            while names[value] in taken:  # An in-place layer's bottom and top part ways here.
+                names[value] += "'"
+            taken.add(names[value])
+        return names[value]
+
+    for node in nodes:
+        for value in node.bottoms:
+            if value.producer not in inside:
+                net.layer.append(input_layer(name(value), [name(value)], [graph.shapes[value]]))
+                graded |= {name(value)} if value.needs_diff else set()
+        spec = net.layer.add()
+        spec.CopyFrom(node.layer.spec)
+        spec.bottom[:], spec.top[:] = ([name(value) for value in node.bottoms], [name(value) for value in node.tops])
+        spec.loss_weight[:] = [float(node.backward and value.consumer not in inside) for value in node.tops]
+        for index, learns in enumerate(node.layer.param_propagate_down):
+            (spec.param[index] if index < len(spec.param) else spec.param.add()).lr_mult = learns
+    return net, frozenset(graded)

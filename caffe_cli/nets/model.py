@@ -1,0 +1,95 @@
+"""From a request to a net's definition: its state, its shapes, and stand-ins for data that is not at hand."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import caffe
+from caffe.graph import Gradients, Graph, build_graph
+from caffe.graph.rules import filter_layers, require_whole
+from caffe.graph.support import require_support
+from caffe.net import in_state
+from caffe.plan import PRECISIONS
+from caffe_cli.nets.lone_layer import describe_layer, lone_net
+from caffe_cli.nets.stand_ins import Inputs, StandIn
+from caffe_cli.options import Request
+from caffe_core import get_threads
+from caffe_core.memory import allocations_bounded
+from caffe_layers import LAYER_TYPES
+from caffe_prototxt.errors import located, require
+from caffe_prototxt.nets import read_net
+from caffe_prototxt.schema import TRAIN, NetParameter, Phase
+from caffe_prototxt.syntax.unsupported import UnsupportedError
+
+
+@dataclass
+class Model:
+    source: str  # what errors call it
+    definition: NetParameter  # with only the layers of its state
+    stand_ins: list[StandIn] = field(default_factory=list)
+
+    @property
+    def synthetic(self) -> list[str]:
+        """A sentence for each data layer that was replaced."""
+        return [f"{each.layer} gives random values, since {each.reason}" for each in self.stand_ins]
+
+    def graph(self, gradients: Gradients) -> Graph:
+        with located(self.source):
+            return build_graph(self.definition, PRECISIONS["fp32"], gradients)
+
+
+@contextmanager
+def configured(request: Request) -> Iterator[Path]:
+    """Choose the device, the threads and the seed. Gives a temporary folder."""
+    if request.gpu is None:
+        caffe.set_mode_cpu()
+    else:
+        caffe.set_device(request.gpu)
+        caffe.set_mode_gpu()
+    caffe.set_threads(request.threads or get_threads())  # BLAS does not heed a CPU quota by itself.
+    caffe.set_random_seed(request.seed)
+    # CUDA maps host memory by rules of its own, which a bound could upset.
+    bounded = allocations_bounded() if request.gpu is None else nullcontext()
+    with bounded, tempfile.TemporaryDirectory(prefix="caffe-py-") as folder:
+        yield Path(folder)
+
+
+def load_model(request: Request, default_phase: str | None, outputs: Path, shapes_only: bool = False) -> Model:
+    """Layers that write files are pointed into the folder `outputs`. With `shapes_only`, the net will not be run.
+
+    Without a `default_phase`, it is the one that the net seems to be written for.
+    """
+    if request.layer_type:
+        shapes = [shape for _, shape in request.shapes]
+        spec = describe_layer(request.layer_type, request.param, len(shapes))
+        require(shapes or not LAYER_TYPES[spec.type].bottoms[0], f"give --shape for each bottom of the {spec.type}")
+        source, definition = "--type", lone_net(spec, shapes)
+    else:
+        source, definition = str(request.model), read_net(str(request.model))
+    phase = request.phase or default_phase or _likely_phase(definition)
+    definition = in_state(definition, Phase.Value(phase), request.level, request.stages)
+    with located(source):
+        layers = filter_layers(definition)
+        inputs = Inputs(layers, request.shapes if request.model else (), request.batch_size, shapes_only)
+        layers = [inputs.reshaped(spec) for spec in layers]
+        try:
+            require_support(definition, layers)
+        except UnsupportedError as error:
+            error.args = ("\n".join([str(error), *inputs.problems]),)
+            raise
+        require_whole(definition, layers)
+        require(not inputs.problems, "\n".join(inputs.problems))
+    for index, spec in enumerate(layers):
+        spec.ClearField("include")
+        spec.ClearField("exclude")
+        LAYER_TYPES[spec.type].redirect_output(spec, outputs / str(index))
+    del definition.layer[:]
+    definition.layer.extend(layers)
+    return Model(source, definition, inputs.stand_ins)
+
+
+def _likely_phase(net: NetParameter) -> str:
+    phases = {rule.phase for layer in net.layer for rule in layer.include if rule.HasField("phase")}
+    return "TRAIN" if TRAIN in phases else "TEST"

@@ -1,0 +1,1 @@
+"""What `time` measures, and how."""

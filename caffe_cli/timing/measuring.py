@@ -1,0 +1,201 @@
+"""Measuring a net: its whole passes, and each of its steps in separate runs."""
+
+import time
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+
+from caffe import Net
+from caffe.plan import Plan
+from caffe_cli.timing.cold_cache import ColdCache
+from caffe_cli.timing.disturbances import Disturbances, Watch
+from caffe_cli.timing.rows import Row, Stage, step_row, transfer_row
+from caffe_cli.timing.samples import STRETCHES, Samples, margin
+from caffe_core import CPU, Blob, Device, Head, Timer
+from caffe_core.blob import Part
+from caffe_core.progress import report_progress
+
+SECONDS = 5.0  # of sampling at most, unless a number of iterations is given
+FEWEST_ITERATIONS, MOST_ITERATIONS = 3, 1000
+SETTLED = 0.01  # the median's margin
+_WARM_UP_SHARE, _LONGEST_WARM_UP = 0.1, 0.3  # of the seconds, and in seconds
+_SHORTEST_SHARE = 0.2  # of the seconds: a brief calm is no proof of a steady machine
+_GPU_QUEUE = 10  # iterations sent ahead, so that the GPU does not wait for Python between them
+_COPY_SAMPLES = 9
+
+
+@dataclass
+class Timing:
+    cold: bool = False
+    compile_ms: float = 0  # with planning, tuning and packing the weights
+    first_pass_ms: float = 0
+    warm_up_ms: float = 0
+    forward: Samples = field(default_factory=list)
+    backward: Samples = field(default_factory=list)
+    issuing: Samples = field(default_factory=list)  # Python's time to hand an iteration to the GPU
+    rows: list[Row] = field(default_factory=list)
+    transfers: list[Row] = field(default_factory=list)  # of the inputs and outputs, which no iteration includes
+    buffer_bytes: int = 0
+    disturbances: Disturbances = field(default_factory=Disturbances)
+
+    @property
+    def total(self) -> Samples:
+        return [sum(pair) for pair in zip(self.forward, self.backward, strict=True)] if self.backward else self.forward
+
+    @property
+    def settled(self) -> bool:
+        return len(self.forward) >= STRETCHES and (margin(self.total) or 0) <= SETTLED
+
+
+def measure(net: Net, iterations: int | None = None, seconds: float = SECONDS, cold: bool = False) -> Timing:
+    """Backward is timed too if any layer needs it. With `cold`, the caches are emptied before all that is timed."""
+    runner, timing = Runner(net, cold), Timing(cold)
+    with Timer(CPU) as compiling:
+        runner.compile()
+    report_progress("Running the net for the first time")
+    with Timer(CPU) as first_pass:
+        runner.first_run()
+        runner.device.synchronize()
+    with runner.device.active():
+        report_progress("Warming up")
+        with Timer(CPU) as warm_up:
+            runner.warm_up(min(seconds * _WARM_UP_SHARE, _LONGEST_WARM_UP) if iterations is None else 0.05)
+        _sample(runner, timing, iterations, seconds)
+        if runner.device.is_gpu:
+            timing.transfers = [_transfer(name, net.blobs[name], CPU, runner.device) for name in net.inputs]
+            timing.transfers += [_transfer(name, net.blobs[name], runner.device, CPU) for name in net.outputs]
+    timing.compile_ms, timing.first_pass_ms, timing.warm_up_ms = map(
+        Timer.milliseconds, (compiling, first_pass, warm_up)
+    )
+    timing.rows, timing.buffer_bytes = list(runner.rows.values()), runner.buffer_bytes()
+    return timing
+
+
+def _sample(runner: "Runner", timing: Timing, iterations: int | None, seconds: float) -> None:
+    """The runs with and without timers inside take turns, so that both meet the same noise."""
+    queue, count = _GPU_QUEUE if runner.device.is_gpu else 1, iterations or MOST_ITERATIONS
+    start, next_look = time.perf_counter(), seconds * _SHORTEST_SHARE
+    with Watch(runner.device) as watch:
+        while (done := len(timing.forward)) < count:
+            report_progress(f"Timing iteration {done + 1}" + f" of {count}" * bool(iterations))
+            with Timer(CPU) as issuing:
+                queued = [runner.iterate() for _ in range(min(queue, count - done))]
+            watch.glance()
+            timing.issuing += [issuing.milliseconds() / len(queued)] * runner.device.is_gpu
+            timing.forward += [forward.milliseconds() for forward, _ in queued]
+            timing.backward += [backward.milliseconds() for _, backward in queued if runner.has_backward]
+            runner.profile()
+            elapsed = time.perf_counter() - start
+            if iterations is None and elapsed >= next_look and len(timing.forward) >= FEWEST_ITERATIONS:
+                if elapsed >= seconds or timing.settled:
+                    break
+                next_look = min(1.25 * elapsed, seconds)  # Looking often would catch a lucky moment.
+    timing.disturbances = watch.found
+
+
+class Runner:
+    """Runs the stages that `net.forward` and `net.backward` run, and leaves the results on the device."""
+
+    def __init__(self, net: Net, cold: bool = False) -> None:
+        self.passes, self.settings, self.last = net.passes, net.settings, len(net.layers) - 1
+        self.device, self.has_backward = self.settings.device, any(node.backward for node in net.graph.nodes)
+        self.rows: dict[Hashable, Row] = {}
+        self._names = {blob: name for name, blob in net.blobs.items()}
+        self._cold = ColdCache(self.device, self.settings.debug) if cold else None
+        self._stages: list[Stage] = []  # of the last iteration
+
+    def compile(self) -> None:
+        """Make the plans for the shapes that the definition gives."""
+        self.passes.forward(0, -1, self.settings)  # A pass over no layers moves them all to the device.
+        with self.device.active():
+            self._stages = list(self.passes.planner.stages(0, self.last, self.settings))
+
+    def first_run(self) -> None:
+        """A whole pass, which brings the blobs to the device and checks their values."""
+        self.passes.forward(0, self.last, self.settings)
+        self.passes.backward(0, self.last, self.settings)
+
+    def warm_up(self, seconds: float) -> None:
+        end = time.perf_counter() + seconds
+        self.iterate()
+        while time.perf_counter() < end:
+            self.iterate()
+            self.device.synchronize()
+        if self.device.is_gpu:  # The first run of a timed program is not yet a graph.
+            self.profile()
+            self.rows.clear()
+
+    def iterate(self) -> tuple[Timer, Timer]:
+        """Gives the times of the forward and the backward pass."""
+        if self._cold:
+            self._cold.evict()
+        return self._walk(lambda stage, part: stage.run(part))
+
+    def profile(self) -> None:
+        """An iteration that adds a sample to each row."""
+        self._walk(self._profile)
+
+    def buffer_bytes(self) -> int:
+        """The memory of the plans, and of the net's blobs between them."""
+        ports = {
+            (blob, part)
+            for stage in self._stages
+            for side in (stage.reads, stage.writes)
+            for part, blobs in side.items()
+            for blob in blobs
+            if part == "data" or stage.has_backward
+        }
+        plans = [stage for stage in self._stages if isinstance(stage, Plan)]
+        return sum(plan.nbytes for plan in plans) + sum(blob.nbytes for blob, _ in ports)
+
+    def _walk(self, run: Callable[[Stage, Part], None]) -> tuple[Timer, Timer]:
+        forward, backward, self._stages = Timer(self.device), Timer(self.device), []
+        with forward:
+            for stage in self.passes.planner.stages(0, self.last, self.settings):
+                run(stage, "data")
+                self._stages.append(stage)
+        if self.has_backward:
+            with backward:
+                for stage in reversed(self._stages):
+                    if stage.has_backward:
+                        run(stage, "diff")
+        return forward, backward
+
+    def _profile(self, stage: Stage, part: Part) -> None:
+        if self.device.is_gpu and isinstance(stage, Plan):
+            self._profile_uploads(stage, part)
+        milliseconds = self._cold.run_timed(stage, part) if self._cold else stage.run_timed(part)
+        for bound in stage.steps:
+            step = bound.step
+            # Data of changing shape brings new plans, whose steps are still the same rows.
+            key = step.nodes or (bound.kernel, step.bottoms[0].name, step.bottoms[0].producer)
+            if key not in self.rows:
+                self.rows[key] = step_row(bound, stage)
+            if part == "data" or step.backward:
+                row = self.rows[key]
+                (row.forward if part == "data" else row.backward).append(milliseconds.get(bound, 0.0))
+
+    def _profile_uploads(self, plan: Plan, part: Part) -> None:
+        """What a host layer has left on the host, which the plan would fetch before its timers start."""
+        for blob in plan.reads[part]:
+            if blob.memory[part].head is Head.HEAD_AT_CPU:
+                row = self.rows.setdefault((blob, plan.nodes), transfer_row(self._names[blob], blob, self.device))
+                if part == "data":
+                    row.bytes = blob.nbytes
+                else:
+                    row.backward_bytes = blob.nbytes
+                (row.forward if part == "data" else row.backward).append(_fetch_ms(blob, part, self.device))
+
+
+def _transfer(name: str, blob: Blob, source: Device, target: Device) -> Row:
+    row = transfer_row(name, blob, target)
+    row.bytes = blob.nbytes
+    for _ in range(_COPY_SAMPLES):
+        blob.mutable_view("data", source)
+        row.forward.append(_fetch_ms(blob, "data", target))
+    return row
+
+
+def _fetch_ms(blob: Blob, part: Part, target: Device) -> float:
+    with Timer(CPU) as timer:
+        blob.memory[part].on(target)
+    return timer.milliseconds()

@@ -1,0 +1,74 @@
+"""The rows of a timing, and the least work that each must do."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from caffe.graph import Node, Value
+from caffe.plan import Plan
+from caffe.plan.bind import BoundStep
+from caffe.runtime.host import HostStage
+from caffe_cli.timing.samples import Samples
+from caffe_core import Blob, Device, Shape
+
+Stage = Plan | HostStage
+
+TO_GPU, TO_HOST = "to GPU", "to host"
+
+
+@dataclass
+class Row:
+    """One step. A copy or a change of layout has no layers."""
+
+    layers: list[str]
+    types: list[str]
+    kernel: str
+    blob: str | None  # its first top
+    shape: Shape | None
+    macs: int = 0
+    bytes: int = 0  # that forward must read and write
+    backward_macs: int = 0
+    backward_bytes: int = 0
+    launches: int = 0  # in both directions
+    forward: Samples = field(default_factory=list)
+    backward: Samples = field(default_factory=list)
+
+
+def step_row(bound: BoundStep, stage: Stage) -> Row:
+    step, shapes, on_host = bound.step, stage.shapes, isinstance(stage, HostStage)
+    narrow = stage.narrow if isinstance(stage, Plan) else set()
+
+    def size(values: Iterable[Value]) -> int:
+        return sum(math.prod(shapes[value]) * (2 if value in narrow else stage.dtype.itemsize) for value in values)
+
+    row = Row(
+        layers=[node.layer.name for node in step.nodes],
+        types=[node.layer.type for node in step.nodes],
+        kernel=bound.kernel,
+        blob=step.tops[0].name if step.tops else None,
+        shape=shapes[step.tops[0]] if step.tops else None,
+        launches=len(bound.forward) + len(bound.backward),
+    )
+    macs = {node: node.layer.macs([shapes[value] for value in node.bottoms]) for node in step.nodes}
+    weights = sum(blob.nbytes for node in step.nodes for blob in node.layer.blobs)
+    row.macs = sum(macs.values())
+    if bound.forward or on_host:
+        row.bytes = size(step.bottoms + step.tops) + weights
+    if bound.backward or (on_host and step.backward):
+        # Each gradient of a product is a product of the same size.
+        row.backward_macs = sum(
+            count * (any(node.propagate_down) + node.layer.learns(0)) for node, count in macs.items()
+        )
+        graded = [value for value in step.bottoms if value.needs_diff or not step.nodes]
+        learned = sum(map(_learned_bytes, step.nodes))
+        row.backward_bytes = size([*step.tops, *graded]) + weights * bool(graded)
+        row.backward_bytes += (size(step.bottoms) + 2 * learned) * bool(learned)  # Their diffs are added to.
+    return row
+
+
+def transfer_row(name: str, blob: Blob, target: Device) -> Row:
+    return Row([], [], TO_GPU if target.is_gpu else TO_HOST, name, blob.shape)
+
+
+def _learned_bytes(node: Node) -> int:
+    return sum(blob.nbytes for index, blob in enumerate(node.layer.blobs) if node.layer.learns(index))

@@ -1,0 +1,1 @@
+"""The vector language of the kernels, and compiling it with Numba."""

@@ -1,0 +1,1 @@
+"""Launching kernels on a team of threads, and timing them."""

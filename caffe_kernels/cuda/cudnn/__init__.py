@@ -1,0 +1,1 @@
+"""The convolutions that cuDNN runs."""

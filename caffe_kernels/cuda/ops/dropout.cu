@@ -1,0 +1,25 @@
+// Dropout kernels.
+
+// One round of random_bits in caffe_core/random.py.
+__device__ unsigned mix(unsigned bits) {
+  bits = (bits ^ bits >> 16) * 0x7FEB352Du;
+  bits = (bits ^ bits >> 15) * 0x846CA68Bu;
+  return bits ^ bits >> 16;
+}
+
+KERNEL draw(const AdvanceCounter job) {
+  await_previous();
+  job.counter[1] += 1;
+}
+
+KERNEL thin(const Dropout job) {
+  await_previous();
+  const int channel = first_channel();
+  const unsigned seed = job.counter[0], draws = job.counter[1];
+  EACH_ROW(job) {
+    const unsigned first = (row / job.area * job.channels + channel) * job.area + row % job.area;
+    Vector x = load(job.x + row * job.channels + channel);
+    EACH_LANE x[lane] *= mix(mix((first + lane * job.area) ^ seed) ^ draws) >= (unsigned)job.threshold ? job.scale : 0.f;
+    store(job.y + row * job.channels + channel, x);
+  }
+}

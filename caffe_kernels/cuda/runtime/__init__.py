@@ -1,0 +1,1 @@
+"""Compiling, launching and autotuning kernels, and capturing them in CUDA graphs."""

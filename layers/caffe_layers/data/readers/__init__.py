@@ -1,0 +1,1 @@
+"""Reading databases and lists of files."""
