@@ -10,13 +10,14 @@ import numpy as np
 
 from caffe.batches import Arrays, batches, common_length, joined
 from caffe.graph import Gradients, build_graph
-from caffe.plan import PRECISIONS, Settings
+from caffe.plan import Settings
 from caffe.runtime.garbage import collection_paused
 from caffe.runtime.passes import Passes
 from caffe.sharing import share_weights
 from caffe.weights import initialize, load_weights, stored_diffs, stored_layers
 from caffe_core import Array, Blob, Shape, caffe_set, cuda, current_device, get_threads
 from caffe_core.blob import DLPACK_CUDA, PARTS, Part
+from caffe_core.precision import PRECISIONS
 from caffe_layers.data.memory_data import MemoryData
 from caffe_prototxt.errors import CaffeError, StrPath, located, require, shape_text, suggestion
 from caffe_prototxt.nets import read_net, upgraded
@@ -72,12 +73,12 @@ class Net:
         self._before: dict[Part, list[Callback]] = {part: [] for part in PARTS}
         self._after: dict[Part, list[Callback]] = {part: [] for part in PARTS}
         with located(self.source):
-            self.graph = build_graph(definition, PRECISIONS[precision], gradients or Gradients())
+            self.graph = build_graph(definition, PRECISIONS[precision].blobs, gradients or Gradients())
         nodes = self.graph.nodes
         self._layers = [node.layer for node in nodes]
         self.layers = [layer.public for layer in self._layers]
         self.inputs, self.outputs = self.graph.inputs, self.graph.outputs
-        self.blobs = {value.name: Blob(dtype=PRECISIONS[precision]) for value in self.graph.shapes}
+        self.blobs = {value.name: Blob(dtype=PRECISIONS[precision].blobs) for value in self.graph.shapes}
         self.blob_loss_weights = {value.name: value.loss_weight for value in self.graph.shapes}
         self.layer_dict = {layer.name: layer.public for layer in self._layers}
         self.params = {layer.name: layer.blobs for layer in self._layers if layer.blobs}

@@ -43,6 +43,7 @@ class Conv:
     weights: Param
     bias: Param | None
     transposed: bool = False
+    has_prologue: bool = False  # It applies the context's prologue to x as it reads it.
     pools: bool = False  # Only the largest of each 2×2 results is kept. It has no backward pass then.
 
 
@@ -65,16 +66,9 @@ class MatMul:
 class LSTM:
     """An LSTM over x and the continuation flags. `states` holds h and c as they were before the pass, then after it."""
 
-    drive: Gemm
-    feedback: Param
+    input_gemm: Gemm
+    recurrent_weights: Param
     states: Blob
-
-
-@dataclass(frozen=True)
-class SimpleRecurrence(LSTM):
-    """An RNN, whose one state is h = tanh(drive + feedback), and whose top is tanh(output)."""
-
-    output: Gemm
 
 
 @dataclass(frozen=True)

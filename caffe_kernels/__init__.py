@@ -18,7 +18,7 @@ from caffe_kernels.binders.fusion import FusionBinder
 from caffe_kernels.binders.indexing import GatherBinder, TopKBinder
 from caffe_kernels.binders.pooling import MaxPoolWithIndicesBinder, MaxUnpoolBinder, PoolBinder
 from caffe_kernels.binders.prologue import PrologueBinder
-from caffe_kernels.binders.recurrent import LSTMBinder, MatMulBinder, SimpleRecurrenceBinder
+from caffe_kernels.binders.recurrent import LSTMBinder, MatMulBinder
 from caffe_kernels.binders.resample import PickBinder, ResampleBinder
 from caffe_kernels.binders.roi_pooling import RoiPoolBinder, SPPBinder
 from caffe_kernels.binders.simple import DropoutBinder, LRNBinder, SoftmaxBinder
@@ -49,7 +49,6 @@ _BINDERS: dict[type, type[Binder]] = {
     ops.LRN: LRNBinder,
     ops.RowFormula: RowFormulaBinder,
     ops.MatMul: MatMulBinder,
-    ops.SimpleRecurrence: SimpleRecurrenceBinder,
     ops.Transpose: TransposeBinder,
     ops.SumFormula: SumFormulaBinder,
     ops.MaxUnpool: MaxUnpoolBinder,

@@ -13,7 +13,6 @@ from caffe_kernels.jobs import Epilogue, Evaluate, Job
 from caffe_kernels.symbols import Code
 
 Launch: TypeAlias = Callable[[], None]  # work bound to fixed buffers
-NARROW = np.dtype(np.uint16)  # Such an array holds bfloat16, the upper half of a float32.
 NO_PROLOGUE = Epilogue()
 
 
@@ -72,8 +71,8 @@ class Convolver(Protocol):
     def forward(self, epilogue: Epilogue) -> PackedLaunches:
         """The epilogue has no centre. Without groups and an addend, y may be some of a wider array's channels."""
 
-    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> PackedLaunches:
-        """PackedLaunches weights outlive the step only if they are `lasting`, as in a deconvolution's forward pass.
+    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, persistent: bool = False) -> PackedLaunches:
+        """PackedLaunches weights outlive the step only if they are `persistent`, as in a deconvolution's forward pass.
 
         On a GPU, here and in `weight_gradient`, dy may be some of a wider array's channels, as y may.
         """
@@ -90,6 +89,9 @@ class SumsBias(Protocol):
 
 
 class Backend(Protocol):
+    def has_kernel(self, job: type) -> bool:
+        """Whether a kernel is registered for this type of job."""
+
     def launch(self, job: Job) -> Launch: ...
 
     def evaluate(self, code: Code, job: Evaluate) -> Launch:
@@ -100,11 +102,8 @@ class Backend(Protocol):
 
     def convolver(self, context: "Context", op: Conv, x: Array, y: Array) -> Convolver: ...
 
-    def takes_prologue(self, op: Conv) -> bool:
-        """Whether its convolver heeds the context's prologue."""
-
-    def takes_pooling(self, op: Conv, x: Shape, y: Shape) -> bool:
-        """Whether it could be given `pools`, between channels-last arrays of these shapes."""
+    def fuses(self, op: Conv, x: Shape, y: Shape) -> bool:
+        """Whether its convolver does the op's prologue or pooling, between channels-last arrays of these shapes."""
 
     def gemm(
         self, context: "Context", trans_a: bool, trans_b: bool, a: Array, b: Array, c: Array, accumulate: bool

@@ -57,15 +57,6 @@ class Copy(NamedTuple):
     y_step: int
 
 
-class CopyTwo(NamedTuple):
-    """Copies of neighbouring channels, in one pass over the rows that they share. `channels` counts both."""
-
-    rows: int
-    channels: int
-    left: Copy
-    right: Copy
-
-
 class Sum(NamedTuple):
     """y = a + b + c + d"""
 
@@ -147,7 +138,7 @@ class Statistics(NamedTuple):
 class Coefficients(NamedTuple):
     """Fills an epilogue so that it computes normalise(x + bias)·gamma + beta.
 
-    If it has no centre, its shift takes that in. `precision` receives 1 / √(variance + eps).
+    If it has no centre, its shift takes that in. `inv_std` receives 1 / √(variance + eps).
     """
 
     channels: int
@@ -156,7 +147,7 @@ class Coefficients(NamedTuple):
     gamma: Floats
     beta: Floats
     epilogue: Epilogue
-    precision: Floats
+    inv_std: Floats
 
 
 class ActivationBackward(NamedTuple):
@@ -185,28 +176,28 @@ class ChannelGradients(NamedTuple):
     rows: int
     channels: int
     sums: Sums
-    precision: Floats
+    inv_std: Floats
     gamma_diff: Floats
     beta_diff: Floats
-    through_mean: Floats
-    through_variance: Floats
+    mean_gradient: Floats
+    variance_gradient: Floats
 
 
 class InputGradient(NamedTuple):
-    """dx = (g − through_mean − (x − centre)·through_variance)·scale"""
+    """dx = (g − mean_gradient − (x − centre)·variance_gradient)·scale"""
 
     rows: int
     channels: int
     gate: ActivationBackward
-    through_mean: Floats
-    through_variance: Floats
+    mean_gradient: Floats
+    variance_gradient: Floats
     dx: Values
 
 
 # Pooling
 
 
-PLACES_IN_A_BYTE = 256  # A GPU keeps the winners of such windows in bytes.
+PLACES_IN_A_BYTE = 256  # A GPU keeps the argmax of such windows in bytes.
 
 
 class PoolAxis(NamedTuple):
@@ -218,7 +209,7 @@ class PoolAxis(NamedTuple):
 
 
 class Pooling(NamedTuple):
-    """Each row is a window. `winners` receives each maximum's place in its window, in the back end's own form.
+    """Each row is a window. `argmax` receives each maximum's place in its window, in the back end's own form.
 
     If it `gives_indices`, they are floats as PoolAndLocate has them.
     """
@@ -231,7 +222,7 @@ class Pooling(NamedTuple):
     gives_indices: int
     x: Values
     y: Values
-    winners: Floats
+    argmax: Floats
 
 
 class PoolingGradient(NamedTuple):
@@ -284,14 +275,14 @@ class Rois(NamedTuple):
 
 
 class RoiPool(NamedTuple):
-    """Each row is a bin. `winners` receives each maximum's position in its plane."""
+    """Each row is a bin. `argmax` receives each maximum's position in its plane."""
 
     rows: int
     channels: int
     regions: Rois
     x: Floats
     y: Floats
-    winners: Floats
+    argmax: Floats
     bad_index: Floats
 
 
@@ -301,7 +292,7 @@ class RoiPoolGradient(NamedTuple):
     rows: int
     channels: int
     regions: Rois
-    winners: Floats
+    argmax: Floats
     dy: Floats
     dx: Floats
 
@@ -540,13 +531,13 @@ class Dropout(NamedTuple):
 class LstmCell(NamedTuple):
     """One step of an LSTM, with a row for each instance. A row of gates is four rows long: i, f, o and g.
 
-    `gates` holds the input's share, to which `cont` times `fed_back` is added. It receives them opened.
+    `gates` holds the input's share, to which `cont` times `recurrent_term` is added. It receives them opened.
     """
 
     rows: int
     channels: int
     gates: Floats
-    fed_back: Floats
+    recurrent_term: Floats
     cont: Floats  # for each row
     previous_c: Floats
     c: Floats
@@ -563,4 +554,4 @@ class LstmCellGradient(NamedTuple):
     dh: Floats
     dc: Floats
     d_gates: Floats
-    d_fed_back: Floats
+    d_recurrent_term: Floats

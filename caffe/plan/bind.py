@@ -14,15 +14,16 @@ from caffe.graph import Shapes, Value
 from caffe.graph.plain import run_backward, run_forward
 from caffe.plan.buffers import Buffers, Tensor
 from caffe.plan.layouts import layouts_differ
-from caffe.plan.settings import PRECISIONS, Settings
+from caffe.plan.settings import Settings
 from caffe.plan.shortcuts import Shortcuts
 from caffe.plan.steps import Move, Step
 from caffe_core import Array, Blob, SyncedMemory, caffe_copy
 from caffe_core.blob import PARTS, Part
 from caffe_core.ops import Alias, Fusion
+from caffe_core.precision import BFLOAT16, PRECISIONS
 from caffe_core.progress import report_progress
 from caffe_kernels import backend_for
-from caffe_kernels.backend import NARROW, Context, Launch
+from caffe_kernels.backend import Context, Launch
 from caffe_kernels.binders import movement
 from caffe_kernels.binders.base import BackwardFusion, Binder, Layout
 from caffe_layers import Layer
@@ -52,7 +53,7 @@ class Binding:
         repacks: bool,
     ) -> None:
         self.shapes, self.ports, self.lasting, self.settings = shapes, ports, lasting, settings
-        self.device, self.dtype = settings.device, np.dtype(PRECISIONS[settings.precision])
+        self.device, self.dtype = settings.device, PRECISIONS[settings.precision].blobs
         self.buffers, self.backend = Buffers(self.device), backend_for(self.device)
         self.context = Context(self.device, self.backend, self.buffers, settings.precision, False, repacks)
         self.tensors: dict[Part, dict[Value, Tensor]] = {
@@ -82,7 +83,7 @@ class Binding:
                 )
 
     def _dtype(self, value: Value) -> np.dtype[np.generic]:
-        return NARROW if value in self._producers and self._producers[value].narrow else self.dtype
+        return BFLOAT16 if value in self._producers and self._producers[value].narrow else self.dtype
 
     def _is_at_a_waist(self) -> bool:
         """Whether all that is left to run starts from one buffer."""

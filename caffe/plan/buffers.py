@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from caffe_core import Array, Device, Shape, SyncedMemory, caffe_copy
-from caffe_kernels.backend import NARROW
+from caffe_core.precision import BFLOAT16
 from caffe_kernels.binders.base import Layout
 
 _SMALL_ON_A_GPU, _RESTING = 8 << 20, 24  # bytes, and buffers
@@ -42,7 +42,7 @@ class Tensor:
 
     def nchw(self, device: Device) -> Array:
         array = self.array(device)
-        if self.dtype == NARROW:
+        if self.dtype == BFLOAT16:
             array = (array.astype(np.uint32) << 16).view(np.float32)
         return device.xp.moveaxis(array, -1, 1) if self.layout is Layout.CHANNELS_LAST and array.ndim > 2 else array
 

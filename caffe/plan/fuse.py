@@ -16,7 +16,11 @@ _HALVING = Pool(Window((2, 2), (2, 2), (0, 0), (1, 1)), average=False)
 
 def fuse(steps: Sequence[Step], shapes: Shapes, kept: Container[Value], backend: Backend) -> list[Step]:
     """A value in `kept` stays a step's top."""
-    for merge in (_merge, functools.partial(_as_prologue, backend), functools.partial(_with_pooling, backend, shapes)):
+    for merge in (
+        _merge,
+        functools.partial(_as_prologue, backend, shapes),
+        functools.partial(_with_pooling, backend, shapes),
+    ):
         steps = _merge_neighbours(steps, kept, merge)
     return list(steps)
 
@@ -68,7 +72,7 @@ def _links(chain: Fusion) -> list[str]:
     return [name for name in _ORDER if getattr(chain, name)]
 
 
-def _as_prologue(backend: Backend, first: Step, second: Step) -> Step | None:
+def _as_prologue(backend: Backend, shapes: Shapes, first: Step, second: Step) -> Step | None:
     before, after = first.op, second.op
     if not isinstance(before, Fusion) or not isinstance(after, Fusion) or first.tops != second.bottoms:
         return None
@@ -81,7 +85,7 @@ def _as_prologue(backend: Backend, first: Step, second: Step) -> Step | None:
         and rescales
         and has_room
         and isinstance(after.product, Conv)
-        and backend.takes_prologue(after.product)
+        and backend.fuses(dataclasses.replace(after.product, has_prologue=True), (), ())
     ):
         return Step(first.nodes + second.nodes, first.bottoms, second.tops, Prologue(before, after), second.backward)
     return None
@@ -94,7 +98,7 @@ def _with_pooling(backend: Backend, shapes: Shapes, first: Step, second: Step) -
     if not isinstance(chain, Fusion) or not isinstance(chain.product, Conv) or chain.add:
         return None
     x, y = (Layout.CHANNELS_LAST.arrange(shapes[value]) for value in first.bottoms + first.tops)
-    if not backend.takes_pooling(chain.product, x, y):
+    if not backend.fuses(chain.product, x, y):
         return None
     chain = dataclasses.replace(chain, product=dataclasses.replace(chain.product, pools=True))
     return first.replace(nodes=first.nodes + second.nodes, tops=second.tops, op=chain)

@@ -2,13 +2,8 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from caffe_core import Device
 from caffe_prototxt.errors import require
-
-# What the net's blobs hold. The coarse precisions round the factors of matrix products, on tensor cores.
-PRECISIONS = {"fp32": np.float32, "tf32": np.float32, "bf16": np.float32, "fp16": np.float32, "fp64": np.float64}
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,11 @@
 import functools
 from typing import NamedTuple
 
-import numpy as np
-
 from caffe.net import Net
-from caffe.plan import PRECISIONS, Settings
+from caffe.plan import Settings
 from caffe.solvers.ranks import Ranks
 from caffe_core import Blob, Device, Head, SyncedMemory, caffe_copy, caffe_set
+from caffe_core.precision import PRECISIONS
 from caffe_kernels import backend_for
 from caffe_kernels.backend import Launch, Program, Task
 from caffe_kernels.rules import Numbers, Rule
@@ -104,7 +103,7 @@ class Updater:
         self._memories = [blob.memory["data"] for blob, _ in self._bound_to]
         self._memories += [each.blob.memory["diff"] for each, _ in self._moving]
         self._learners = [_learner(each, history, device) for each, history in self._moving]
-        self._numbers = NumbersOnDevice(device, np.dtype(PRECISIONS[settings.precision]))
+        self._numbers = NumbersOnDevice(device, PRECISIONS[settings.precision].blobs)
         self._update = _program(self._launches(settings) if self._learners else [], settings)
         self._clear = _program([functools.partial(caffe_set, 0, each.diff) for each in self._learners], settings)
         self._copy = None

@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 import caffe
-from caffe.plan import PRECISIONS, Settings
+from caffe.plan import Settings
 from caffe_cli.devices import hardware
 from caffe_cli.devices.probes import Probe, probes_for
 from caffe_cli.nets.lone_layer import input_layer
 from caffe_cli.timing.measuring import measure
 from caffe_core import Device, Timer, get_threads
 from caffe_core.cores import usable_cores
+from caffe_core.precision import PRECISIONS
 from caffe_core.progress import report_progress
 from caffe_kernels.cache import entry_path, read_entry, write_entry
 from caffe_prototxt.errors import CaffeError

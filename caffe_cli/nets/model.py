@@ -11,12 +11,12 @@ from caffe.graph import Gradients, Graph, build_graph
 from caffe.graph.rules import filter_layers, require_whole
 from caffe.graph.support import require_support
 from caffe.net import in_state
-from caffe.plan import PRECISIONS
 from caffe_cli.nets.lone_layer import describe_layer, lone_net
 from caffe_cli.nets.stand_ins import Inputs, StandIn
 from caffe_cli.options import Request
 from caffe_core import get_threads
 from caffe_core.memory import allocations_bounded
+from caffe_core.precision import PRECISIONS
 from caffe_layers import LAYER_TYPES
 from caffe_prototxt.errors import located, require
 from caffe_prototxt.nets import read_net
@@ -37,7 +37,7 @@ class Model:
 
     def graph(self, gradients: Gradients) -> Graph:
         with located(self.source):
-            return build_graph(self.definition, PRECISIONS["fp32"], gradients)
+            return build_graph(self.definition, PRECISIONS["fp32"].blobs, gradients)
 
 
 @contextmanager

@@ -4,15 +4,13 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from caffe.graph import Gradients, Graph, Node
-from caffe.plan import PRECISIONS
 from caffe_cli.nets.lone_layer import select_nodes
 from caffe_cli.nets.model import Model
 from caffe_cli.options import Request
 from caffe_cli.reports.output import SCHEMA, Document
 from caffe_core import SyncedMemory
+from caffe_core.precision import PRECISIONS
 from caffe_prototxt.errors import located
 from caffe_prototxt.schema import LayerParameter, NetParameter, Phase
 from caffe_prototxt.syntax.unsupported import UnsupportedError
@@ -26,7 +24,7 @@ def inspect_document(model: Model, request: Request) -> Document:
     graph = known.graph(Gradients(wanted=False)) if shaped else Graph([], {}, [], [])
     with located(model.source):
         nodes = select_nodes(graph, request.layers) if request.layers else graph.nodes
-    itemsize, counted = np.dtype(PRECISIONS[request.precision]).itemsize, set[SyncedMemory]()
+    itemsize, counted = PRECISIONS[request.precision].blobs.itemsize, set[SyncedMemory]()
     types = {each.layer.spec.top[0]: each.layer.type for each in model.stand_ins}
     layers = [_describe(node, graph, itemsize, counted) for node in nodes]
     for node, layer in zip(nodes, layers, strict=True):

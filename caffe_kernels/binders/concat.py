@@ -10,6 +10,7 @@ from caffe_kernels import jobs
 from caffe_kernels.backend import Backend, Launch
 from caffe_kernels.binders import movement
 from caffe_kernels.binders.base import BackwardFusion, Binder, Layout, is_same
+from caffe_kernels.sizes import pixel_step
 
 
 class ConcatBinder(Binder):
@@ -49,14 +50,7 @@ def _copies(backend: Backend, matrices: Sequence[tuple[Array, Array]]) -> list[L
     """From the first of each pair to the second."""
     if any(len(x) == 1 for x, _ in matrices):
         return [movement.copy(backend, x[0], y[0]) for x, y in matrices]
-    copies = [jobs.Copy(len(x), x.shape[1], x, _row_step(x), y, _row_step(y)) for x, y in matrices]
-    pairs = zip(copies[::2], copies[1::2], strict=False)
-    work = [jobs.CopyTwo(left.rows, left.channels + right.channels, left, right) for left, right in pairs]
-    return [backend.launch(job) for job in (*work, *copies[2 * len(work) :])]
-
-
-def _row_step(matrix: Array) -> int:
-    return matrix.strides[0] // matrix.itemsize
+    return [backend.launch(jobs.Copy(len(x), x.shape[1], x, pixel_step(x), y, pixel_step(y))) for x, y in matrices]
 
 
 def _apart(parts: Sequence[Array | None], whole: Array, like: Sequence[Array]) -> Iterator[tuple[Array, Array]]:

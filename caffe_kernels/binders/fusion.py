@@ -32,7 +32,7 @@ class FusionBinder(Binder):
         self.bias = op.product.bias if op.product else None
         self.gamma, self.beta = (op.affine.scale, op.affine.shift) if op.affine else (None, None)
         self.slopes = op.activation.slopes if op.activation else None
-        self.precision = ABSENT
+        self.inv_std = ABSENT
 
     @classmethod
     def layout(cls, op: Fusion) -> Layout | None:
@@ -101,7 +101,7 @@ class FusionBinder(Binder):
     def coefficients(self) -> list[Launch]:
         """Col2im the bias, BatchNorm and Scale into the epilogue."""
         context, normalize, bias = self.context, self.op.batch_norm, self.epilogue.shift
-        centre, scale, shift, self.precision = (context.memory.keep(self.channels) for _ in range(4))
+        centre, scale, shift, self.inv_std = (context.memory.keep(self.channels) for _ in range(4))
         self.epilogue = self.epilogue._replace(centre=ABSENT if self.product else centre, scale=scale, shift=shift)
         statistics, launches = jobs.Statistics(), []
         if normalize:
@@ -111,7 +111,7 @@ class FusionBinder(Binder):
             statistics = statistics._replace(moments=jobs.Moments(self.rows, self.channels, self.x[0], self.sums()))
             launches.append(self.launch(statistics.moments))
         gamma, beta = context.data(self.gamma), context.data(self.beta)
-        job = jobs.Coefficients(self.channels, bias, statistics, gamma, beta, self.epilogue, self.precision)
+        job = jobs.Coefficients(self.channels, bias, statistics, gamma, beta, self.epilogue, self.inv_std)
         return [*launches, self.launch(job)]
 
     def backward(self, dy: Array, dx: Sequence[Array | None], fused: BackwardFusion) -> list[Launch]:
@@ -158,7 +158,7 @@ class FusionBinder(Binder):
         if needs_sums or gated is not None:
             launches.append(self.launch(jobs.ActivationGradient(self.rows, self.channels, gate, gated, sums)))
         if needs_sums:
-            diffs = (self.precision, gamma_diff, beta_diff, *through)
+            diffs = (self.inv_std, gamma_diff, beta_diff, *through)
             launches.append(self.launch(jobs.ChannelGradients(self.rows, self.channels, sums, *diffs)))
         return launches, through
 

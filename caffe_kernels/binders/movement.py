@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from caffe_core import Array, Blob, Shape
+from caffe_core.precision import BFLOAT16
 from caffe_kernels import jobs
-from caffe_kernels.backend import NARROW, Backend, Context, Launch, table
+from caffe_kernels.backend import Backend, Context, Launch, table
 from caffe_kernels.binders.base import Layout, as_any_rows, as_rows, is_same
 from caffe_kernels.jobs import Epilogue
 from caffe_kernels.sizes import pixel_step
@@ -51,7 +52,7 @@ def add(backend: Backend, terms: Sequence[Array], total: Array) -> list[Launch]:
 def separate_epilogue(context: Context, y: Array, epilogue: Epilogue) -> tuple[Array, list[Launch]]:
     """For a product without an epilogue: the dense float32 array that it must write, and the launches after it."""
     in_place = epilogue.addend is not None and is_same(epilogue.addend, y)
-    product = y if y.flags.c_contiguous and y.dtype != NARROW and not in_place else context.memory.scratch(*y.shape)
+    product = y if y.flags.c_contiguous and y.dtype != BFLOAT16 and not in_place else context.memory.scratch(*y.shape)
     if product is y and epilogue.is_identity:
         return y, []
     return product, [context.backend.launch(jobs.ApplyEpilogue(*as_rows(y), product, epilogue, y, pixel_step(y)))]

@@ -33,11 +33,11 @@ class PoolBinder(Binder):
         return not op.average
 
     def forward(self) -> list[Launch]:
-        winners = ABSENT
+        argmax = ABSENT
         if self.context.backward and not self.op.average:
             in_bytes = self.context.device.is_gpu and math.prod(self.op.window.kernel) <= jobs.PLACES_IN_A_BYTE
-            winners = self.context.memory.keep(*self.y.shape, dtype=np.uint8 if in_bytes else np.float32)
-        self.job = self.pooling(self.y, winners, gives_indices=False)
+            argmax = self.context.memory.keep(*self.y.shape, dtype=np.uint8 if in_bytes else np.float32)
+        self.job = self.pooling(self.y, argmax, gives_indices=False)
         return self.average_by_lines() if self.is_one_large_average() else [self.launch(self.job)]
 
     def is_one_large_average(self) -> bool:
@@ -53,10 +53,10 @@ class PoolBinder(Binder):
         ops = ((Pool(Window(kernel, (1, 1), (0, 0), (1, 1)), average=True), x, y) for kernel, x, y in passes)
         return [launch for op, x, y in ops for launch in PoolBinder(self.context, op, [x], y).forward()]
 
-    def pooling(self, y: Array, winners: Array, gives_indices: bool) -> jobs.Pooling:
+    def pooling(self, y: Array, argmax: Array, gives_indices: bool) -> jobs.Pooling:
         x, window = self.x[0], self.op.window
         down, across = map(jobs.PoolAxis, x.shape[1:3], y.shape[1:3], window.kernel, window.stride, window.pad)
-        return jobs.Pooling(*as_rows(y), down, across, self.op.average, gives_indices, x, y, winners)
+        return jobs.Pooling(*as_rows(y), down, across, self.op.average, gives_indices, x, y, argmax)
 
     def backward(self, dy: Array, dx: Sequence[Array], fused: BackwardFusion) -> list[Launch]:
         x, y = PoolBinder.saved_for_backward(self.op, fused)
@@ -65,7 +65,7 @@ class PoolBinder(Binder):
 
 
 class MaxPoolWithIndicesBinder(PoolBinder):
-    """The second top serves as the winners."""
+    """The second top serves as the argmax."""
 
     has_several_tops = True
 

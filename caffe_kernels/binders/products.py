@@ -37,7 +37,7 @@ class InnerProduct:
         y, finishing = separate_epilogue(self.context, self.y, epilogue)
         return PackedLaunches([], self.gemm(self.context, False, True, self.x, self.weights, y, False) + finishing)
 
-    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> PackedLaunches:
+    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, persistent: bool = False) -> PackedLaunches:
         dx, finishing = separate_epilogue(self.context, dx.reshape(len(dx), -1), epilogue)
         return PackedLaunches([], self.gemm(self.context, False, False, dy, self.weights, dx, False) + finishing)
 
@@ -54,11 +54,11 @@ class Deconvolver:
 
     def forward(self, epilogue: Epilogue) -> PackedLaunches:
         reverse = self._convolver(self.y, self.x)
-        bound = reverse.data_gradient(self.x, self.y, epilogue, lasting=True)
+        bound = reverse.data_gradient(self.x, self.y, epilogue, persistent=True)
         self.name = reverse.name
         return bound
 
-    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> PackedLaunches:
+    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, persistent: bool = False) -> PackedLaunches:
         return self._convolver(dy, dx).forward(epilogue)
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:

@@ -2,15 +2,12 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from caffe_core import Array
-from caffe_core.ops import LSTM, Fusion, MatMul, SimpleRecurrence
+from caffe_core.ops import LSTM, Fusion, MatMul
 from caffe_kernels import jobs
 from caffe_kernels.backend import Context, Launch
 from caffe_kernels.binders import movement
 from caffe_kernels.binders.base import BackwardFusion, Binder, Layout, SavedForBackward, as_rows
-from caffe_kernels.binders.formula import apply
 from caffe_kernels.binders.fusion import FusionBinder
 from caffe_kernels.jobs import ABSENT
 
@@ -49,41 +46,44 @@ class _Recurring(_TimeFirst):
 
     op: LSTM
 
-    def step(self, t: int, fed_back: Array) -> list[Launch]:
+    def step(self, t: int, recurrent_term: Array) -> list[Launch]:
         """Write the states after step t."""
         raise NotImplementedError
 
-    def step_backward(self, t: int, dy: Array, dh: Array, d_gates: Array, d_fed_back: Array) -> list[Launch]:
+    def step_backward(self, t: int, dy: Array, dh: Array, d_gates: Array, d_recurrent_term: Array) -> list[Launch]:
         """`dh` comes from the next step, and is absent for the last."""
         raise NotImplementedError
 
     def unroll(self) -> list[Launch]:
-        context, (steps, rows, size), width = self.context, self.y.shape, self.op.feedback.blob.shape[0]
-        lasting = context.memory.keep if context.backward else context.memory.scratch
+        context, (steps, rows, size), width = self.context, self.y.shape, self.op.recurrent_weights.blob.shape[0]
+        persistent = context.memory.keep if context.backward else context.memory.scratch
         before, after = self.op.states.view("data", context.device)
-        self.gates, fed_back = lasting(steps, rows, width), context.memory.scratch(rows, width)
-        self.states = [lasting(steps + 1, rows, size) for _ in after]
-        self.drive = MatMulBinder(context, MatMul(self.op.drive), self.x, self.gates)
+        self.gates, recurrent_term = persistent(steps, rows, width), context.memory.scratch(rows, width)
+        self.states = [persistent(steps + 1, rows, size) for _ in after]
+        self.input_gemm = MatMulBinder(context, MatMul(self.op.input_gemm), self.x, self.gates)
         launches = self.copies((after, before), *zip(after, (each[0] for each in self.states), strict=True))
-        launches += self.drive.forward()
-        turned, feedback = context.memory.keep(size, width), context.data(self.op.feedback)
-        self.prepare = [*self.drive.prepare, self.launch(jobs.Transpose(1, width, size, feedback, turned))]
+        launches += self.input_gemm.forward()
+        turned, recurrent_weights = context.memory.keep(size, width), context.data(self.op.recurrent_weights)
+        self.prepare = [
+            *self.input_gemm.prepare,
+            self.launch(jobs.Transpose(1, width, size, recurrent_weights, turned)),
+        ]
         for t, h in enumerate(self.states[0][:-1]):
-            launches += self.product(h, turned, fed_back) + self.step(t, fed_back)
+            launches += self.product(h, turned, recurrent_term) + self.step(t, recurrent_term)
         return launches + self.copies(*zip((each[-1] for each in self.states), after, strict=True))
 
     def unroll_backward(self, dy: Array, dx: Sequence[Array | None], fused: BackwardFusion) -> list[Launch]:
         """dy is the gradient of each step's h."""
         context, launches = self.context, list[Launch]()
-        d_gates, d_fed_back = (context.memory.scratch(*self.gates.shape) for _ in range(2))
+        d_gates, d_recurrent_term = (context.memory.scratch(*self.gates.shape) for _ in range(2))
         dh = context.memory.scratch(*dy.shape[1:])
         for t in reversed(range(len(dy))):
-            launches += self.step_backward(t, dy[t], dh if t + 1 < len(dy) else ABSENT, d_gates[t], d_fed_back[t])
-            launches += self.product(d_fed_back[t], context.data(self.op.feedback), dh) if t else []
-        if (gradient := context.diff(self.op.feedback)) is not None:
-            flowing, h = self.drive.matrix(d_fed_back), self.drive.matrix(self.states[0][:-1])
+            launches += self.step_backward(t, dy[t], dh if t + 1 < len(dy) else ABSENT, d_gates[t], d_recurrent_term[t])
+            launches += self.product(d_recurrent_term[t], context.data(self.op.recurrent_weights), dh) if t else []
+        if (gradient := context.diff(self.op.recurrent_weights)) is not None:
+            flowing, h = self.input_gemm.matrix(d_recurrent_term), self.input_gemm.matrix(self.states[0][:-1])
             launches += context.backend.gemm(context, True, False, flowing, h, gradient, True)
-        return launches + self.drive.backward(d_gates, dx, fused)
+        return launches + self.input_gemm.backward(d_gates, dx, fused)
 
     def product(self, a: Array, b: Array, c: Array) -> list[Launch]:
         return self.context.backend.gemm(self.context, False, False, a, b, c, False)
@@ -106,48 +106,13 @@ class LSTMBinder(_Recurring):
         self.dc = self.context.memory.scratch(*dy.shape[1:])
         return self.unroll_backward(dy, dx, fused)
 
-    def step(self, t: int, fed_back: Array) -> list[Launch]:
-        return [self.launch(self.remember(t, fed_back))]
+    def step(self, t: int, recurrent_term: Array) -> list[Launch]:
+        return [self.launch(self.remember(t, recurrent_term))]
 
-    def step_backward(self, t: int, dy: Array, dh: Array, d_gates: Array, d_fed_back: Array) -> list[Launch]:
-        job = jobs.LstmCellGradient(*as_rows(dy), self.remember(t, ABSENT), dy, dh, self.dc, d_gates, d_fed_back)
+    def step_backward(self, t: int, dy: Array, dh: Array, d_gates: Array, d_recurrent_term: Array) -> list[Launch]:
+        job = jobs.LstmCellGradient(*as_rows(dy), self.remember(t, ABSENT), dy, dh, self.dc, d_gates, d_recurrent_term)
         return [self.launch(job)]
 
-    def remember(self, t: int, fed_back: Array) -> jobs.LstmCell:
+    def remember(self, t: int, recurrent_term: Array) -> jobs.LstmCell:
         h, c = self.states
-        return jobs.LstmCell(*as_rows(h[t]), self.gates[t], fed_back, self.x[1][t], c[t], c[t + 1], h[t + 1])
-
-
-class SimpleRecurrenceBinder(_Recurring):
-    name = "rnn"
-    op: SimpleRecurrence
-
-    @classmethod
-    def saved_for_backward(cls, op: LSTM, fused: BackwardFusion) -> SavedForBackward:
-        return SavedForBackward(bottoms=2, tops=1)
-
-    def forward(self) -> list[Launch]:
-        launches = self.unroll()
-        self.output = MatMulBinder(self.context, MatMul(self.op.output), [self.states[0][1:]], self.y)
-        launches += self.output.forward()
-        self.prepare += self.output.prepare
-        return launches + apply(self.context, np.tanh, self.y, self.y)
-
-    def backward(self, dy: Array, dx: Sequence[Array | None], fused: BackwardFusion) -> list[Launch]:
-        flowing, dh = (self.context.memory.scratch(*dy.shape) for _ in range(2))
-        launches = apply(self.context, _before_tanh, flowing, self.y, dy) + self.output.backward(flowing, [dh], fused)
-        return launches + self.unroll_backward(dh, dx, fused)
-
-    def step(self, t: int, fed_back: Array) -> list[Launch]:
-        terms = self.gates[t], self.x[1][t], fed_back
-        return apply(self.context, lambda own, cont, old: np.tanh(own + cont * old), self.states[0][t + 1], *terms)
-
-    def step_backward(self, t: int, dy: Array, dh: Array, d_gates: Array, d_fed_back: Array) -> list[Launch]:
-        flows = [dy] if dh is ABSENT else [dy, dh]
-        launches = apply(self.context, _before_tanh, d_gates, self.states[0][t + 1], *flows)
-        return launches + apply(self.context, np.multiply, d_fed_back, d_gates, self.x[1][t])
-
-
-def _before_tanh(result: Array, flow: Array, *more: Array) -> Array:
-    """The gradient, given those that flow into the result."""
-    return sum(more, flow) * (1 - result * result)
+        return jobs.LstmCell(*as_rows(h[t]), self.gates[t], recurrent_term, self.x[1][t], c[t], c[t + 1], h[t + 1])

@@ -32,8 +32,8 @@ class RoiPoolBinder(Binder):
         down, across = map(jobs.RoiAxis, x.shape[1:3], self.y.shape[1:3])
         regions, bins = jobs.Rois(boxes, op.scale, op.averages, len(x), down, across), down.bins * across.bins
         bad_index, blanking = movement.clear_bad_index(context, op.bad_index, len(x))
-        winners = context.memory.keep(*self.y.shape) if context.backward and not op.averages else ABSENT
-        self.job = jobs.RoiPool(*as_rows(self.y), regions, x, self.y, winners, bad_index)
+        argmax = context.memory.keep(*self.y.shape) if context.backward and not op.averages else ABSENT
+        self.job = jobs.RoiPool(*as_rows(self.y), regions, x, self.y, argmax, bad_index)
         if not op.averages:
             return [blanking, self.launch(self.job)]
         by_bin = context.memory.scratch(*x.shape)
@@ -43,7 +43,7 @@ class RoiPoolBinder(Binder):
     def backward(self, dy: Array, dx: Sequence[Array], fused: BackwardFusion) -> list[Launch]:
         job, (pixels, channels) = self.job, as_rows(dx[0])
         total = self.context.memory.scratch(*dx[0].shape) if self.op.averages else dx[0]
-        work: list[jobs.Job] = [jobs.RoiPoolGradient(job.rows, job.channels, job.regions, job.winners, dy, total)]
+        work: list[jobs.Job] = [jobs.RoiPoolGradient(job.rows, job.channels, job.regions, job.argmax, dy, total)]
         if self.op.averages:
             work.append(jobs.Transpose(pixels, channels // job.channels, job.channels, total, dx[0]))
         return [movement.zero(self.context, total), *map(self.launch, work)]

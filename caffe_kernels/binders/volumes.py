@@ -37,13 +37,13 @@ class VolumeConvolver:
         self.name = planar.name
         return PackedLaunches(packing, stacking + product)
 
-    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> PackedLaunches:
+    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, persistent: bool = False) -> PackedLaunches:
         stack, unstacking = _slices(dx), list[Launch]()
         if not self.is_own_stack:
             stack = self.context.memory.scratch(*self.stack_shape, dtype=dx.dtype)
             unstacking, epilogue = self._unstack(stack, dx, epilogue), Epilogue()
         planar = self._planar(stack, dy)
-        packing, product = planar.data_gradient(_slices(dy), stack, _for_slices(epilogue), lasting)
+        packing, product = planar.data_gradient(_slices(dy), stack, _for_slices(epilogue), persistent)
         self.name = self.name or planar.name
         return PackedLaunches(packing, product + unstacking)
 

@@ -60,24 +60,26 @@ class _Sweeping:
         self.before: list[Launch] = []
 
     def forward(self, epilogue: Epilogue) -> PackedLaunches:
-        packing, geometry = self.bind(self.phase, self.filters, epilogue, lasting=True)
+        packing, geometry = self.bind(self.phase, self.filters, epilogue, persistent=True)
         return PackedLaunches(packing, self.before + geometry)
 
-    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> PackedLaunches:
+    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, persistent: bool = False) -> PackedLaunches:
         phases = map(ascending, backward_phases(self.op.window, dy, dx, self.zeros))
         filters = filter_view(self.op, self.weights, turned=True)
-        return PackedLaunches.joined([self.bind(phase, filters, phase.aligned(epilogue), lasting) for phase in phases])
+        return PackedLaunches.joined(
+            [self.bind(phase, filters, phase.aligned(epilogue), persistent) for phase in phases]
+        )
 
-    def allocate(self, size: int, lasting: bool) -> Array:
+    def allocate(self, size: int, persistent: bool) -> Array:
         """Before a backward pass, each forward one packs the weights anew, so they need not last."""
-        return self.memory.keep(size) if lasting and not self.context.backward else self.memory.scratch(size)
+        return self.memory.keep(size) if persistent and not self.context.backward else self.memory.scratch(size)
 
-    def pack(self, phase: Phase, filters: FilterView, panel: int, lasting: bool) -> tuple[Launch, Array]:
+    def pack(self, phase: Phase, filters: FilterView, panel: int, persistent: bool) -> tuple[Launch, Array]:
         size = filters.groups * ceil_div(filters.outputs, panel) * len(phase.taps) * filters.depth * panel
-        packed = self.allocate(size, lasting)
+        packed = self.allocate(size, persistent)
         return launch(Pack(filters, len(phase.taps), phase.taps, panel, packed)), packed
 
-    def bind(self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool) -> PackedLaunches:
+    def bind(self, phase: Phase, filters: FilterView, epilogue: Epilogue, persistent: bool) -> PackedLaunches:
         raise NotImplementedError
 
 
@@ -99,9 +101,9 @@ class DirectConvolver(_Sweeping):
         across = self.phase.geometry.across._replace(taps=1, origin=0, extent=x.shape[2])
         self.phase = self.phase._replace(geometry=self.phase.geometry._replace(x=x, across=across))
 
-    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> PackedLaunches:
+    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, persistent: bool = False) -> PackedLaunches:
         if self.op.groups > 1 or self.depth > LANES // 4 or self.taps == 1:
-            return super().data_gradient(dy, dx, epilogue, lasting)
+            return super().data_gradient(dy, dx, epilogue, persistent)
         # So few channels would leave most lanes idle, but all the taps of a window fill them.
         windows = self.memory.scratch(*dy.shape[:3], self.depth * self.taps)
         matrices = (
@@ -115,12 +117,12 @@ class DirectConvolver(_Sweeping):
             launches.append(launch(Col2im(phase.geometry, self.depth, phase.taps, phase.target)))
         return PackedLaunches([], launches + finishing)
 
-    def bind(self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool) -> PackedLaunches:
+    def bind(self, phase: Phase, filters: FilterView, epilogue: Epilogue, persistent: bool) -> PackedLaunches:
         width = best_width(filters.outputs)
-        pack, packed = self.pack(phase, filters, width, lasting)
+        pack, packed = self.pack(phase, filters, width, persistent)
         if winograd_plans.pays(phase.geometry, filters.depth, filters.outputs, repacks=self.context.backward):
             self.name = "winograd"
-            transformed = self.allocate(packed.size // len(phase.taps) * POINTS, lasting)
+            transformed = self.allocate(packed.size // len(phase.taps) * POINTS, persistent)
             transform, product = winograd_plans.bind(phase, filters, packed, transformed, epilogue)
             return PackedLaunches([pack, transform], [product])
         cuts = _cuts(phase.geometry, filters.groups * ceil_div(filters.outputs, width), packed.size)
@@ -157,10 +159,10 @@ class DirectConvolver(_Sweeping):
 class DepthwiseConvolver(_Sweeping):
     name = "depthwise"
 
-    def bind(self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool) -> PackedLaunches:
+    def bind(self, phase: Phase, filters: FilterView, epilogue: Epilogue, persistent: bool) -> PackedLaunches:
         channels = self.op.groups
         one_panel = FilterView(self.weights, 1, channels, 1, 0, self.outputs * self.taps, 0)
-        pack, packed = self.pack(phase, one_panel, channels, lasting)
+        pack, packed = self.pack(phase, one_panel, channels, persistent)
         across = phase.geometry.across
         stride = Width(across.stride if (across.taps, across.step) == (3, 1) and across.stride <= 2 else 0)
         return PackedLaunches([pack], [launch(Depthwise(phase.geometry, packed, epilogue, phase.target, stride))])
@@ -184,18 +186,18 @@ class MultiplierConvolver(DepthwiseConvolver):
         for index in range(self.outputs):
             phase = forward_phase(self.op.window, self.x, apart[..., index * self.op.groups :], self.zeros)
             phase = phase._replace(taps=phase.taps + index * self.taps)
-            parts.append(self.bind(phase, self.filters, Epilogue(), lasting=True))
+            parts.append(self.bind(phase, self.filters, Epilogue(), persistent=True))
         interleaving = launch(Transpose(as_rows(y)[0], self.outputs, self.op.groups, apart, y))
         return PackedLaunches.joined([*parts, PackedLaunches([], [interleaving, *finishing])])
 
-    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> PackedLaunches:
+    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, persistent: bool = False) -> PackedLaunches:
         apart = self.memory.scratch(*dy.shape)
         parting = launch(Transpose(as_rows(dy)[0], self.op.groups, self.outputs, dy, apart))
         phases = (self.widened(ascending(each)) for each in backward_phases(self.op.window, apart, dx, self.zeros))
         return PackedLaunches.joined(
             [
                 PackedLaunches([], [parting]),
-                *(self.bind(each, self.filters, each.aligned(epilogue), lasting) for each in phases),
+                *(self.bind(each, self.filters, each.aligned(epilogue), persistent) for each in phases),
             ]
         )
 

@@ -72,7 +72,8 @@ def moved(images: Images, place: Place, down: int, across: int) -> Place:
 @inline
 def pixel(images: Images, place: Place) -> Floats:
     offset, h, w = place
-    return images.x + offset if 0 <= h < images.height and 0 <= w < images.width else images.zeros
+    is_inside = (h >= 0) & (h < images.height) & (w >= 0) & (w < images.width)
+    return images.x + offset if is_inside else images.zeros
 
 
 @inline
@@ -88,21 +89,28 @@ def are_equal(images: Images, first: Place, second: Place, height: int, width: i
 
 
 @inline
+def may_be_equal(images: Images, first: Place, down: int, across: int, channels: int) -> bool:
+    """Whether a pixel and its neighbour agree in their last channels, which are the likeliest to be in the cache."""
+    start = max(channels - LANES, 0)
+    a, b = pixel(images, first) + start, pixel(images, moved(images, first, down, across)) + start
+    return not any_lane(get(a, channels) != get(b, channels))
+
+
+@inline
 def has_flat_window(images: Images, patch: Place, size: tuple[int, int], taps: int, channels: int) -> bool:
     """Whether any of a patch's windows is constant along one axis. `size` counts them down and across.
 
     Only such a window can be the same as its neighbour.
     """
-    height, width = size
-    for down in range(2):
-        across, is_possible = 1 - down, False
-        for pair in range(4):  # Every window holds one of these pairs of neighbours, which mostly settles it.
-            line, position = 2 + pair // 2, 1 + pair % 2 * 2
-            first = moved(images, patch, position if down else line, line if down else position)
-            is_possible |= are_equal(images, first, moved(images, first, down, across), 1, 1, channels)
-        for window in range(height * width if is_possible else 0):
-            first = moved(images, patch, window // width, window % width)
-            if are_equal(images, first, moved(images, first, down, across), taps - down, taps - across, channels):
+    is_possible = False
+    for line in range(2, 4):  # Every window holds one of these pairs on each axis, which mostly settles it.
+        for position in range(1, 4, 2):
+            is_possible |= may_be_equal(images, moved(images, patch, line, position), 0, 1, channels)
+            is_possible |= may_be_equal(images, moved(images, patch, position, line), 1, 0, channels)
+    for window in range(size[0] * size[1] if is_possible else 0):
+        first = moved(images, patch, window // size[1], window % size[1])
+        for down in range(2):
+            if are_equal(images, first, moved(images, first, down, 1 - down), taps - down, taps - 1 + down, channels):
                 return True
     return False
 

@@ -110,18 +110,18 @@ def mean_and_variance(statistics: jobs.Statistics, channel: int) -> tuple[float,
 @kernel(tasks=lambda job: 1)
 def coefficients(job: jobs.Coefficients, task: int, tasks: int, scratch: Floats) -> None:
     for channel in range(job.channels):
-        mean, precision = 0.0, 1.0
+        mean, inv_std = 0.0, 1.0
         if job.statistics.means:
             mean, variance = mean_and_variance(job.statistics, channel)
-            precision = 1 / math.sqrt(variance + job.statistics.eps)
+            inv_std = 1 / math.sqrt(variance + job.statistics.eps)
         centre = mean - (job.bias[channel] if job.bias else 0.0)
-        scale = precision * (job.gamma[channel] if job.gamma else 1.0)
+        scale = inv_std * (job.gamma[channel] if job.gamma else 1.0)
         shift = job.beta[channel] if job.beta else 0.0
         if job.epilogue.centre:
             job.epilogue.centre[channel] = centre
         else:
             shift -= centre * scale
-        job.epilogue.scale[channel], job.epilogue.shift[channel], job.precision[channel] = (scale, shift, precision)
+        job.epilogue.scale[channel], job.epilogue.shift[channel], job.inv_std[channel] = (scale, shift, inv_std)
 
 
 @inline
@@ -174,10 +174,10 @@ def channel_gradients(job: jobs.ChannelGradients, task: int, tasks: int, scratch
         if job.beta_diff:
             job.beta_diff[channel] += plain
         if job.gamma_diff:
-            job.gamma_diff[channel] += weighted * (job.precision[channel] if job.precision else 1.0)
-        if job.through_mean:
-            job.through_mean[channel] = plain / job.rows
-            job.through_variance[channel] = weighted / job.rows * job.precision[channel] * job.precision[channel]
+            job.gamma_diff[channel] += weighted * (job.inv_std[channel] if job.inv_std else 1.0)
+        if job.mean_gradient:
+            job.mean_gradient[channel] = plain / job.rows
+            job.variance_gradient[channel] = weighted / job.rows * job.inv_std[channel] * job.inv_std[channel]
 
 
 @kernel()
@@ -186,8 +186,8 @@ def input_gradient(job: jobs.InputGradient, task: int, tasks: int, scratch: Floa
         for channel in range(0, job.channels, LANES):
             at, count = row * job.channels + channel, job.channels - channel
             gradient = gated(job.gate, row, channel, at, count)
-            if job.through_mean:
-                through = get(job.through_variance + channel, count), get(job.through_mean + channel, count)
+            if job.mean_gradient:
+                through = get(job.variance_gradient + channel, count), get(job.mean_gradient + channel, count)
                 gradient -= fma(centred(job.gate, channel, at, count), *through)
             if job.gate.epilogue.scale:
                 gradient *= get(job.gate.epilogue.scale + channel, count)

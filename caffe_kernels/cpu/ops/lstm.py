@@ -11,7 +11,7 @@ from caffe_kernels.jobs import Floats, LstmCell, LstmCellGradient
 @inline
 def gate_input(job: LstmCell, row: int, column: int, count: int) -> Vector:
     at = 4 * row * job.channels + column
-    return fma(get(job.fed_back + at, count), job.cont[row], get(job.gates + at, count))
+    return fma(get(job.recurrent_term + at, count), job.cont[row], get(job.gates + at, count))
 
 
 @inline
@@ -56,5 +56,5 @@ def remember_gradient(job: LstmCellGradient, task: int, tasks: int, scratch: Flo
                 into * (one - g * g),
             )
             store_gates(job.d_gates + first, size, count, gates, 1.0)
-            store_gates(job.d_fed_back + first, size, count, gates, step.cont[row])
+            store_gates(job.d_recurrent_term + first, size, count, gates, step.cont[row])
             store(job.dc + at, count, kept)

@@ -4,7 +4,7 @@ from caffe_kernels.cpu.conv.microkernel import LINE
 from caffe_kernels.cpu.jit.language import ONE_REGISTER, inline, load, prefetch, share, store, turn
 from caffe_kernels.cpu.jit.target import LANES
 from caffe_kernels.cpu.runtime.kernel import busy_tasks, kernel
-from caffe_kernels.jobs import Copy, CopyTwo, Floats, Sum, Transpose
+from caffe_kernels.jobs import Copy, Floats, Sum, Transpose
 from caffe_kernels.sizes import ceil_div
 
 _SIDE = 64  # Transposing works on blocks that fit in the first cache.
@@ -23,22 +23,10 @@ def zero_floats(target: Floats, count: int) -> None:
         target[at] = 0
 
 
-@inline
-def copy_row(job: Copy, row: int) -> None:
-    copy_floats(job.x + row * job.x_step, job.y + row * job.y_step, job.channels)
-
-
 @kernel()
 def copy(job: Copy, task: int, tasks: int, scratch: Floats) -> None:
     for row in share(job.rows, task, tasks):
-        copy_row(job, row)
-
-
-@kernel()
-def copy_two(job: CopyTwo, task: int, tasks: int, scratch: Floats) -> None:
-    for row in share(job.rows, task, tasks):
-        copy_row(job.left, row)
-        copy_row(job.right, row)
+        copy_floats(job.x + row * job.x_step, job.y + row * job.y_step, job.channels)
 
 
 @kernel()

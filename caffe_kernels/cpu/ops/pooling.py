@@ -66,11 +66,11 @@ def pool_window(job: Pooling, image: Floats, i: int, j: int, at: int, count: int
                 continue
             wins = (value > result) | (value != value)  # The first maximum wins, or the last NaN.
             result = select(wins, value, result)
-            if job.winners:
+            if job.argmax:
                 winner = select(wins, place(job, i, j, h, w), winner)
     store(job.y + at, count, result * weight(job, i, j) if job.average else result)
-    if job.winners:
-        store(job.winners + at, count, winner)
+    if job.argmax:
+        store(job.argmax + at, count, winner)
 
 
 @kernel(tasks=lambda job: min(parts(job.rows * job.down.kernel, job.channels), job.rows // job.across.outputs))
@@ -111,7 +111,7 @@ def unpool(job: PoolingGradient, task: int, tasks: int, scratch: Floats) -> None
                         else:
                             if job.masks:
                                 dy = select(load(pooling.y + at, count, WIDTH) > 0, dy, splat(0, WIDTH))
-                            won = load(pooling.winners + at, count, WIDTH) == place(pooling, i, j, h, w)
+                            won = load(pooling.argmax + at, count, WIDTH) == place(pooling, i, j, h, w)
                             gradient = select(won, gradient + dy, gradient)
                 store(job.dx + own, count, gradient)
 

@@ -71,8 +71,8 @@ def pool_regions(job: RoiPool, task: int, tasks: int, scratch: Floats) -> None:
                         wins = (value > result) | (value != value)
                         result, winner = select(wins, value, result), select(wins, pixel, winner)
             store(job.y + (row * job.channels + channel), count, result)
-            if job.winners:
-                store(job.winners + (row * job.channels + channel), count, winner)
+            if job.argmax:
+                store(job.argmax + (row * job.channels + channel), count, winner)
 
 
 @kernel(tasks=lambda job: min(ceil_div(job.channels, LANES), busy_tasks()))
@@ -83,9 +83,9 @@ def region_gradient(job: RoiPoolGradient, task: int, tasks: int, scratch: Floats
     for row in range(job.rows):
         corner, step, heights, widths = locate(job.regions, row, job.channels)
         dy, area = job.dy + row * job.channels, len(heights) * len(widths)
-        for channel in range(first, end if area and job.winners else 0):
-            job.dx[corner + int(job.winners[row * job.channels + channel]) * step + channel] += dy[channel]
-        for channel in range(first, end if area and not job.winners else 0, LANES):
+        for channel in range(first, end if area and job.argmax else 0):
+            job.dx[corner + int(job.argmax[row * job.channels + channel]) * step + channel] += dy[channel]
+        for channel in range(first, end if area and not job.argmax else 0, LANES):
             each = load(dy + channel, end - channel, ONE_REGISTER) * (1 / area)
             for h in heights:
                 for w in widths:

@@ -51,6 +51,10 @@ def kernel(
     return register
 
 
+def has_kernel(job: type) -> bool:
+    return job in _KERNELS
+
+
 def launch(job: Job) -> Launch:
     body, tasks, scratch = _KERNELS[type(job)]
     return NativeLaunch(body, job, tasks(job), scratch(job))

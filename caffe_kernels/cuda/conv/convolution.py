@@ -18,13 +18,13 @@ _LARGE_MACS = 4e9
 _STRONG_TENSOR_CORES = (80, 90, 100, 103)  # Their 16-bit products are at least 15 times as fast as float32 ones.
 
 
-def takes_prologue(op: Conv) -> bool:
-    return len(op.window.kernel) == 2 and DepthwiseConvolver.accepts(op) and not op.transposed
-
-
-def takes_pooling(op: Conv, x: Shape, y: Shape) -> bool:
+def fuses(op: Conv, x: Shape, y: Shape) -> bool:
+    if op.transposed or len(op.window.kernel) != 2:
+        return False
+    if op.has_prologue:
+        return DepthwiseConvolver.accepts(op)
     is_ours = current_gpu_properties().capability in _STRONG_TENSOR_CORES and TensorCoreConvolver.accepts(op, x, y)
-    return is_ours and op.groups == 1 and not op.transposed
+    return is_ours and op.groups == 1
 
 
 def convolver(context: Context, op: Conv, x: Array, y: Array) -> Convolver:
@@ -55,9 +55,9 @@ class AutotunedConvolver:
     def forward(self, epilogue: Epilogue) -> PackedLaunches:
         return self._decide(("forward", outline(epilogue)), lambda rival, _: rival.forward(epilogue))
 
-    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> PackedLaunches:
+    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, persistent: bool = False) -> PackedLaunches:
         return self._decide(
-            ("data", outline(epilogue)), lambda rival, _: rival.data_gradient(dy, dx, epilogue, lasting)
+            ("data", outline(epilogue)), lambda rival, _: rival.data_gradient(dy, dx, epilogue, persistent)
         )
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:

@@ -49,7 +49,7 @@ class DepthwiseConvolver:
     def forward(self, epilogue: Epilogue) -> PackedLaunches:
         return self._convolve(self.x, self.y, epilogue, backward=False)
 
-    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> PackedLaunches:
+    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, persistent: bool = False) -> PackedLaunches:
         return self._convolve(dy, dx, epilogue, backward=True)
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:

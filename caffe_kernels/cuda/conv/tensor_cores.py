@@ -9,8 +9,9 @@ import numpy as np
 
 from caffe_core import Array, Shape
 from caffe_core.ops import Conv
+from caffe_core.precision import BFLOAT16
 from caffe_core.synced_memory import address
-from caffe_kernels.backend import NARROW, Context, Launch, Memory, PackedLaunches, table
+from caffe_kernels.backend import Context, Launch, Memory, PackedLaunches, table
 from caffe_kernels.binders.base import as_rows
 from caffe_kernels.cuda.conv import jobs, tilings
 from caffe_kernels.cuda.conv.jobs import Divisor, Numbers, Tiling, Walk
@@ -78,7 +79,7 @@ class TensorCoreConvolver:
     def __init__(self, context: Context, op: Conv, x: Array, y: Array) -> None:
         self.memory, self.op, self.x, self.y = context.memory, op, x, y
         self.weights, self.backward = context.data_to_pack(op.weights), context.backward
-        narrow = x.dtype == NARROW
+        narrow = x.dtype == BFLOAT16
         self.numbers = Arithmetic(*(each._replace(narrow=narrow) for each in _NUMBERS[context.precision]))
         self.padded_x: Array = None
 
@@ -93,16 +94,18 @@ class TensorCoreConvolver:
     def forward(self, epilogue: Epilogue) -> PackedLaunches:
         padding, self.padded_x = self._in_fours(self.x, self.memory.keep if self.backward else self.memory.scratch)
         phase = forward_phase(self.op.window, self.padded_x, self.y, ABSENT)
-        packing, product = self._bind(phase, filter_view(self.op, self.weights, turned=False), epilogue, lasting=True)
+        packing, product = self._bind(
+            phase, filter_view(self.op, self.weights, turned=False), epilogue, persistent=True
+        )
         return PackedLaunches(packing, padding + product)
 
-    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> PackedLaunches:
+    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, persistent: bool = False) -> PackedLaunches:
         (padding, dy), filters = (
             self._in_fours(dy, self.memory.scratch),
             filter_view(self.op, self.weights, turned=True),
         )
         phases = backward_phases(self.op.window, dy, dx, ABSENT)
-        sweeps = [self._bind(phase, filters, phase.aligned(epilogue), lasting) for phase in phases]
+        sweeps = [self._bind(phase, filters, phase.aligned(epilogue), persistent) for phase in phases]
         return PackedLaunches.joined([PackedLaunches([], padding), *sweeps])
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
@@ -147,15 +150,15 @@ class TensorCoreConvolver:
         padded = allocate(*x.shape[:3], round_up(x.shape[3], 4), dtype=x.dtype)
         return [launch(jobs.Widen(*as_rows(x), x, pixel_step(x), padded))], padded
 
-    def _bind(self, phase: Phase, filters: FilterView, epilogue: Epilogue, lasting: bool) -> PackedLaunches:
-        numbers = self.numbers.forward if lasting else self.numbers.data_gradient
+    def _bind(self, phase: Phase, filters: FilterView, epilogue: Epilogue, persistent: bool) -> PackedLaunches:
+        numbers = self.numbers.forward if persistent else self.numbers.data_gradient
         geometry, (_, groups, outputs, depth, *_) = phase.geometry, filters
         order, walk = Order.of(geometry, depth, numbers), Walk.of(geometry, self.op.pools)
         steps, reads = ceil_div(len(order.taps), numbers.step), table(self.memory, order.reads)
         sources = np.full(steps * numbers.step, -1)
         offsets = order.channels * filters.depth_step + phase.taps[order.taps]
         sources[: len(offsets)] = np.where(order.channels < depth, offsets, -1)
-        allocate = self.memory.keep if lasting else self.memory.scratch
+        allocate = self.memory.keep if persistent else self.memory.scratch
         packing, packed = self._pack(filters, sources, epilogue.scale, numbers, allocate)
 
         def way(tiling: Tiling, parts: int, memory: Memory) -> PackedLaunches:

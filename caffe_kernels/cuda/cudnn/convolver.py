@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 from caffe_core import Array, caffe_mul
 from caffe_core.ops import Conv
+from caffe_core.precision import BFLOAT16
 from caffe_core.synced_memory import address
 from caffe_kernels import jobs
-from caffe_kernels.backend import NARROW, Context, Launch, PackedLaunches
+from caffe_kernels.backend import Context, Launch, PackedLaunches
 from caffe_kernels.binders import movement
 from caffe_kernels.binders.base import as_rows
 from caffe_kernels.cuda.cudnn.api import Kind
@@ -46,8 +47,8 @@ class CudnnConvolver:
             ways.append(Way(fused, arrays | extras | {"y": self.y}))
         return PackedLaunches(packing, copying + fastest(ways, self.memory))
 
-    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, lasting: bool = False) -> PackedLaunches:
-        packing, packed = self.pack(self.memory.keep if lasting else self.memory.scratch, ABSENT)
+    def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, persistent: bool = False) -> PackedLaunches:
+        packing, packed = self.pack(self.memory.keep if persistent else self.memory.scratch, ABSENT)
         dx, finishing = movement.separate_epilogue(self.context, dx, epilogue)
         copying, dy = self.dense(dy)
         way = Way(self.problem._replace(kind=Kind.BACKWARD_DATA), {"x": dx, "w": packed, "y": dy})
@@ -82,4 +83,4 @@ class CudnnConvolver:
 
 
 def _is_dense(array: Array) -> bool:
-    return array.flags.c_contiguous and array.dtype != NARROW and address(array) % 16 == 0
+    return array.flags.c_contiguous and array.dtype != BFLOAT16 and address(array) % 16 == 0

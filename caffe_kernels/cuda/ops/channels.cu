@@ -103,11 +103,11 @@ KERNEL coefficients(const Coefficients job) {
     mean = means * portion;
     variance = variances * portion;
   }
-  const double precision = rsqrt(variance + stored.eps), centre = mean - bias, scale = precision * gamma;
+  const double inv_std = rsqrt(variance + stored.eps), centre = mean - bias, scale = inv_std * gamma;
   if (job.epilogue.centre) job.epilogue.centre[channel] = centre;
   job.epilogue.scale[channel] = scale;
   job.epilogue.shift[channel] = beta - (job.epilogue.centre ? 0 : centre * scale);
-  job.precision[channel] = precision;
+  job.inv_std[channel] = inv_std;
 }
 
 // What a ActivationBackward reads at one place.
@@ -153,14 +153,14 @@ KERNEL channel_gradients(const ChannelGradients job) {
   await_previous();
   const int channel = blockIdx.x * blockDim.x + threadIdx.x;
   auto own = [&](float* source, float absent) { return number(source, channel, job.channels, absent); };
-  const float beta_diff = own(job.beta_diff, 0), gamma_diff = own(job.gamma_diff, 0), precision = own(job.precision, 1);
+  const float beta_diff = own(job.beta_diff, 0), gamma_diff = own(job.gamma_diff, 0), inv_std = own(job.inv_std, 1);
   const Totals totals = totals_of(job.sums, channel, job.channels);
   if (threadIdx.y > 0 || channel >= job.channels) return;
   if (job.beta_diff) job.beta_diff[channel] = beta_diff + totals.first;
-  if (job.gamma_diff) job.gamma_diff[channel] = gamma_diff + totals.second * precision;
-  if (job.through_mean) {
-    job.through_mean[channel] = totals.first / job.rows;
-    job.through_variance[channel] = totals.second / job.rows * precision * precision;
+  if (job.gamma_diff) job.gamma_diff[channel] = gamma_diff + totals.second * inv_std;
+  if (job.mean_gradient) {
+    job.mean_gradient[channel] = totals.first / job.rows;
+    job.variance_gradient[channel] = totals.second / job.rows * inv_std * inv_std;
   }
 }
 
@@ -169,11 +169,11 @@ HEAVY_KERNEL input_gradient(const InputGradient job) {
   const int channel = first_channel();
   if (channel >= job.channels) return;
   const Rescaler rescale(job.gate.epilogue, channel, job.channels);
-  const Vector mean = load_or(job.through_mean, channel, 0), variance = load_or(job.through_variance, channel, 0);
+  const Vector mean = load_or(job.mean_gradient, channel, 0), variance = load_or(job.variance_gradient, channel, 0);
   auto read = [&](unsigned row) { return GateTerms(job.gate, row, channel, job.channels); };
   each_row<false>(job, channel, read, [&](unsigned row, GateTerms terms) {
     Vector gradient = terms.gated(job.gate, rescale);
-    if (job.through_mean) gradient = gradient - multiply_add(terms.x - rescale.centre, variance, mean);
+    if (job.mean_gradient) gradient = gradient - multiply_add(terms.x - rescale.centre, variance, mean);
     store(job.dx + (row * job.channels + channel), gradient * rescale.scale);
   });
 }

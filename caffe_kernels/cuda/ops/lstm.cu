@@ -20,7 +20,7 @@ KERNEL remember(const LstmCell job) {
     const Vector cont = job.cont[row], previous = load(job.previous_c + at);
     Vector gates[4];
     UNROLLED(gate, 4) {
-      const Vector input = multiply_add(load(job.fed_back + first + gate * job.channels), cont, load(job.gates + first + gate * job.channels));
+      const Vector input = multiply_add(load(job.recurrent_term + first + gate * job.channels), cont, load(job.gates + first + gate * job.channels));
       gates[gate] = gate == FRESH ? squashed(input) : logistic(input);
     }
     const Vector c = multiply_add(gates[FORGET] * cont, previous, gates[IN] * gates[FRESH]);
@@ -44,7 +44,7 @@ KERNEL remember_gradient(const LstmCellGradient job) {
     const Vector gradients[] = {into * g * (1 - i), kept * load(step.previous_c + at) * (1 - f), dh * o * shown * (1 - o), into * (1 - g * g)};
     UNROLLED(which, 4) {
       store(job.d_gates + first + which * job.channels, gradients[which]);
-      store(job.d_fed_back + first + which * job.channels, gradients[which] * cont);
+      store(job.d_recurrent_term + first + which * job.channels, gradients[which] * cont);
     }
     store(job.dc + at, kept);
   }

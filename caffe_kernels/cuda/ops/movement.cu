@@ -9,13 +9,6 @@ KERNEL copy(const Copy job) {
   copy_rows(job, first_channel());
 }
 
-KERNEL copy_two(const CopyTwo job) {
-  await_previous();
-  const int beyond = first_channel() - job.left.channels;
-  const Copy own = beyond < 0 ? job.left : job.right;
-  copy_rows(own, beyond < 0 ? first_channel() : beyond);
-}
-
 KERNEL add(const Sum job) {
   await_previous();
   const int channel = first_channel();

@@ -1,11 +1,11 @@
 // Pooling kernels. A small square window has its SIDE and its STRIDE as constants; any other has a SIDE of 0.
 
 // Each maximum's place in its window. Place is a byte if that is enough, and else a float.
-struct alignas(sizeof(Place) * WIDTH > 16 ? 16 : sizeof(Place) * WIDTH) Winners {
+struct alignas(sizeof(Place) * WIDTH > 16 ? 16 : sizeof(Place) * WIDTH) Argmax {
   Place lanes[WIDTH];
 };
 
-__device__ Winners& winners_at(const Pooling& job, unsigned at) { return *reinterpret_cast<Winners*>(reinterpret_cast<Place*>(job.winners) + at); }
+__device__ Argmax& argmax_at(const Pooling& job, unsigned at) { return *reinterpret_cast<Argmax*>(reinterpret_cast<Place*>(job.argmax) + at); }
 
 __device__ int start(const PoolAxis& axis, int window) { return window * axis.stride - axis.pad; }
 
@@ -78,7 +78,7 @@ __device__ void pool_together(const Pooling& job, int channel) {
     partial = AVERAGE ? Partial{sum_down(partial.values) * weight(job, i, j)} : sum_down(partial);
     if (threadIdx.y > 0 || channel >= job.channels) continue;
     store(job.y + row * job.channels + channel, partial.values);
-    if (job.winners) EACH_LANE winners_at(job, row * job.channels + channel).lanes[lane] = int(partial.places[lane]);
+    if (job.argmax) EACH_LANE argmax_at(job, row * job.channels + channel).lanes[lane] = int(partial.places[lane]);
   }
 }
 
@@ -97,7 +97,7 @@ KERNEL pool(const Pooling job) {
     if (AVERAGE) {
       each_place<SIDE>(heights, widths, [&](int h, int w, bool inside) { result = result + (inside ? pixel(h, w) : Loaded{}); });
       result = result * weight(job, i, j);
-    } else if (job.winners) {
+    } else if (job.argmax) {
       int winner[WIDTH];
       EACH_LANE winner[lane] = empty ? -1 : place(job, i, j, heights.begin, widths.begin);
       each_place<SIDE>(heights, widths, [&](int h, int w, bool inside) {
@@ -105,9 +105,9 @@ KERNEL pool(const Pooling job) {
         EACH_LANE if (value[lane] > result[lane] || (isnan(value[lane]) && inside)) winner[lane] = place(job, i, j, h, w);
         EACH_LANE result[lane] = larger(result[lane], value[lane]);
       });
-      Winners winners;
-      EACH_LANE winners.lanes[lane] = winner[lane];
-      winners_at(job, row * job.channels + channel) = winners;
+      Argmax argmax;
+      EACH_LANE argmax.lanes[lane] = winner[lane];
+      argmax_at(job, row * job.channels + channel) = argmax;
     } else {
       each_place<SIDE>(heights, widths, [&](int h, int w, bool) {
         Vector value = pixel(h, w);
@@ -123,7 +123,7 @@ constexpr int NOWHERE = -2;
 // What one window passes back.
 struct Window {
   Vector dy;
-  Winners winners;
+  Argmax argmax;
 
   // Where x is not read anyway, a window's maximum stands for it, and there are fewer of those.
   __device__ Window(const PoolingGradient& job, unsigned image, int i, int j, int channel) {
@@ -131,12 +131,12 @@ struct Window {
     const unsigned at = ((image * pooling.down.outputs + i) * pooling.across.outputs + j) * job.channels + channel;
     dy = load(job.dy + at);
     if (AVERAGE) dy = dy * weight(pooling, i, j);
-    else winners = winners_at(pooling, at);
+    else argmax = argmax_at(pooling, at);
     if (BY_MAXIMA) dy = masked(dy, load(pooling.y + at));
   }
 
   __device__ void add_to(Vector& gradient, int place) {
-    EACH_LANE if (AVERAGE ? place != NOWHERE : winners.lanes[lane] == place) gradient[lane] += dy[lane];
+    EACH_LANE if (AVERAGE ? place != NOWHERE : argmax.lanes[lane] == place) gradient[lane] += dy[lane];
   }
 };
 

@@ -41,14 +41,14 @@ KERNEL pool_regions(const RoiPool job) {
   EACH_ROW(job) {
     const Bin bin(job.regions, row, job.channels);
     if (!is_inside(bin.image, job.regions.images)) job.bad_index[1] = bin.image;
-    Vector result = bin.area && !job.regions.averages ? MINUS_INFINITY : 0.f, winners = bin.heights.begin * width + bin.widths.begin;
+    Vector result = bin.area && !job.regions.averages ? MINUS_INFINITY : 0.f, argmax = bin.heights.begin * width + bin.widths.begin;
     EACH_PIXEL(bin, width) {
       Vector value = load(job.x + (bin.corner + pixel * bin.step + channel));
       EACH_LANE if (job.regions.averages) result[lane] += value[lane];
-      else if (value[lane] > result[lane] || isnan(value[lane])) result[lane] = value[lane], winners[lane] = pixel;
+      else if (value[lane] > result[lane] || isnan(value[lane])) result[lane] = value[lane], argmax[lane] = pixel;
     }
     store(job.y + (row * job.channels + channel), job.regions.averages ? result * (1.f / max(bin.area, 1)) : result);
-    if (job.winners) store(job.winners + (row * job.channels + channel), winners);
+    if (job.argmax) store(job.argmax + (row * job.channels + channel), argmax);
   }
 }
 
@@ -58,9 +58,9 @@ KERNEL region_gradient(const RoiPoolGradient job) {
   EACH_ROW(job) {
     const Bin bin(job.regions, row, job.channels);
     if (!bin.area) continue;
-    Vector dy = load(job.dy + (row * job.channels + channel)), winners = load_or(job.winners, row * job.channels + channel, 0);
+    Vector dy = load(job.dy + (row * job.channels + channel)), argmax = load_or(job.argmax, row * job.channels + channel, 0);
     float* dx = job.dx + (bin.corner + channel);
-    if (job.winners) EACH_LANE atomicAdd(dx + (int(winners[lane]) * bin.step + lane), dy[lane]);
+    if (job.argmax) EACH_LANE atomicAdd(dx + (int(argmax[lane]) * bin.step + lane), dy[lane]);
     else EACH_PIXEL(bin, width) EACH_LANE atomicAdd(dx + (pixel * bin.step + lane), dy[lane] * (1.f / bin.area));
   }
 }

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from caffe_core import Array, Shape
+from caffe_core.precision import BFLOAT16
 from caffe_core.synced_memory import address
 from caffe_kernels import jobs
-from caffe_kernels.backend import NARROW
 from caffe_kernels.cuda.conv import jobs as own_jobs
 from caffe_kernels.cuda.runtime.driver import MOST_BLOCKS_DOWN, current_gpu_properties
 from caffe_kernels.cuda.runtime.sources import pooling_constants
@@ -29,9 +29,9 @@ def parts(rows: int, channels: int, at_once: int = _ROWS_AT_ONCE) -> int:
 
 def vector_width(job: Any, arrays: Sequence[Array]) -> int:
     """Up to 16 bytes move at once, where all is aligned for that."""
-    arrays = [array for array in arrays if array.dtype in (np.float32, NARROW)]
+    arrays = [array for array in arrays if array.dtype in (np.float32, BFLOAT16)]
     unit = math.gcd(_channel_unit(job), *(pixel_step(array) for array in arrays if not array.flags.c_contiguous))
-    for width in (8, 4) if any(array.dtype == NARROW for array in arrays) else (4,):
+    for width in (8, 4) if any(array.dtype == BFLOAT16 for array in arrays) else (4,):
         if unit % width == 0 and all(address(array) % min(16, width * array.itemsize) == 0 for array in arrays):
             return width
     return 1
@@ -42,8 +42,6 @@ def _channel_unit(job: Any) -> int:
     match job:
         case jobs.Copy():
             return math.gcd(job.channels, job.x_step, job.y_step)
-        case jobs.CopyTwo():
-            return math.gcd(_channel_unit(job.left), _channel_unit(job.right))
         case own_jobs.Convolve():
             return job.outputs
         case own_jobs.WeightGradient():

@@ -13,11 +13,15 @@ from caffe_kernels.cuda.runtime.dependencies import Declared
 from caffe_kernels.cuda.runtime.driver import Module, current_gpu_properties
 from caffe_kernels.cuda.runtime.grids import grid_and_block, shared_bytes, vector_width
 from caffe_kernels.cuda.runtime.nvrtc import machine_code
-from caffe_kernels.cuda.runtime.sources import constants_of, source_of, translation_unit
+from caffe_kernels.cuda.runtime.sources import SOURCES, constants_of, source_of, translation_unit
 from caffe_kernels.cuda.runtime.spelling import formula_preamble
 from caffe_kernels.encoding import encode
 from caffe_kernels.jobs import Evaluate
 from caffe_kernels.symbols import Code
+
+
+def has_kernel(job: type) -> bool:
+    return job in SOURCES
 
 
 def launch(job: Any, preamble: str = "") -> Launch:

@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from caffe_core.precision import BFLOAT16
 from caffe_kernels import jobs
-from caffe_kernels.backend import NARROW
 from caffe_kernels.cuda.conv import jobs as own_jobs
 from caffe_kernels.encoding import field_types, leaves
 
@@ -34,7 +34,6 @@ class Source(NamedTuple):
 SOURCES: dict[type, Source] = {
     jobs.Transpose: Source("movement.cu", "transpose", "y"),
     jobs.Copy: Source("movement.cu", "copy", "y"),
-    jobs.CopyTwo: Source("movement.cu", "copy_two", "left.y right.y"),
     jobs.Sum: Source("movement.cu", "add", "y"),
     jobs.ApplyEpilogue: Source("channels.cu", "finish", "y"),
     jobs.Moments: Source("channels.cu", "moments", "sums"),
@@ -44,10 +43,10 @@ SOURCES: dict[type, Source] = {
         "channels.cu", "channel_gradients", "gamma_diff beta_diff through_mean through_variance"
     ),
     jobs.InputGradient: Source("channels.cu", "input_gradient", "dx"),
-    jobs.Pooling: Source("pooling.cu", "pool", "y winners"),
+    jobs.Pooling: Source("pooling.cu", "pool", "y argmax"),
     jobs.PoolingGradient: Source("pooling.cu", "unpool", "dx"),
     jobs.Scatter: Source("scatter.cu", "scatter", "y bad_index"),
-    jobs.RoiPool: Source("roi_pooling.cu", "pool_regions", "y winners bad_index"),
+    jobs.RoiPool: Source("roi_pooling.cu", "pool_regions", "y argmax bad_index"),
     jobs.RoiPoolGradient: Source("roi_pooling.cu", "region_gradient", "dx"),
     jobs.TopK: Source("indexing.cu", "rank_rows", "indices values"),
     jobs.Gather: Source("indexing.cu", "take_rows", "y bad_index"),
@@ -64,7 +63,7 @@ SOURCES: dict[type, Source] = {
     jobs.FactorGradient: Source("excite.cu", "factor_gradient", "gradient"),
     jobs.Resample: Source("resample.cu", "blend", "y"),
     jobs.LstmCell: Source("lstm.cu", "remember", "gates c h"),
-    jobs.LstmCellGradient: Source("lstm.cu", "remember_gradient", "dc d_gates d_fed_back"),
+    jobs.LstmCellGradient: Source("lstm.cu", "remember_gradient", "dc d_gates d_recurrent_term"),
     jobs.AdvanceCounter: Source("dropout.cu", "draw", "counter"),
     jobs.Dropout: Source("dropout.cu", "thin", "y"),
     own_jobs.Depthwise: Source("depthwise.cu", "depthwise", "y"),
@@ -120,7 +119,7 @@ def pooling_constants(job: jobs.Pooling | jobs.PoolingGradient) -> dict[str, int
 
 
 def _holds_narrow(job: Any, wanted: object) -> int:
-    return any(kind == wanted and value is not None and value.dtype == NARROW for _, kind, value in leaves(job))
+    return any(kind == wanted and value is not None and value.dtype == BFLOAT16 for _, kind, value in leaves(job))
 
 
 def translation_unit(file: str, preamble: str = "", **constants: int) -> str:

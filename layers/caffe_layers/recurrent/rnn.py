@@ -3,7 +3,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Shape
-from caffe_core.ops import Gemm, Op, SimpleRecurrence
 from caffe_layers.layer import Case
 from caffe_layers.recurrent.recurrent import Recurrent, States
 from caffe_layers.registry import register
@@ -40,9 +39,3 @@ class RNN(Recurrent):
         if self.learns(-1):
             self.add_diff(self.blobs[-1], flowing.sum(axis=0))
         return self.matmul(flowing, self.data(self.blobs[-2]))
-
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
-        if len(bottom) > 2:
-            return None
-        drive, output = Gemm(self.param(0), self.param(1)), Gemm(self.param(3), self.param(4))
-        return SimpleRecurrence(drive, self.param(2), self.state[self.slots[bottom[1][1]]], output)

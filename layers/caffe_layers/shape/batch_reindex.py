@@ -3,7 +3,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Blob, Shape, caffe_set
-from caffe_core.ops import Gather, Op
 from caffe_layers.labels import Indexing
 from caffe_layers.layer import Case, shapes_text
 from caffe_layers.registry import register
@@ -33,6 +32,3 @@ class BatchReindex(Indexing):
 
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
         return rng.integers(bottom[0][0], size=bottom[1]) if index == 1 else None
-
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
-        return Gather(self.state[0])

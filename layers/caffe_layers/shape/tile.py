@@ -1,11 +1,8 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from caffe_core import Array, Blob, Shape
 from caffe_core.blob import canonical_axis
-from caffe_core.ops import Op, Pick, Resample, SparseMatrix
 from caffe_layers.layer import Case, Layer
 from caffe_layers.registry import register
 from caffe_prototxt.errors import require
@@ -32,10 +29,3 @@ class Tile(Layer):
 
     def copies(self, array: Array, count: int) -> Array:
         return array.reshape(math.prod(array.shape[: self.spec.tile_param.axis]), count, -1)
-
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
-        shape, (tiled,) = bottom[0], self.reshape(bottom)
-        if len(shape) == 4 and shape[:2] == tiled[:2]:
-            return Resample(*(SparseMatrix.copying(np.arange(tiled[axis]) % shape[axis]) for axis in (2, 3)))
-        axis, tiles = self.spec.tile_param.axis, self.spec.tile_param.tiles
-        return Pick(math.prod(shape[:axis]), math.prod(shape[axis:]), SparseMatrix.copying(np.zeros(tiles, int)))
