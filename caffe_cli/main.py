@@ -22,6 +22,9 @@ from caffe_cli import commands
 )
 @click.version_option(package_name="caffe-py", message="caffe-py %(version)s")
 def main() -> None:
-    """Run, check and time Caffe's layers and nets, on the CPU or a GPU."""
+    """Run, train, check and time Caffe nets and layers, on the CPU or a GPU.
+
+    `caffe-py COMMAND --help` gives a command's options and examples.
+    """
     # OpenBLAS's idle threads would spin for 2²⁸ cycles, on the cores that the kernels are being timed on.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")

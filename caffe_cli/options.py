@@ -22,8 +22,8 @@ _FORMS = {
     "json": "a JSON report",
     "csv": "the rows as CSV",
     "markdown": "the tables as Markdown",
-    "html": "a page with charts",
-    "trace": "a trace for Perfetto",
+    "html": "an HTML page with charts",
+    "trace": "a timeline for Perfetto",
 }
 
 
@@ -77,8 +77,8 @@ class _List(click.ParamType):  # type: ignore[type-arg]  # It is generic only in
         return tuple(dict.fromkeys(self.item.convert(word.strip(), param, ctx) for word in value.split(",")))
 
 
-class _WideOption(click.Option):
-    """Its help leaves out bounds that nobody meets, such as 1<=x<=2147483647."""
+class _OptionWithoutRange(click.Option):
+    """Leaves bounds such as [1<=x<=2147483647] out of --help. The error for a value outside them still gives them."""
 
     def get_help_extra(self, ctx: click.Context) -> click.types.OptionHelpExtra:
         extra = super().get_help_extra(ctx)
@@ -86,62 +86,51 @@ class _WideOption(click.Option):
         return extra
 
 
+def option(*flags: str, **attributes: Any) -> Option:
+    return click.option(*flags, cls=_OptionWithoutRange, **attributes)
+
+
 def decorated(handler: Handler, options: Sequence[Option]) -> Handler:
-    return functools.reduce(lambda command, option: option(command), reversed(options), handler)
+    return functools.reduce(lambda command, decorate: decorate(command), reversed(options), handler)
 
 
 def _report_option(form: str) -> Option:
-    return click.option(
-        f"--{form}", f"{form}_path", metavar="FILE", help=f"Write {_FORMS[form]}; - is standard output."
-    )
+    return option(f"--{form}", f"{form}_path", metavar="FILE", help=f"Write {_FORMS[form]} (- for stdout).")
 
 
 json_option = _report_option("json")
-gpu_option = click.option("--gpu", type=click.IntRange(min=0), metavar="ID", help="Run on this GPU instead of the CPU.")
-stage_option = click.option(
-    "--stage",
-    "stages",
-    multiple=True,
-    callback=_stage_names,
-    metavar="NAME",
-    help="The net's stages; repeat, or use commas.",
-)
-seed_option = click.option(
-    "--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Seed of all random values."
-)
-debug_option = click.option("--debug", is_flag=True, help="Wait for the GPU after every launch, and show tracebacks.")
+gpu_option = option("--gpu", type=click.IntRange(min=0), metavar="ID", help="Run on this GPU instead of the CPU.")
+_STAGE_HELP = "A stage for the layers' include and exclude rules. Repeat it, or use commas."
+stage_option = option("--stage", "stages", multiple=True, callback=_stage_names, metavar="NAME", help=_STAGE_HELP)
+seed_option = option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Seed for all random values.")
+debug_option = option("--debug", is_flag=True, help="Show tracebacks, and name the layer behind a GPU fault (slower).")
 
 
 def level_option(default: int | None = 0) -> Option:
-    levels = click.IntRange(-(2**31), 2**31 - 1)
-    return click.option("--level", cls=_WideOption, type=levels, default=default, metavar="N", help="The net's level.")
+    meaning = "The level for the layers' include and exclude rules."
+    return option("--level", type=click.IntRange(-(2**31), 2**31 - 1), default=default, metavar="N", help=meaning)
 
 
 def shape_option(meaning: str) -> Option:
-    return click.option(
-        "--shape", "shapes", type=parse_shape, multiple=True, metavar="[NAME=]1x3x224x224", help=meaning
-    )
+    return option("--shape", "shapes", type=parse_shape, multiple=True, metavar="[NAME=]1x3x224x224", help=meaning)
 
 
 def precision_option(lists: bool = False) -> Option:
-    names = "|".join(_PRECISION.choices)
-    return _swept_option("--precision", _PRECISION, "NAME", lists, default="fp32", show_default=True, help=names)
+    meaning = f"The number type: {', '.join(_PRECISION.choices)}.  [default: fp32]"
+    return _swept_option("--precision", _PRECISION, "NAME", lists, default="fp32", help=meaning)
 
 
 def threads_option(lists: bool = False) -> Option:
-    return _swept_option(
-        "--threads", _COUNT, "N", lists, help="CPU threads.  [default: the usable cores, or OMP_NUM_THREADS if fewer]"
-    )
+    meaning = "The number of CPU threads.  [default: the usable cores, or OMP_NUM_THREADS if fewer]"
+    return _swept_option("--threads", _COUNT, "N", lists, help=meaning)
 
 
 def batch_size_option(lists: bool = False) -> Option:
-    return _swept_option("--batch-size", _COUNT, "N", lists, help="Override the first axis of the inputs.")
+    return _swept_option("--batch-size", _COUNT, "N", lists, help="Use this batch size instead of the net's own.")
 
 
 def _swept_option(flag: str, item: "click.ParamType[Any]", metavar: str, lists: bool, **more: Any) -> Option:
-    return click.option(
-        flag, cls=_WideOption, type=_List(item) if lists else item, metavar=metavar + ",..." * lists, **more
-    )
+    return option(flag, type=_List(item) if lists else item, metavar=f"{metavar},..." if lists else metavar, **more)
 
 
 def report_options(*forms: str) -> Option:
@@ -161,14 +150,8 @@ def report_options(*forms: str) -> Option:
 def selection_options(*orders: str) -> Option:
     """Add --sort and --top."""
     options = [
-        click.option("--sort", type=click.Choice(orders), help="Order the rows, largest first."),
-        click.option(
-            "--top",
-            cls=_WideOption,
-            type=_COUNT,
-            metavar="N",
-            help=f"Show only N rows, by {orders[0]} unless --sort is given.",
-        ),
+        option("--sort", type=click.Choice(orders), help="Sort the rows by this, largest first."),
+        option("--top", type=_COUNT, metavar="N", help=f"Show only the N largest rows, by {orders[0]} or by --sort."),
     ]
     return lambda handler: decorated(handler, options)
 
@@ -200,7 +183,7 @@ def sweep_options(handler: Handler) -> Handler:
 def _take_request(options: dict[str, Any]) -> Request:
     model_flag = options.pop("model_flag")
     if model_flag and options["model"]:
-        raise click.UsageError("Give the model once.")
+        raise click.UsageError("Give one model file, either as an argument or with --model.")
     options["model"] = options["model"] or model_flag
     request = Request(**{field.name: options.pop(field.name) for field in dataclasses.fields(Request)})
     if request.model and request.layer_type:
@@ -214,21 +197,17 @@ def _request_options(lists: bool) -> list[Option]:
     phases = click.Choice(["TRAIN", "TEST"], case_sensitive=False)
     return [
         click.argument("model", required=False),
-        click.option("--model", "model_flag", hidden=True),
+        option("--model", "model_flag", hidden=True),
         gpu_option,
         precision_option(lists),
-        click.option("--phase", type=phases, metavar="TRAIN|TEST", help="The net's phase."),
+        option("--phase", type=phases, metavar="TRAIN|TEST", help="Use the layers of this phase."),
         level_option(),
         stage_option,
         batch_size_option(lists),
-        shape_option("The shape of an input, or of a data layer's top in place of its data. Repeatable."),
-        click.option(
-            "--layer", "layers", multiple=True, metavar="NAME", help="Only these layers. Repeatable; globs work."
-        ),
-        click.option(
-            "--type", "layer_type", metavar="TYPE", help="One layer with no file; give --shape for each bottom."
-        ),
-        click.option("--param", default="", metavar="TEXT", help="That layer's parameters, as in a prototxt."),
+        shape_option("Set an input's shape. For a data layer's top, random values then replace the data. Repeatable."),
+        option("--layer", "layers", multiple=True, metavar="NAME", help="Only this layer. Repeatable; globs work."),
+        option("--type", "layer_type", metavar="TYPE", help="One layer instead of a MODEL; give --shape per bottom."),
+        option("--param", default="", metavar="TEXT", help="The --type layer's parameters, in prototxt syntax."),
         seed_option,
         threads_option(lists),
         debug_option,

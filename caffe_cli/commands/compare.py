@@ -1,7 +1,7 @@
 import click
 
 from caffe_cli.command import CHECK_FAILED, Command
-from caffe_cli.options import report_options, selection_options
+from caffe_cli.options import option, report_options, selection_options
 from caffe_cli.reports.output import check_destinations
 
 _EXAMPLES = """\b
@@ -22,17 +22,17 @@ def parse_percent(text: str) -> float:
 @click.command(cls=Command, epilog=_EXAMPLES)
 @click.argument("a", metavar="A.json")
 @click.argument("b", metavar="B.json")
-@click.option(
+@option(
     "--fail-above",
     type=parse_percent,
     metavar="PERCENT",
-    help="Exit with 1 if a total measures, or a row is found, so much slower, or if that cannot be judged.",
+    help="Exit with 1 if B is slower by more than this, in total or in a row, or if that cannot be ruled out.",
 )
-@click.option(
+@option(
     "--drift",
     type=parse_percent,
     metavar="PERCENT",
-    help="How much the whole machine's speed may differ between runs.  [default: 30; 5 on a steady GPU]",
+    help="How much the machine's own speed may differ between runs.  [default: 30; 5 on a steady GPU]",
 )
 @selection_options("change", "ratio", "time")
 @report_options("json", "csv", "markdown", "html")
@@ -47,7 +47,8 @@ def compare(
 ) -> None:
     """Compare two saved timings, row by row.
 
-    Rows are matched by their layers, however each run fused them. A ratio above 1 means that B is slower.
+    A.json and B.json come from `caffe-py time --json`. Rows are matched by their layers, even if the two runs fused
+    them differently. A ratio above 1 means that B is slower.
     """
     check_destinations(paths, a, b)
     from caffe_cli.comparing.comparison import compare_files

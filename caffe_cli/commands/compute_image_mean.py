@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from caffe_cli.data_tools.usage import ToolCommand, check_output, overwrite_option
+from caffe_cli.options import option
 from caffe_cli.terminal import progress_shown
 from caffe_prototxt.errors import require, shape_text
 
@@ -12,12 +13,12 @@ _EXAMPLE = "\b\nExample:\n  caffe-py compute-image-mean train_lmdb mean.binarypr
 @click.command("compute-image-mean", cls=ToolCommand, epilog=_EXAMPLE)
 @click.argument("database")
 @click.argument("output", required=False)
-@click.option("--backend", type=click.Choice(["lmdb", "leveldb"]), help="[default: what the folder holds]")
+@option("--backend", type=click.Choice(["lmdb", "leveldb"]), help="The database's format.  [default: detected]")
 @overwrite_option
 def compute_image_mean(database: str, output: str | None, backend: str | None, overwrite: bool) -> None:
     """Average a database's images.
 
-    It prints each channel's mean, and writes the mean image to OUTPUT for a data layer's mean_file.
+    Prints each channel's mean. With OUTPUT, it also writes the mean image there, for a data layer's mean_file.
     """
     if output:
         check_output(output, overwrite)

@@ -1,6 +1,7 @@
 import click
 
 from caffe_cli.data_tools.usage import ToolCommand, check_output, overwrite_option
+from caffe_cli.options import option
 from caffe_cli.terminal import printable, progress_shown
 
 _EXAMPLE = """\b
@@ -14,16 +15,16 @@ _SIDE = click.IntRange(0, 1 << 14)
 @click.argument("root_folder")
 @click.argument("list_file")
 @click.argument("database")
-@click.option("--backend", type=click.Choice(["lmdb", "leveldb"]), default="lmdb", show_default=True)
-@click.option("--gray", is_flag=True, help="Store one channel instead of blue, green and red.")
-@click.option("--resize-height", type=_SIDE, default=0, metavar="N", help="Resize each image to this height,")
-@click.option("--resize-width", type=_SIDE, default=0, metavar="N", help="and this width.")
-@click.option("--check-size", is_flag=True, help="Fail unless all images have one size.")
-@click.option("--encoded", is_flag=True, help="Store image files instead of pixels.")
-@click.option("--encode-type", default="", metavar="png|jpg|...", help="Store files of this format.")
-@click.option("--shuffle", is_flag=True, help="Store the images in a random order.")
-@click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Seed of that order.")
-@click.option("--skip-unreadable", is_flag=True, help="Warn of images that are missing or broken, and go on.")
+@option("--backend", type=click.Choice(["lmdb", "leveldb"]), default="lmdb", show_default=True, help="The format.")
+@option("--gray", is_flag=True, help="Store one channel instead of blue, green and red.")
+@option("--resize-height", type=_SIDE, default=0, metavar="N", help="Resize to this height; needs --resize-width.")
+@option("--resize-width", type=_SIDE, default=0, metavar="N", help="Resize to this width; needs --resize-height.")
+@option("--check-size", is_flag=True, help="Fail unless all images have one size.")
+@option("--encoded", is_flag=True, help="Store compressed image files instead of raw pixels.")
+@option("--encode-type", default="", metavar="png|jpg|...", help="Like --encoded, converting to this format.")
+@option("--shuffle", is_flag=True, help="Store the images in a random order.")
+@option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Seed for --shuffle.")
+@option("--skip-unreadable", is_flag=True, help="Leave out missing or broken images, with a warning.")
 @overwrite_option
 def convert_imageset(
     root_folder: str,
@@ -43,7 +44,7 @@ def convert_imageset(
 ) -> None:
     """Make a database from a list of images.
 
-    Each line of LIST_FILE holds a path below ROOT_FOLDER and a label.
+    Each line of LIST_FILE holds an image's path, relative to ROOT_FOLDER, and its label, such as `cats/1.jpg 0`.
     """
     if bool(resize_height) != bool(resize_width):
         raise click.UsageError("Give both --resize-height and --resize-width, or neither.")

@@ -1,7 +1,7 @@
 import click
 
 from caffe_cli.command import Command
-from caffe_cli.options import json_option, parse_gpus
+from caffe_cli.options import json_option, option, parse_gpus
 from caffe_cli.reports.output import SCHEMA, check_destination, publish
 from caffe_cli.terminal import progress_shown
 from caffe_prototxt.errors import CaffeError
@@ -14,8 +14,8 @@ Examples:
 
 
 @click.command("device-query", cls=Command, epilog=_EXAMPLES)
-@click.option("--gpu", "chosen", type=parse_gpus, metavar="ID", help="Only this GPU; also 0,1 or all.")
-@click.option("--measure", is_flag=True, help="Measure compute and bandwidth, and keep the result for `time`.")
+@option("--gpu", "chosen", type=parse_gpus, metavar="ID", help="Describe only this GPU, a list such as 0,1, or all.")
+@option("--measure", is_flag=True, help="Measure peak compute and bandwidth, and save them for `time` to compare with.")
 @json_option
 def device_query(chosen: list[int] | None, measure: bool, json_path: str | None) -> None:
     """Describe the CPU, the GPUs and the libraries in use."""

@@ -18,9 +18,10 @@ Examples:
 @request_options
 @json_option
 def inspect(request: Request, json_path: str | None) -> None:
-    """Show a net's shapes, parameters, MACs and memory, without running it.
+    """Show a net's shapes, parameters, MACs and memory.
 
-    A net that cannot run gets a list of all that is unsupported. No Python layer's module is imported.
+    MODEL is a .prototxt file. The net is not run, and no Python layer's module is imported. If the net uses anything
+    that caffe-py does not support, all of it is listed.
     """
     if not request.model and not request.layer_type:
         raise click.UsageError("Give a MODEL or --type.")

@@ -12,6 +12,7 @@ from caffe_cli.options import (
     gpu_option,
     json_option,
     level_option,
+    option,
     precision_option,
     shape_option,
     stage_option,
@@ -32,34 +33,33 @@ Examples:
 
 @click.command(cls=Command, epilog=_EXAMPLES)
 @click.argument("files", nargs=-1, metavar="MODEL [INPUT]...")
-@click.option("--model", hidden=True)
-@click.option("--weights", metavar="FILE", help="A .caffemodel or HDF5 file, with weights for every layer.")
-@click.option(
+@option("--model", hidden=True)
+@option("--weights", metavar="FILE", help="A .caffemodel or HDF5 file, with weights for every layer.")
+@option(
     "--input",
     "inputs",
     multiple=True,
     metavar="[NAME=]FILE",
     help="An image, a folder, or a .npy, .npz or .h5 file. Repeatable.",
 )
-@click.option("--output", metavar="FILE", help="Write the blobs to a .npz, .npy or .h5 file.")
-@click.option("--blob", "blobs", multiple=True, metavar="NAME", help="This blob instead of the outputs. Repeatable.")
-@click.option("--mean", metavar="B,G,R|FILE", help="Subtract these values, or a .binaryproto or .npy mean.")
-@click.option("--scale", type=parse_numbers, metavar="X[,Y,Z]", help="Then multiply by this, such as 1/255.")
-@click.option(
-    "--resize",
-    type=parse_resize,
-    metavar="HxW|N|none",
-    help="Resize images to this size or shorter side.  [default: the input's size]",
+@option("--output", metavar="FILE", help="Write the blobs to a .npz, .npy or .h5 file.")
+@option("--blob", "blobs", multiple=True, metavar="NAME", help="Compute this blob, not the outputs. Repeatable.")
+@option("--mean", metavar="B,G,R|FILE", help="Subtract these values, or a .binaryproto or .npy mean.")
+@option("--scale", type=parse_numbers, metavar="X[,Y,Z]", help="Multiply by this after --mean, such as 1/255.")
+@option("--resize", type=parse_resize, metavar="HxW|N|none", help="Resize images to HxW, or their shorter side to N.")
+@option("--crop", is_flag=True, help="After resizing, crop the centre to the input's size.")
+@option(
+    "--channel-order",
+    type=click.Choice(["bgr", "rgb"], case_sensitive=False),
+    help="The order that the net expects.  [default: bgr]",
 )
-@click.option("--crop", is_flag=True, help="Then cut the input's size from the centre.")
-@click.option("--channel-order", type=click.Choice(["bgr", "rgb"], case_sensitive=False), help="[default: bgr]")
-@click.option("--labels", metavar="FILE", help="The classes' names, one on each line.")
-@click.option("--top", type=click.IntRange(min=1), metavar="N", help="List each item's N best classes.  [default: 5]")
-@click.option("--threshold", type=float, default=0.5, show_default=True, help="The lowest score of a detection.")
-@click.option("--draw", metavar="FOLDER|FILE", help="Draw the detections on copies of the images.")
+@option("--labels", metavar="FILE", help="A text file of class names, one on each line.")
+@option("--top", type=click.IntRange(min=1), metavar="N", help="List each item's N best classes.  [default: 5]")
+@option("--threshold", default=0.5, metavar="X", help="Drop detections that score below this.  [default: 0.5]")
+@option("--draw", metavar="FOLDER|FILE", help="Draw the detections on copies of the images.")
 @json_option
 @batch_size_option()
-@shape_option("An input's shape.")
+@shape_option("Set an input's shape. Repeatable.")
 @gpu_option
 @precision_option()
 @level_option()
@@ -69,8 +69,8 @@ Examples:
 def run(files: tuple[str, ...], model: str | None, inputs: tuple[str, ...], **options: Any) -> None:
     """Run a trained net on images or arrays.
 
-    By default an image becomes what Caffe's data layers give: BGR, from 0 to 255, stretched to the input's size.
-    An image that cannot be read is named and left out, and the exit status is then 1.
+    MODEL is a .prototxt file. By default, images are prepared as Caffe's data layers prepare them: BGR, from 0 to 255,
+    and resized to the input's size. An unreadable image is left out with a warning, and the exit status is then 1.
     """
     model, *more_inputs = [model, *files] if model else files or [None]
     if not model or not (inputs or more_inputs):

@@ -1,7 +1,7 @@
 import click
 
 from caffe_cli.command import CHECK_FAILED, Command
-from caffe_cli.options import Request, json_option, request_options
+from caffe_cli.options import Request, json_option, option, request_options
 from caffe_cli.reports.output import check_destination, publish
 from caffe_cli.terminal import progress_shown
 
@@ -15,14 +15,14 @@ Examples:
 
 @click.command("test-layer", cls=Command, epilog=_EXAMPLES)
 @request_options
-@click.option("--all", "everything", is_flag=True, help="The built-in cases of every layer type.")
+@option("--all", "everything", is_flag=True, help="Check every layer type, as a self-test of the installation.")
 @json_option
 def test_layer(request: Request, everything: bool, json_path: str | None) -> None:
     """Check layers' gradients and kernels.
 
-    Each layer runs alone, on random values. Its gradients are checked against finite differences in
-    float64, its tuned kernel against the plain layer, and with --gpu the GPU against the CPU.
-    A check that cannot be made does not pass.
+    Each layer of MODEL, a .prototxt file, runs alone on random values. Its gradients are compared with finite
+    differences in float64, its fast kernel with the plain (reference) layer, and with --gpu the GPU's results with the
+    CPU's. The exit status is 1 if a check fails or cannot be made.
     """
     if everything == bool(request.model or request.layer_type):
         raise click.UsageError("Give one of MODEL, --type and --all.")

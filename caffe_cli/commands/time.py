@@ -1,7 +1,7 @@
 import click
 
 from caffe_cli.command import Command
-from caffe_cli.options import Request, report_options, selection_options, sweep_options
+from caffe_cli.options import Request, option, report_options, selection_options, sweep_options
 from caffe_cli.reports.output import check_destinations, of_runs
 from caffe_cli.terminal import progress_shown
 
@@ -15,12 +15,12 @@ Examples:
 
 @click.command(cls=Command, epilog=_EXAMPLES)
 @sweep_options
-@click.option("--forward-only", is_flag=True, help="Time inference, in the TEST phase unless --phase says otherwise.")
-@click.option("--weights", metavar="FILE", help="A .caffemodel. Without one, weights are random.")
-@click.option("--iterations", type=click.IntRange(min=1), metavar="N", help="[default: until the median settles]")
-@click.option("--max-seconds", type=click.FloatRange(0, 86400), metavar="S", help="Stop sampling then.  [default: 5]")
-@click.option("--cold-cache", is_flag=True, help="Empty the caches before each row and each iteration.")
-@click.option("--no-fuse", is_flag=True, help="One step, and one row, for each layer.")
+@option("--forward-only", is_flag=True, help="Time inference, in the TEST phase unless --phase says otherwise.")
+@option("--weights", metavar="FILE", help="A .caffemodel. Without one, weights are random.")
+@option("--iterations", type=click.IntRange(min=1), metavar="N", help="Time exactly N iterations.")
+@option("--max-seconds", type=click.FloatRange(0, 86400), metavar="S", help="Time for at most S seconds.  [default: 5]")
+@option("--cold-cache", is_flag=True, help="Flush the processor's caches before each row and each iteration.")
+@option("--no-fuse", is_flag=True, help="Do not fuse layers, so that each has a row of its own.")
 @selection_options("time", "forward", "backward", "macs", "bytes")
 @report_options("json", "csv", "markdown", "html", "trace")
 def time(
@@ -37,7 +37,10 @@ def time(
 ) -> None:
     """Time a net and its layers, forward and backward.
 
-    Lists of batch sizes, precisions or threads time every combination, and give one table.
+    MODEL is a .prototxt file; it needs no weights or data. Without --iterations, timing goes on until the median is
+    known to within 1%, or until --max-seconds have passed.
+
+    --batch-size, --precision and --threads take lists such as 1,8,64. Every combination is then timed, in one table.
     """
     if not requests[0].model and not requests[0].layer_type:
         raise click.UsageError("Give a MODEL or --type.")

@@ -3,6 +3,7 @@ from typing import Any
 import click
 
 from caffe_cli.command import Command
+from caffe_cli.options import option
 from caffe_cli.training.options import given_once, solver_options
 
 _EXAMPLES = """\b
@@ -17,18 +18,18 @@ _SIGNALLED = 128  # plus the signal's number, as shells report it
 
 @click.command(cls=Command, epilog=_EXAMPLES)
 @click.argument("solver", required=False)
-@click.option("--solver", "solver_flag", hidden=True)
-@click.option("--snapshot", metavar="FILE", help="Resume from this .solverstate.")
-@click.option("--weights", metavar="FILE", help="Fine-tune from this .caffemodel, or from several with commas.")
-@click.option("--set", "settings", multiple=True, metavar="FIELD=VALUE", help="Override the solver. Repeatable.")
-@click.option("--cpu", is_flag=True, help="Train on the CPU, whatever solver_mode says.")
+@option("--solver", "solver_flag", hidden=True)
+@option("--snapshot", metavar="FILE", help="Resume from this .solverstate.")
+@option("--weights", metavar="FILE", help="Fine-tune from this .caffemodel, or several separated by commas.")
+@option("--set", "settings", multiple=True, metavar="FIELD=VALUE", help="Override a solver field. Repeatable.")
+@option("--cpu", is_flag=True, help="Train on the CPU, whatever solver_mode says.")
 @solver_options
-@click.option("--sigint-effect", type=_EFFECTS, default="stop", show_default=True, help="What Ctrl-C does.")
-@click.option("--sighup-effect", type=_EFFECTS, default="snapshot", show_default=True, help="What SIGHUP does.")
+@option("--sigint-effect", type=_EFFECTS, default="stop", show_default=True, help="What Ctrl-C does.")
+@option("--sighup-effect", type=_EFFECTS, default="snapshot", show_default=True, help="What SIGHUP does.")
 def train(solver: str | None, solver_flag: str | None, sigint_effect: str, sighup_effect: str, **options: Any) -> None:
     """Train a net, as a solver file describes.
 
-    A run that is stopped leaves a snapshot, and goes on from it as if it had not been.
+    SOLVER is a solver .prototxt file. Ctrl-C stops the run and saves a snapshot, from which --snapshot resumes exactly.
     """
     solver = given_once("solver", solver, solver_flag)
     if options["snapshot"] and options["weights"]:

@@ -11,9 +11,10 @@ from caffe_prototxt.files import replacing
 @click.argument("new")
 @overwrite_option
 def upgrade(old: str, new: str, overwrite: bool) -> None:
-    """Rewrite a net, weights or a solver in the current syntax.
+    """Convert an old Caffe file to the current format.
 
-    Comments are not kept. The other commands read old files as they are.
+    OLD is a net, a .caffemodel or a solver; its comments are not kept. This is only needed for other programs, since
+    caffe-py reads old files as they are.
     """
     check_output(new, overwrite)
     from caffe_cli.data_tools.upgrading import upgraded

@@ -8,6 +8,7 @@ from caffe_cli.comparing.matching import Match, match_steps
 from caffe_cli.comparing.saved import SavedRun, SavedStep, read_runs
 from caffe_cli.comparing.verdicts import Interval, Judge, Pair
 from caffe_cli.reports.output import SCHEMA, Document, of_runs
+from caffe_cli.reports.wording import counted
 from caffe_cli.timing.samples import margin
 from caffe_prototxt.errors import require, shape_text
 
@@ -15,7 +16,11 @@ DRIFT, STEADY_GPU_DRIFT = 30.0, 5.0  # percent
 _USUAL_PACE = 1.3  # Up to here the reference job may differ, and the rows still move alike.
 _JITTER_MS = {"gpu": 0.002, "cpu": 0.005, "python": 0.04}
 _UNJUDGED = ("unmatched_runs", "passes_differ", "baseline_disturbed", "few_samples")  # keys of notes
-_UNSTEADY = {"noisy": "noisy", "throttled": "throttled", "launch_bound": "bound by launches"}
+_UNSTEADY = {  # by the key of a note of `time`
+    "noisy": "noisy, so small changes may go unseen",
+    "throttled": "throttled, so the times may be longer than usual",
+    "launch_bound": "dominated by launch overhead, which hides changes in the kernels",
+}
 
 
 def compare_files(a_path: str, b_path: str, drift: float | None, fail_above: float | None) -> Document:
@@ -31,7 +36,8 @@ def compare_files(a_path: str, b_path: str, drift: float | None, fail_above: flo
     for report in reports:
         report["a"]["file"], report["b"]["file"] = a_path, b_path
     if unmatched := len(a_runs) + len(b_runs) - 2 * len(pairs):
-        reports[-1]["notes"]["unmatched_runs"] = f"Runs left out, since only one of the files has them: {unmatched}."
+        note = f"Left out {counted(unmatched, 'run')} that only one file has. Time both with the same options."
+        reports[-1]["notes"]["unmatched_runs"] = note
         reports[-1] |= _gate(reports[-1])
     return of_runs(reports) | {"passed": all(report["passed"] for report in reports)}
 
@@ -86,9 +92,13 @@ def _blind_spots(a: SavedRun, b: SavedRun, whole: Pair, pace: float) -> Iterator
     """What could hide a slowdown of the total: a key for the note, the factor that it could hide, and the note."""
     handicap = max(1 / pace, math.exp(_crowding(a) - _crowding(b)))
     if handicap > _USUAL_PACE:
-        yield "baseline_disturbed", handicap, "The machine held run A back by enough to hide a slowdown."
+        yield (
+            "baseline_disturbed",
+            handicap,
+            "The machine was busy during A, which could hide a slowdown. Time A again.",
+        )
     if any(margin(run.passes["total"].samples) is None for run in (a, b)):
-        yield "few_samples", math.exp(whole.error), "There are too few samples to rule out a slowdown."
+        yield "few_samples", math.exp(whole.error), "Too few iterations to rule out a slowdown. Raise --iterations."
 
 
 def _rows(a: SavedRun, b: SavedRun, ways: Sequence[str], alike: bool) -> Iterator[tuple[Document, Pair]]:
@@ -179,12 +189,14 @@ def _differences(a: SavedRun, b: SavedRun) -> dict[str, str]:
 
 def _notes(a: SavedRun, b: SavedRun, pace: float) -> dict[str, str]:
     notes, old, new = {}, a.conditions["versions"], b.conditions["versions"]
-    if changed := [f"{name} {old[name]} to {new[name]}" for name in old if new.get(name, old[name]) != old[name]]:
-        notes["versions_differ"] = f"The versions differ: {', '.join(changed)}."
+    if changed := [
+        f"{name} {old[name]} in A, {new[name]} in B" for name in old if new.get(name, old[name]) != old[name]
+    ]:
+        notes["versions_differ"] = f"The versions differ: {'; '.join(changed)}."
     if pace != 1:
         notes["pace_differs"] = (
-            f"The machine itself ran differently: the same small job took {pace:.2f} times as long in B as in A. "
-            "That widens the intervals; time both again for a sharper answer."
+            f"The machine's own speed changed: a fixed reference task took {pace:.2f} times as long in B as in A. "
+            "That widens the ranges; time both again to narrow them."
         )
     if a.passes.keys() != b.passes.keys():
         notes["passes_differ"] = "Only one of the runs has a backward pass, so only forward is compared."

@@ -78,4 +78,4 @@ def _require_only_database(folder: str) -> None:
     with located(folder):
         for file in Path(folder).iterdir() if Path(folder).exists() else ():
             fits = re.fullmatch(_DATABASE_FILE, file.name) and file.is_file()
-            require(fits, f"only a database is ever replaced, and '{file.name}' is no part of one")
+            require(fits, f"--overwrite replaces only a database, and '{file.name}' is not part of one")

@@ -39,6 +39,7 @@ def row_table(run: Document, selection: Selection) -> Iterator[Block]:
 def summary(run: Document) -> Iterator[Block]:
     label = Column("Whole net", itemgetter("pass"), str.title, is_label=True)
     yield Table("Totals", [label, *_figures(run, run["totals"])], run["totals"], _tone)
+    yield Line("B/A above 1 means that B is slower. If its range includes 1, the difference may be noise.", "faint")
     yield Line(_about_drift(run), "warning" if abs((run["shift"] or 1) - 1) > _NOTABLE_SHIFT else "faint")
     yield from (Line(note, "warning") for key, note in run["notes"].items() if key not in run["unjudged"])
     yield from _conclusions(run)
@@ -51,15 +52,17 @@ def _figures(run: Document, rows: Sequence[Document]) -> list[Column]:
         Column("B ms", itemgetter("b_ms"), milliseconds),
         Column("B/A", itemgetter("ratio"), _ratio),
         *[Column("Adjusted", itemgetter("adjusted"), _ratio)] * (run["shift"] is not None),
-        Column(
-            "Interval", lambda row: row["ratio"] and (row["low"], row["high"]), lambda ends: "–".join(map(_ratio, ends))
-        ),
+        Column("Range", lambda row: row["ratio"] and (row["low"], row["high"]), _range),
         Column("Verdict", itemgetter("verdict")),
     ]
 
 
 def _ratio(ratio: float) -> str:
     return f"{ratio:.2f}" if ratio < 10 else f"{ratio:.0f}"
+
+
+def _range(ends: Sequence[float]) -> str:
+    return "–".join(map(_ratio, ends))
 
 
 def _abbreviated(way: str) -> str:
@@ -71,13 +74,10 @@ def _tone(row: Document) -> Tone:
 
 
 def _about_drift(run: Document) -> str:
-    drift = f"{run['drift_percent']:g}%"
+    drift = f"The machine's own speed is assumed to differ by up to {run['drift_percent']:g}% between runs"
     if run["shift"] is None:
-        return f"The intervals allow for a machine that drifts by {drift} between runs (--drift)."
-    return (
-        f"The rows moved together by {run['shift'] - 1:+.1%}. A machine may drift by {drift} between runs (--drift), "
-        "so the adjusted ratios leave that out."
-    )
+        return f"{drift}, which widens the ranges. On a steadier machine, lower --drift."
+    return f"{drift} (--drift). Most rows changed together by {run['shift'] - 1:+.1%}, which Adjusted leaves out."
 
 
 def _conclusions(run: Document) -> Iterator[Line]:
@@ -93,9 +93,9 @@ def _conclusions(run: Document) -> Iterator[Line]:
 
 def _gate(run: Document, outcomes: Sequence[Document], limit: str) -> Iterator[Line]:
     if failed := [outcome for outcome in outcomes if outcome["failed"] and not outcome["inconclusive"]]:
-        yield Line(f"FAILED, {limit}: {_named(run, failed)}.", "bad")
+        yield Line(f"FAILED, slower {limit}: {_named(run, failed)}.", "bad")
     if doubtful := [outcome for outcome in outcomes if outcome["inconclusive"]]:
-        advice = "Noise or drift could explain that; time both again, or lower --drift on a steady machine."
+        advice = "That may be noise. Time both again, or lower --drift if the machine's speed is steady."
         yield Line(f"INCONCLUSIVE: {_named(run, doubtful, 'ratio')} measured slower {limit}. {advice}", "bad")
     yield from (Line(f"INCONCLUSIVE: {run['notes'][key]}", "bad") for key in run["unjudged"])
     if run["passed"]:

@@ -20,7 +20,7 @@ _WIDEST = 44  # A longer cell pushes only its own row aside.
 def draw_inspection(report: Document) -> Iterator[RenderableType]:
     yield Text(printable(f"{report['name'] or report['model']}, {report['phase']}, {report['precision']}"), "bold")
     for note in report["assumed_shapes"]:
-        yield Text(printable(f"ASSUMED SHAPES: {note}"), "yellow")
+        yield Text(printable(f"ASSUMED SHAPES for {note}. --shape sets them."), "yellow")
     rows = [_row(layer) for layer in report["layers"] if layer["type"] != "Split"]
     widths = [min(max(map(cell_len, column)), _WIDEST) for column in zip(_HEADINGS, *rows, strict=True)]
     heading = Segment(f"\n{_line(_HEADINGS, widths)}", Style(bold=True))
@@ -49,18 +49,18 @@ def _totals(report: Document) -> Iterator[Text]:
     totals, batch = report["totals"], report["batch_size"]
     params, macs, weights, outputs = (totals[name] for name in ("params", "macs", "param_bytes", "output_bytes"))
     statistics = params - totals["learnable_params"]
-    of_statistics = f", of which {statistics:,} are statistics" if statistics else ""
-    for_each = f"; {_short(macs / batch)} for each of {batch}" if batch > 1 else ""
+    of_statistics = f", of which {statistics:,} are not learned (such as running means)" if statistics else ""
+    for_each = f"; {_short(macs / batch)} per item of the batch of {batch}" if batch > 1 else ""
     parts = f"{bytes_text(weights)} of parameters, {bytes_text(outputs)} of outputs"
     lines = {
         "Parameters": (_short(params), f"{params:,}{of_statistics}"),
-        "MACs": (_short(macs), f"multiply-accumulates, forward{for_each}"),
+        "MACs": (_short(macs), f"multiply-accumulates in the forward pass{for_each}"),
         "Memory": (bytes_text(weights + outputs), parts),
     }
     for label, (figure, detail) in lines.items():
         yield Text.assemble((f"{label:<11}{figure:>10}", "bold"), f"   {detail}")
     if unknown := sum(layer["shapes"] is None for layer in report["layers"]):
-        yield Text(f"Not counted: {unknown} marked ?, whose shapes depend on a Python layer's code.", "yellow")
+        yield Text(f"Not counted: {unknown} marked ?, whose shapes are only known once a Python layer runs.", "yellow")
 
 
 def _short(count: float) -> str:

@@ -26,11 +26,14 @@ def model_notes(model: Model, request: Request) -> dict[str, str]:
 def run_notes(report: Document, timing: Timing) -> dict[str, str]:
     notes = {}
     if signs := _signs_of_noise(report["total_ms"], timing):
-        notes["noisy"] = f"The run was noisy: {'; '.join(signs)}."
+        advice = "For steadier figures, stop other programs and time it again."
+        notes["noisy"] = f"The run was noisy: {'; '.join(signs)}. {advice}"
     if causes := timing.disturbances.throttled_by:
-        notes["throttled"] = f"The {report['device']['kind'].upper()} was throttled by {' and by '.join(causes)}."
+        throttled = f"The {report['device']['kind'].upper()} was throttled by {' and by '.join(causes)}"
+        notes["throttled"] = f"{throttled}, so these times may be longer than usual."
     if sign := _sign_of_launch_bound(report, timing):
-        notes["launch_bound"] = f"The run was bound by launches: {sign}. A larger batch would hide them."
+        advice = "To measure the computation instead, use a larger --batch-size."
+        notes["launch_bound"] = f"Most of this time is the overhead of launching kernels: {sign}. {advice}"
     return notes
 
 
@@ -38,10 +41,10 @@ def _signs_of_noise(total: Document, timing: Timing) -> list[str]:
     spread, margin = (total["p75"] - total["p25"]) / total["median"], total["margin"] or 0
     outliers, waiting = total["outliers"] / len(total["samples"]), timing.disturbances.waiting_share
     signs = {
-        f"the middle half of its samples spans {spread:.0%}": spread > _SPREAD,
+        f"its iterations vary by {spread:.0%} (interquartile range)": spread > _SPREAD,
         f"its median is known only to ±{margin:.0%}": margin > _MARGIN,
-        f"{outliers:.0%} of its samples are outliers": outliers > _OUTLIERS,
-        f"its threads waited for a core {waiting:.0%} of the time": waiting > _WAITING,
+        f"{outliers:.0%} of its iterations are outliers": outliers > _OUTLIERS,
+        f"its threads waited for a free core {waiting:.0%} of the time": waiting > _WAITING,
     }
     return [sign for sign, seen in signs.items() if seen]
 
@@ -55,5 +58,5 @@ def _sign_of_launch_bound(report: Document, timing: Timing) -> str | None:
         return "Python took longer to start the steps than they took to run"
     # A host layer makes Python wait for the GPU.
     if timing.issuing and not on_host and statistics.median(timing.issuing) > _BUSY_HOST * total:
-        return "Python took about as long to hand the work over as the GPU took to do it"
+        return "Python took about as long to queue the work as the GPU took to do it"
     return None

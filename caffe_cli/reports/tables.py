@@ -50,6 +50,8 @@ def draw_checks(report: Document) -> Iterator[RenderableType]:
             Text(_outcome(layer), "green" if layer["passed"] else "bold red"),
         )
     yield table
+    meanings = [f"{heading} measures {_CHECK_NAMES[name]}." for name, heading in zip(checks, headings, strict=True)]
+    yield Text(f"{' '.join(meanings)} Errors are relative, and - marks a check that was not made.", "dim")
     for layer in report["layers"]:
         for name, check in layer["checks"].items():
             if check and not check["passed"]:
@@ -73,8 +75,8 @@ def _complaint(check: Document) -> str:
     if check["obstacle"]:
         return f"it could not be checked, since {check['obstacle']}"
     if check["error"] is None:
-        return f"the error of {check['part']} is not finite"
-    return f"{check['part']} is off by {_error(check)}, and the limit is {check['tolerance']:.0e}"
+        return f"the error of {check['part']} is NaN or infinite"
+    return f"{check['part']} is off by {_error(check)}, and the tolerance is {check['tolerance']:.0e}"
 
 
 def draw_devices(report: Document) -> Iterator[RenderableType]:
@@ -89,7 +91,7 @@ def draw_devices(report: Document) -> Iterator[RenderableType]:
             grid.add_row(label[0].upper() + label[1:] if title != "Libraries" else label, _text(_fact(key, value)))
         yield grid
     if not any(report["ceilings"].values()):
-        yield Text("With --measure, it also finds the ceilings that `time` holds its rows against.")
+        yield Text("Add --measure to measure peak compute and bandwidth. `time` then shows what limits each row.")
 
 
 def _ceilings(device: str, ceilings: Document) -> tuple[str, Document]:
@@ -98,8 +100,8 @@ def _ceilings(device: str, ceilings: Document) -> tuple[str, Document]:
     for key, value in ceilings.items():
         if key.endswith("_bytes_per_second"):
             facts[key.replace("bytes_per_second", "bandwidth")] = scaled(value, "B/s")
-    facts |= {f"each {name}": f"{ceilings[f'{name}_ms'] * 1e3:.2f} µs" for name in ("launch", "timer")}
-    return f"Ceilings of {device.upper()}{threads}, measured {ceilings['measured']}", facts
+    facts |= {f"{name} overhead": f"{ceilings[f'{name}_ms'] * 1e3:.2f} µs" for name in ("launch", "timer")}
+    return f"Peaks of {device.upper()}{threads}, measured on {ceilings['measured']}", facts
 
 
 def _table(wrapping: Iterable[str], words: Iterable[str], figures: Iterable[str]) -> Table:

@@ -19,8 +19,8 @@ _ORDERS: dict[str, Callable[[Document], float]] = {
 _HEADINGS = {"forward": "Fwd ms", "backward": "Bwd ms", "total": "Total ms"}
 _SCREENFUL = 15  # rows
 _ABOVE_CEILING = {
-    "compute": "the kernel needs fewer multiplications than its MACs count, as Winograd does, or has faster units, "
-    "such as tensor cores, to do them",
+    "compute": "the kernel needs fewer multiplications than its MACs (as Winograd does), or runs on faster units "
+    "(such as tensor cores)",
     "memory": "the data was in a cache, which is faster than memory",
 }
 _SHARE = Column("Share", lambda record: record.get("share"), "{:.1%}".format)
@@ -57,7 +57,7 @@ def passes(report: Document) -> list[str]:
 
 def spread(summary: Document) -> list[str]:
     margin = [] if summary["margin"] is None else [f"±{summary['margin']:.1%}"]
-    return [*margin, f"middle half {summary['p25']:.3f} to {summary['p75']:.3f}"]
+    return [*margin, f"half of the iterations took {summary['p25']:.3f} to {summary['p75']:.3f}"]
 
 
 def throughput(report: Document) -> list[tuple[str, str]]:
@@ -84,7 +84,7 @@ def steps(report: Document, selection: Selection) -> Iterator[Block]:
         _SHARE,
         _MACS,
         _FLOPS,
-        Column("B/s", lambda step: step["bytes_per_second"] or None, scaled),
+        Column("Bytes/s", lambda step: step["bytes_per_second"] or None, scaled),
     ]
     if report["ceilings"]:
         columns += [Column("Bound", itemgetter("bound")), Column("Ceiling", itemgetter("of_ceiling"), "{:.0%}".format)]
@@ -95,7 +95,8 @@ def steps(report: Document, selection: Selection) -> Iterator[Block]:
     elif len(every) > _SCREENFUL and not selection.sort:
         slowest = Selection(top=3).apply(every, _ORDERS)
         names = (f"{next(iter(step['layers']), row_name(step))} {step['share']:.1%}" for step in slowest)
-        yield Line(f"Slowest: {', '.join(names)}. See --top.")
+        yield Line(f"Slowest: {', '.join(names)}. --top N lists the N slowest rows.")
+    yield Line(_legend(records), "faint")
     yield from (Line(text, "faint") for text in _about_ceilings(report, chosen))
 
 
@@ -115,14 +116,19 @@ def types(report: Document) -> Iterator[Block]:
 
 def method(report: Document) -> Iterator[Line]:
     total, setup = report["total_ms"], {name: duration(value) for name, value in report["setup_ms"].items()}
-    outliers = f", {counted(total['outliers'], 'outlier')} among them" * bool(total["outliers"])
-    unsettled = "; the median had not settled" * (not report["settled"])
-    yield Line(f"Medians of {counted(len(total['samples']), 'iteration')}{outliers}{unsettled}.")
+    iterations = counted(len(total["samples"]), "iteration")
+    outliers = f" ({counted(total['outliers'], 'outlier')})" if total["outliers"] else ""
+    margin = "" if total["margin"] is None else ", and ± is a median's 95% confidence interval"
+    yield Line(f"Times are medians of {iterations}{outliers}{margin}.")
+    if not report["settled"]:
+        yield Line(
+            "Timing ended before the median was known to ±1%. To narrow it, raise --max-seconds or --iterations."
+        )
     yield Line(_gap(report))
     if report["inputs_to_gpu_ms"]:
         up, down = (duration(median(report[key])) for key in ("inputs_to_gpu_ms", "outputs_to_host_ms"))
         yield Line(f"Not included: {up} to copy the inputs to the GPU, {down} to copy the outputs back.")
-    yield Line(f"Before that: loading {setup['load']}, compiling {setup['compile']}, first run {setup['first_pass']}.")
+    yield Line(f"Setup: loading {setup['load']}, compiling {setup['compile']}, first run {setup['first_pass']}.")
 
 
 def sweep_view(report: Document) -> Iterator[Block]:
@@ -134,13 +140,13 @@ def sweep_view(report: Document) -> Iterator[Block]:
         columns.append(Column("Threads", lambda run: run["device"]["threads"]))
     columns += [
         *_times(passes(first)[::2], runs, lambda run, key: median(run[key])),
-        Column("Margin", lambda run: run["total_ms"]["margin"], "±{:.1%}".format),
+        Column("Uncertainty", lambda run: run["total_ms"]["margin"], "±{:.1%}".format),
         Column("Images/s", itemgetter("images_per_second"), _rate),
         _FLOPS,
         Column("Memory", lambda run: run["memory"]["peak_bytes"], lambda size: scaled(size, "B")),
     ]
     yield Table("Sweep", columns, runs, lambda run: "strong" if run is best else "")
-    yield Line(f"The most images a second: batch {best['batch_size']}, {conditions(best)}.")
+    yield Line(f"Highest throughput: batch {best['batch_size']}, {conditions(best)}.")
     shared = [note for note in warnings(first) if all(note in warnings(run) for run in runs)]
     yield from (Line(note, "warning") for note in shared)
     for run in runs:
@@ -167,29 +173,39 @@ def _times(
     return list(map(column, names))
 
 
+def _legend(shown: Sequence[Document]) -> str:
+    sentences = ["MACs are the multiply-accumulates of the forward pass."]
+    if any(len(step["layers"]) > 1 for step in shown):
+        sentences.append("Layers joined by + run fused, as one step.")
+    if not all(step["layers"] for step in shown):
+        sentences.append("A row in parentheses copies that blob, or changes its layout.")
+    return " ".join(sentences)
+
+
 def _about_ceilings(report: Document, shown: Sequence[Document]) -> Iterator[str]:
     if not (ceilings := report["ceilings"]):
-        yield "To see what bounds each row, run `caffe-py device-query --measure` once."
+        yield "To see whether compute or memory limits each row, run `caffe-py device-query --measure` once."
         return
     compute, memory = scaled(ceilings["flops_per_second"], "FLOP/s"), scaled(ceilings["memory_bytes_per_second"], "B/s")
-    yield f"Ceilings, measured {ceilings['measured']}: compute {compute}, memory {memory}."
+    yield "Bound is what limits a row, and Ceiling is how close the row comes to the device's peak for that limit."
+    yield f"The peaks, measured on {ceilings['measured']}, are {compute} for compute and {memory} for memory."
     for bound, reason in _ABOVE_CEILING.items():
         if any(step["bound"] == bound and step["of_ceiling"] > 1.005 for step in shown):
-            yield f"Over 100% of {bound}: {reason}."
+            yield f"Over 100% of {bound} means that {reason}."
 
 
 def _gap(report: Document) -> str:
     """Why the rows and the total differ."""
     rows, total = report["rows_ms"], report["total_ms"]["median"]
-    gap = f"The rows, timed apart, add up to {rows:.3f} ms ({rows / total - 1:+.1%})"
+    gap = f"The rows are timed separately, and add up to {rows:.3f} ms ({rows / total - 1:+.1%})"
     if abs(rows / total - 1) < 0.03:
         return f"{gap}."
     if rows < total:
-        return f"{gap}: the total also has Python's time between stages, and any interruptions."
+        return f"{gap}: only the total includes Python's overhead and interruptions by other programs."
     if report["cold_cache"]:
-        return f"{gap}: each row starts cold, and an iteration only once."
+        return f"{gap}: the caches are flushed before every row, but only once for the total."
     if report["device"]["kind"] == "cpu":
-        return f"{gap}: each has a timer, and their runs met other noise."
+        return f"{gap}: each row's timer adds a little, and noise differs between runs."
     timers = sum(bool(median(step[key])) for step in report["steps"] for key in ("forward_ms", "backward_ms"))
     cost = f"about {duration(timers * report['ceilings']['timer_ms'])}" if report["ceilings"] else "a few µs each"
-    return f"{gap}: their {timers} timers take {cost}, and steps that overlap in the total must take turns."
+    return f"{gap}: their {timers} timers take {cost}, and steps cannot overlap while they are timed."

@@ -38,7 +38,8 @@ def conditions(report: Document) -> str:
 
 
 def warnings(report: Document) -> list[str]:
-    return [*(f"SYNTHETIC DATA: {note}" for note in report["synthetic_data"]), *report["notes"].values()]
+    synthetic = (f"SYNTHETIC DATA: {note}. Reading real data is not included." for note in report["synthetic_data"])
+    return [*synthetic, *report["notes"].values()]
 
 
 def row_name(step: Document) -> str:

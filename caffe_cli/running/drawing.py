@@ -28,7 +28,7 @@ def drawing_paths(images: Sequence[Path], destination: Path) -> list[Path]:
         require(len(images) == 1, f"--draw needs a folder for {len(images)} images")
         # `--draw *.jpg` must not cost the first photograph.
         is_free = destination.stem.endswith(DRAWN) or not destination.exists()
-        require(is_free, f"{destination}: it exists, and only a file named *{DRAWN}{destination.suffix} is drawn over")
+        require(is_free, f"{destination}: it exists, and --draw replaces only files named *{DRAWN}{destination.suffix}")
         return [destination]
     require(destination.is_dir() or not destination.exists(), f"{destination}: this is not a folder")
     whole = [Path(os.path.normpath(image.absolute())) for image in images]

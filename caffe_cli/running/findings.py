@@ -47,7 +47,7 @@ class Classes:
 
     def __init__(self, blob: str, shape: Shape, feed: Feed, labels: str | None, top: int) -> None:
         self.blob, self.feed, self.top, self.count = blob, feed, top, class_count(shape)
-        require(self.count, f"'{blob}' is {shape_text(shape)}, which is no list of scores; choose one with --blob")
+        require(self.count, f"'{blob}' is {shape_text(shape)}, which is not a list of scores; choose one with --blob")
         self.names = read_labels(labels, self.count) if labels else {}
 
     def rows(self, done: Pass) -> Iterator[Row]:

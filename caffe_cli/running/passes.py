@@ -41,10 +41,10 @@ class Passes:
             self.lead.count == 1 or all(count == self.declared[name][0] for name, count in counts.items())
         )
         fits = self.is_whole or set(counts.values()) <= {1, self.lead.count}
-        require(fits, f"the inputs must have one number of items, but have {counts}")
+        require(fits, f"the inputs must have the same number of items, but have {counts}")
         sizes_vary = any(isinstance(feed, ImageFeed) and feed.preparation.sizes_vary for feed in feeds.values())
         require(
-            not sizes_vary or batch_size in (None, 1), "images of their own sizes run one by one; drop --batch-size"
+            not sizes_vary or batch_size in (None, 1), "images of varying size cannot be batched; drop --batch-size"
         )
         self.size = self.lead.count if self.is_whole else 1 if sizes_vary else batch_size or own_size
         self.padded_size = 0

@@ -20,8 +20,10 @@ def lines(report: Document) -> Iterator[str]:
         yield ""
     if "detections" in report:
         yield f"{counted(len(report['detections']), 'detection')} with a score of {report['threshold']:g} or more"
-    blobs = (f"{name} ({'various' if shape is None else shape_text(shape)})" for name, shape in report["blobs"].items())
-    yield printable(f"{items} gave {', '.join(blobs)}")
+    blobs = (
+        f"{name} ({'shapes vary' if shape is None else shape_text(shape)})" for name, shape in report["blobs"].items()
+    )
+    yield printable(f"Ran {items}, giving {', '.join(blobs)}")
     if unreadable := report["unreadable"]:
         yield f"Left out {counted(len(unreadable), 'unreadable image')}"
     if report["output"]:

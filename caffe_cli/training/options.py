@@ -7,6 +7,7 @@ from caffe_cli.options import (
     debug_option,
     decorated,
     level_option,
+    option,
     parse_gpus,
     precision_option,
     stage_option,
@@ -14,12 +15,12 @@ from caffe_cli.options import (
 )
 
 _OPTIONS = [
-    click.option("--gpu", "gpus", type=parse_gpus, metavar="ID", help="Run on this GPU; train also takes 0,1 or all."),
+    option("--gpu", "gpus", type=parse_gpus, metavar="ID", help="Run on this GPU. `train` also takes 0,1 or all."),
     level_option(default=None),
     stage_option,
     precision_option(),
     threads_option(),
-    click.option("--log-dir", metavar="FOLDER", help="Also write the log to a new file there."),
+    option("--log-dir", metavar="FOLDER", help="Also write the log to a new file in this folder."),
     debug_option,
 ]
 
@@ -31,5 +32,5 @@ def solver_options(handler: Handler) -> Handler:
 def given_once(name: str, argument: str | None, flag: str | None) -> str:
     """Caffe takes as a flag what is an argument here."""
     if bool(argument) == bool(flag):
-        raise click.UsageError(f"Give the {name} once.")
+        raise click.UsageError(f"Give one {name} file, either as an argument or with --{name}.")
     return str(argument or flag)

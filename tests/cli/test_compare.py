@@ -62,7 +62,7 @@ def test_an_interval_holds_the_true_ratio(compared):
 
 def test_the_gate_fails_on_a_slowdown_that_is_both_sure_and_large(cli, tmp_path):
     a, b = saved(tmp_path, a=timing(), b=timing(slowed("layer9", 1.3), seed=1))
-    assert "FAILED, by more than 10%: layer9 (+" in cli("compare", a, b, "--fail-above", "10%", status=1).stdout
+    assert "FAILED, slower by more than 10%: layer9 (+" in cli("compare", a, b, "--fail-above", "10%", status=1).stdout
     assert "Slower: layer9 (+" in cli("compare", a, b, "--fail-above", 50).stdout
     assert "Faster: layer9 (-" in cli("compare", b, a, "--fail-above", 10).stdout
     assert "No difference stands out" in cli("compare", a, a, "--fail-above", 0).stdout

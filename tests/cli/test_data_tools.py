@@ -112,7 +112,7 @@ def test_nothing_is_replaced_unasked(cli, convert):
     Path("db/notes.txt").write_text("mine")
     before = tree()
     assert "pass --overwrite" in convert(status=2).stderr
-    assert "'notes.txt' is no part of one" in convert("--overwrite", status=2).stderr
+    assert "'notes.txt' is not part of one" in convert("--overwrite", status=2).stderr
     assert "pass --overwrite" in cli("compute-image-mean", "db", "list.txt", status=2).stderr
     assert "in the database" in cli("compute-image-mean", "db", "db/data.mdb", "--overwrite", status=2).stderr
     assert "pass --overwrite" in cli("upgrade", FROM_CAFFE / "weighted.prototxt", "list.txt", status=2).stderr

@@ -40,7 +40,7 @@ def test_the_table_fits_and_loses_nothing(net, width, report):
     lines = lines_of(time_view(document, Selection()), width)
     assert all(len(line) <= width and line == line.rstrip() for line in lines)
     heading = next(line for line in lines if line.endswith("Ceiling"))
-    assert {"Fwd", "Share", "MACs", "FLOP/s", "B/s", "Bound"} <= set(heading.split())
+    assert {"Fwd", "Share", "MACs", "FLOP/s", "Bytes/s", "Bound"} <= set(heading.split())
     rows = [line for line in lines if re.search(r"(compute|memory|launch) +\d+%$", line)]
     working = [step for step in document["steps"] if step["bound"]]
     assert {len(row) for row in rows} == {len(heading)}
@@ -66,7 +66,7 @@ def test_rows_are_sorted_and_cut_only_for_reading(cli, in_tmp):
 
 def test_a_row_above_the_ceiling_is_explained(cli, with_ceilings):
     with_ceilings["flops_per_second"]["fp32"] = 1e3
-    assert "Over 100% of compute: the kernel needs fewer multiplications" in cli("time", *LENET).stdout
+    assert "Over 100% of compute means that the kernel needs fewer multiplications" in cli("time", *LENET).stdout
     with_ceilings["flops_per_second"]["fp32"] = 1e18
     assert "Over 100% of compute" not in cli("time", *LENET).stdout
 

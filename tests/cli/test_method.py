@@ -87,10 +87,11 @@ def notes_of(samples, kind="cpu", launches=10, rows_ms=None, **facts):
 def test_a_run_is_called_noisy_throttled_or_bound_by_launches_only_when_it_is():
     steady = [1.0, 1.01] * 20
     assert notes_of(steady) == notes_of(steady, "gpu", issuing=[0.05]) == notes_of(steady, rows_ms=0.2) == {}
-    assert "middle half of its samples spans 40%" in notes_of([1, 1.5] * 20)["noisy"]
-    assert "for a core 30%" in notes_of(steady, disturbances=disturbances.Disturbances(0.3))["noisy"]
+    assert "iterations vary by 40%" in notes_of([1, 1.5] * 20)["noisy"]
+    assert "for a free core 30%" in notes_of(steady, disturbances=disturbances.Disturbances(0.3))["noisy"]
+    throttled = "The GPU was throttled by heat, so these times may be longer than usual."
     hot = disturbances.Disturbances(throttled_by=["heat"])
-    assert notes_of(steady, "gpu", disturbances=hot) == {"throttled": "The GPU was throttled by heat."}
+    assert notes_of(steady, "gpu", disturbances=hot) == {"throttled": throttled}
     assert "500 launches took 2.0 µs" in notes_of(steady, "gpu", launches=500)["launch_bound"]
     assert set(notes_of(steady, "gpu", issuing=[0.95])) == set(notes_of([0.02], rows_ms=0.005)) == {"launch_bound"}
 

@@ -46,6 +46,10 @@ def test_caffes_spellings_work(report):
     assert (document["phase"], document["backward_ms"], document["blobs"]["label"]) == ("TEST", None, [3])
 
 
+def test_a_rough_median_comes_with_advice(cli):
+    assert "raise --max-seconds or --iterations" in cli("time", LENET, *ONCE).stdout
+
+
 @pytest.mark.parametrize("name", SMALL_EXAMPLES)
 def test_the_small_examples_run_as_they_are(name, report, on, monkeypatch):
     monkeypatch.chdir(ROOT)

@@ -169,7 +169,7 @@ class GradientCheck:
         limit = tolerance + (_SAFETY * doubt / scale if scale else 0)
         error = gap / (scale or 1)
         too_rough = error <= limit and (limit > _WIDEST_LIMIT or not (shares.any() and np.isfinite(bounds).any()))
-        return Check(part, error, limit, "rounding or kinks in forward hide its slope" if too_rough else None)
+        return Check(part, error, limit, "forward is too coarsely rounded or not smooth enough" if too_rough else None)
 
 
 def _size(values: Range) -> float:

@@ -86,18 +86,18 @@ def roofline(report: Document) -> Element:
         if step["flops_per_second"] and step["bytes_per_second"]
     }
     if not points:
-        return tag("figure", tag("figcaption", "Roofline"), tag("p", "No step has matrix products.", class_="faint"))
+        return tag("figure", tag("figcaption", "Roofline"), tag("p", "No step has any MACs to plot.", class_="faint"))
     _, intensities, speeds = map(list, zip(*points.values(), strict=True))
     if ceilings := report["ceilings"]:
         ridge = ceilings["flops_per_second"] / ceilings["memory_bytes_per_second"]
         intensities += [ridge / 4, ridge]  # Some of the slope always shows.
         speeds += [ceilings["flops_per_second"] / 4, ceilings["flops_per_second"]]
     x, y = _Axis.around(intensities, _LEFT, _RIGHT), _Axis.around(speeds, _BOTTOM, _TOP)
-    parts = [*_frame(x.ticks(), y.ticks(), "FLOP for each byte; a dot's area is its share of the time", "FLOP/s")]
+    parts = [*_frame(x.ticks(), y.ticks(), "FLOP per byte; a dot's area is its share of the time", "FLOP/s")]
     parts += _roof(ceilings, x, y) if ceilings else []
     for index, (step, intensity, speed) in sorted(points.items(), key=lambda item: -item[1][0]["share"]):
         dot = tag("circle", cx=x.place(intensity), cy=y.place(speed), r=max(24 * step["share"] ** 0.5, 3.5))
-        parts.append(_mark(report, index, step, f"{scaled(speed, 'FLOP/s')} at {intensity:.3g} FLOP a byte", dot))
+        parts.append(_mark(report, index, step, f"{scaled(speed, 'FLOP/s')} at {intensity:.3g} FLOP/byte", dot))
     return _figure("Roofline", parts)
 
 
@@ -106,10 +106,10 @@ def _roof(ceilings: Document, x: _Axis, y: _Axis) -> Iterator[Element]:
     first = max(10.0**x.lowest, 10.0**y.lowest / memory)
     foot, ridge = (x.place(first), y.place(first * memory)), (x.place(compute / memory), y.place(compute))
     yield tag("path", d="M{:g} {:g} L{:g} {:g} H{:g}".format(*foot, *ridge, _RIGHT), class_="roof")
-    yield tag("text", f"compute {scaled(compute, 'FLOP/s')}", x=_RIGHT - 4, y=ridge[1] - 7, class_="end")
+    yield tag("text", f"peak compute {scaled(compute, 'FLOP/s')}", x=_RIGHT - 4, y=ridge[1] - 7, class_="end")
     slope = math.degrees(math.atan2(ridge[1] - foot[1], ridge[0] - foot[0]))
     along = f"translate({ridge[0]:g} {ridge[1]:g}) rotate({slope:g})"
-    yield tag("text", f"memory {scaled(memory, 'B/s')}", x=-12, y=-7, transform=along, class_="end")
+    yield tag("text", f"peak bandwidth {scaled(memory, 'B/s')}", x=-12, y=-7, transform=along, class_="end")
 
 
 def _frame(xs: dict[float, str], ys: dict[float, str], across: str, upward: str) -> Iterator[Element]:

@@ -43,7 +43,7 @@ def _run(report: Document) -> Element:
         charts.legend(report),
         tag("div", *_blocks(time_view.steps(report, Selection())), class_="steps"),
         *_blocks(time_view.types(report)),
-        tag("h2", "Method"),
+        tag("h2", "How this was measured"),
         *_blocks([*time_view.method(report), Line(f"{report['model']}, seed {report['seed']}; {versions}.", "faint")]),
     )
 
