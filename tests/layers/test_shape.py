@@ -53,3 +53,25 @@ def test_reorg_is_darknets(device):
 )
 def test_mistakes_are_named(kind, param, complaint):
     assert_refused(kind, param, complaint)
+
+
+@pytest.mark.parametrize(
+    ("kind", "param", "shares"),
+    [
+        ("Permute", "", True),
+        ("Permute", "permute_param { order: [0, 1] }", True),
+        ("Transpose", "transpose_param { dim: [0, 1, 2] }", True),
+        ("Permute", "permute_param { order: [0, 2] }", False),
+    ],
+)
+def test_a_partial_pass_sees_through_only_the_identity_order(kind, param, shares, device):
+    double, triple = (f"power_param {{ scale: {factor} }}" for factor in (2, 3))
+    layers = layer("Power", "x", "a", double), layer(kind, "a", "b", param), layer("Power", "b", "y", triple)
+    net = make_net(FORCE, inputs(x=(1, 2, 2)), *layers)
+    ones = np.ones((1, 2, 2), np.float32)
+    net.forward(x=ones)
+    net.backward(y=ones)
+    net.blobs["b"].diff[...] = 5
+    assert (net.backward(start="a")["x"] == (10 if shares else 6)).all()
+    net.blobs["a"].data[...] = 7
+    assert (net.forward(start="y")["y"] == (21 if shares else 6)).all()

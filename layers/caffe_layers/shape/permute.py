@@ -4,21 +4,28 @@ from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 from caffe_core import Array, Shape, ops
+from caffe_core.blob import PARTS, Part
 from caffe_core.ops import Alias, Op
 from caffe_layers.layer import Case
 from caffe_layers.registry import register
+from caffe_layers.shape.aliasing import Sharing
 from caffe_layers.shape.rearranging import Rearranging
 from caffe_prototxt.errors import require, shape_text
 
 
 @register
-class Permute(Rearranging):
+class Permute(Rearranging, Sharing):
     """Reorders the axes. Those that `order` leaves out come last."""
 
     cases: ClassVar[Sequence[Case]] = (Case("order: [0, 2, 3, 1]"), Case("order: 2", [(2, 3, 4)]), Case("order: 0"))
 
     def listed(self) -> Sequence[int]:
         return self.spec.permute_param.order
+
+    @property
+    def shared_parts(self) -> Sequence[Part]:
+        """As in the SSD fork, the identity order shares the bottom's memory."""
+        return PARTS if all(axis == index for index, axis in enumerate(self.listed())) else ()
 
     def order(self, shape: Shape) -> list[int]:
         listed = list(self.listed())
