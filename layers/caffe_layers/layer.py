@@ -210,6 +210,10 @@ class Layer:
         some = count if self.device.is_gpu else 4 * PIECE // arrays[0][0].size + 1
         return ([array[start : start + some] for array in arrays] for start in range(0, count, some))
 
+    def by_planes(self, *arrays: Array) -> Iterator[list[Array]]:
+        """As `by_images`, with each channel of each image as an image of one channel."""
+        return self.by_images(*(array.reshape(-1, 1, *array.shape[2:]) for array in arrays))
+
     def with_channels_last(self) -> Self:
         layer = copy.copy(self)
         layer.channel_axis = -1

@@ -141,6 +141,20 @@ def test_interp_is_linear_between_the_corners(sizes, before, after):
     assert_close(run_layer("Interp", param, x=x), expected, floor=1)
 
 
+@pytest.mark.parametrize("special", [1.0, np.inf, np.nan])
+@pytest.mark.parametrize(("size", "resized"), [(3, 9), (9, 3), (5, 9), (9, 5), (1, 4), (4, 1), (2, 17)])
+def test_plain_interp_spreads_a_value_only_where_its_weight_is_not_zero(size, resized, special, device):
+    weights = np.array([np.interp(np.linspace(0, size - 1, resized), np.arange(size), row) for row in np.eye(size)])
+    weights = np.kron(weights, weights)  # from each pixel of the bottom to each of the top
+    planes = max(weights.shape)  # Each plane has the value at one pixel at most.
+    x, dy = (np.where(np.eye(planes, n * n), special, 0).reshape(1, planes, n, n) for n in (size, resized))
+    param = f"interp_param {{ height: {resized} width: {resized} }}"
+    y, dx = run(make_net(FORCE, inputs(x=x.shape), layer("Interp", "x", "y", param), tuned=False), dy, x=x)
+    for found, matrix in ((y, weights), (dx, weights.T)):
+        expected = np.where(matrix > 0, special, 0) * np.where(matrix > 0, matrix, 1)
+        np.testing.assert_allclose(found.reshape(planes, -1)[: len(matrix)], expected, rtol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("fields", "size"),
     [("zoom_factor: 8", (25, 41)), ("shrink_factor: 2", (2, 3)), ("shrink_factor: 2 zoom_factor: 3", (4, 7))],

@@ -112,9 +112,6 @@ class Pooling(Drawing):
             shares = dy * (2 * values - self.data(top[0])) * self.inverse_total(values)
         self.set_diff(bottom[0], patches.spread(shares))
 
-    def by_planes(self, *arrays: Array) -> Iterator[list[Array]]:
-        return self.by_images(*(array.reshape(-1, 1, *array.shape[2:]) for array in arrays))
-
     def winners(self, values: Array, patches: Patches) -> Array:
         """The tap of each window's last NaN, or else of its first maximum that is not padding."""
         taps, last = self.taps(patches.taps), patches.taps - 1
