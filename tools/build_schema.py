@@ -14,16 +14,9 @@ PACKAGE = Path(__file__).parent.parent / "prototxt" / "caffe_prototxt"
 def main() -> int:
     plugin = shutil.which("protoc-gen-mypy", path=sysconfig.get_path("scripts"))
     with tempfile.TemporaryDirectory() as folder:
-        status = protoc.main(
-            [
-                "protoc",
-                f"--proto_path={PACKAGE}",
-                f"--descriptor_set_out={PACKAGE / 'caffe.binpb'}",
-                f"--plugin=protoc-gen-mypy={plugin}",
-                f"--mypy_out=quiet:{folder}",
-                "caffe.proto",
-            ]
-        )
+        outputs = [f"--descriptor_set_out={PACKAGE / 'caffe.binpb'}", f"--mypy_out=quiet:{folder}"]
+        options = [f"--proto_path={PACKAGE}", f"--plugin=protoc-gen-mypy={plugin}"]
+        status = protoc.main(["protoc", *options, *outputs, "caffe.proto"])
         if status == 0:
             shutil.copy(Path(folder) / "caffe_pb2.pyi", PACKAGE / "schema.pyi")
     return status

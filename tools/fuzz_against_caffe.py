@@ -18,7 +18,7 @@ from tests.conformance.recordings import TOLERANCE, assert_matches, read_recordi
 from tests.random_nets import random_net
 
 ROUNDING = 0.05  # Some gradients are zero but for rounding, such as that of a bias before BatchNorm.
-LONG_SUMS = 5e-3  # Such gradients, and Caffe's float32 sums of many terms, can be off by this much.
+LOOSE_TOLERANCE = 5e-3  # Such gradients, and Caffe's float32 sums of many terms, can be off by this much.
 
 
 def difference(net: str, recording: dict[str, Any], tolerance: float) -> str | None:
@@ -35,10 +35,8 @@ def main() -> int:
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--count", type=int, default=500)
     options = parser.parse_args()
-    nets = {
-        f"random_{seed}": random_net(seed, like_caffe=True)
-        for seed in range(options.first, options.first + options.count)
-    }
+    seeds = range(options.first, options.first + options.count)
+    nets = {f"random_{seed}": random_net(seed, like_caffe=True) for seed in seeds}
     with tempfile.TemporaryDirectory() as folder:
         listing, recorded = Path(folder, "nets.txt"), Path(folder, "recorded.npz")
         listing.write_text("".join(f"# case: {name}\n{text}" for name, text in nets.items()))
@@ -48,11 +46,11 @@ def main() -> int:
     for name, recording in recordings.items():
         if not difference(nets[name], recording, TOLERANCE):
             verdicts["agree"] += 1
-        elif complaint := difference(nets[name], recording, LONG_SUMS):
+        elif complaint := difference(nets[name], recording, LOOSE_TOLERANCE):
             verdicts["differ"] += 1
             print(f"# case: {name}\n# {complaint}\n{nets[name]}", flush=True)
         else:
-            verdicts[f"agree only within {LONG_SUMS}"] += 1
+            verdicts[f"agree only within {LOOSE_TOLERANCE}"] += 1
     print(f"# {dict(verdicts)}; Caffe cannot run {len(nets) - len(recordings)}")
     return int(verdicts["differ"] > 0)
 

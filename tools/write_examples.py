@@ -71,10 +71,8 @@ def alexnet() -> Writer:
 
 
 def vgg_a() -> Writer:
-    net, x = (
-        Writer("VGG-A", "Simonyan and Zisserman, 2014: configuration A, without dropout and softmax.", 224),
-        "data",
-    )
+    net = Writer("VGG-A", "Simonyan and Zisserman, 2014: configuration A, without dropout and softmax.", 224)
+    x = "data"
     for stage, (outputs, count) in enumerate([(64, 1), (128, 1), (256, 2), (512, 2), (512, 2)], 1):
         for index in range(1, count + 1):
             x = net.conv_relu(f"conv{stage}_{index}", x, outputs, 3)

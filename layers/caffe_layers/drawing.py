@@ -7,18 +7,18 @@ import numpy as np
 
 from caffe_core import Array, Blob, Shape
 from caffe_core.random import new_generator, random_bits
-from caffe_layers.layer import Layer
+from caffe_layers import Layer
 
 
 class Drawing(Layer):
-    """Draws follow from a seed and a count of passes that stay on the device.
+    """Random numbers are a hash of a seed and a count of passes, both kept in a blob on the device.
 
-    So a replayed CUDA graph draws afresh, and backward finds the same draws without storing them.
-    A subclass does its work in `recompute`.
+    So each replay of a CUDA graph gets new numbers, and backward regenerates them instead of storing them.
+    A subclass does its work in `recompute`, which `forward` calls after it has advanced the count.
     """
 
     def add_counter(self, seed: int = -1) -> None:
-        if not self.state:  # A layer inside another uses that one's.
+        if not self.state:  # SPP gives its own counter to the Pooling layers inside it.
             self.state = [Blob((2,), np.uint32)]
             self.state[0].mutable_cpu_data()[0] = new_generator().integers(2**32) if seed < 0 else seed % 2**32
 

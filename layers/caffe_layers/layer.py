@@ -12,9 +12,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from caffe_core import CPU, Array, Blob, Shape, caffe_axpy, caffe_copy, caffe_gemm
+from caffe_core import CPU, Array, Blob, Shape, caffe_axpy, caffe_copy, caffe_gemm, ops
 from caffe_core.fillers import check_filler
-from caffe_core.ops import Op, Param
 from caffe_prototxt.arrays import StoredBlob
 from caffe_prototxt.errors import require, shape_text
 from caffe_prototxt.schema import TRAIN, FillerParameter, LayerParameter
@@ -35,7 +34,7 @@ class Case:
 
 
 class Layer:
-    """A layer's meaning, in NCHW. It judges every tuned kernel, and runs where none applies.
+    """A plain layer, in NCHW: the reference that tuned kernels are checked against, and the fallback without one.
 
     It keeps nothing about a pass or a shape: `backward` works from the blobs that it is given, and a top
     never shares memory with a bottom. Unless `on_host` or `waits` is set, its work may be captured in a CUDA
@@ -45,15 +44,15 @@ class Layer:
     bottoms: ClassVar[tuple[int, int]] = (1, 1)  # the fewest and the most
     tops: ClassVar[tuple[int, int]] = (1, 1)
     cases: ClassVar[Sequence[Case]] = (Case(),)
-    param_field: ClassVar[str | None] = None  # where it is not the field named after the type
+    param_field: ClassVar[str | None] = None  # its block in LayerParameter, if not named after the type
     is_loss: ClassVar[bool] = False  # The first top has a loss weight of 1 and needs no name.
     on_host: ClassVar[bool] = False  # It runs between plans, and `forward` gives its tops their shapes.
-    waits: ClassVar[bool] = False  # It does some work on the host, so a plan that runs it plain is no graph.
+    waits: ClassVar[bool] = False  # It synchronizes with the host, so it cannot be captured in a CUDA graph.
     detects: ClassVar[bool] = False  # Its top's rows are (image, label, score, left, top, right, bottom).
-    graded_bottoms: ClassVar[int] = MANY  # Only so many leading bottoms can receive a gradient,
-    graded_tops: ClassVar[int] = MANY  # and only so many leading tops pass one back.
+    graded_bottoms: ClassVar[int] = MANY  # the number of leading bottoms that can receive a gradient
+    graded_tops: ClassVar[int] = MANY  # the number of leading tops whose diffs backward reads
     diffs_are_gradients: ClassVar[bool] = True  # If not, its parameters' diffs follow an update rule of its own.
-    op_runs_backward = True  # If not, its op stands for it only where no backward pass follows.
+    op_runs_backward = True  # If not, the planner uses its op only in nets without a backward pass.
     gradient_tolerance: ClassVar[float] = 1e-5  # against finite differences
     channel_axis = 1  # It is −1 in the copy that `with_channels_last` makes.
 
@@ -87,7 +86,7 @@ class Layer:
         """Overwrite the diffs of the bottoms that are asked for, and add to those of the parameters."""
         raise NotImplementedError
 
-    # What some layers refine
+    # What some layers override
 
     def attach(self, top: Sequence[Blob]) -> None:
         """Give the net's blobs for the tops their first values, if those are not zeros."""
@@ -99,7 +98,7 @@ class Layer:
     def verify(self) -> None:
         """After a pass, raise for bad values that `forward` met and could not report from a GPU."""
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
         """The layer as an op that kernels may take over."""
         return None
 
@@ -155,10 +154,10 @@ class Layer:
 
     @property
     def public(self) -> Any:
-        """What `net.layers` shows of it."""
+        """The object that stands for this layer in `net.layers`."""
         return self
 
-    # What layers are written with
+    # Helpers for writing layers
 
     @property
     def xp(self) -> Any:
@@ -174,10 +173,10 @@ class Layer:
         """Whether the parameter exists and backward should add to its diff."""
         return index < len(self.blobs) and self.param_propagate_down[index]
 
-    def param(self, index: int) -> Param:
-        return Param(self.blobs[index], self.param_propagate_down[index])
+    def param(self, index: int) -> ops.Param:
+        return ops.Param(self.blobs[index], self.param_propagate_down[index])
 
-    def optional_param(self, index: int) -> Param | None:
+    def optional_param(self, index: int) -> ops.Param | None:
         return self.param(index) if index < len(self.blobs) else None
 
     def data(self, blob: Blob) -> Array:
@@ -205,10 +204,10 @@ class Layer:
         return ([array[start : start + size] for array in flat] for start in range(0, flat[0].size, size))
 
     def by_images(self, *arrays: Array) -> Iterator[list[Array]]:
-        """As `in_pieces`, but each is some whole images."""
+        """As `in_pieces`, but each piece is a few whole images, and keeps its shape."""
         count = len(arrays[0])
-        some = count if self.device.is_gpu else 4 * PIECE // arrays[0][0].size + 1
-        return ([array[start : start + some] for array in arrays] for start in range(0, count, some))
+        step = count if self.device.is_gpu else 4 * PIECE // arrays[0][0].size + 1
+        return ([array[start : start + step] for array in arrays] for start in range(0, count, step))
 
     def by_planes(self, *arrays: Array) -> Iterator[list[Array]]:
         """As `by_images`, with each channel of each image as an image of one channel."""
@@ -224,7 +223,7 @@ class Layer:
         return array.reshape(*array.shape[:2], -1)
 
     def matmul(self, a: Array, b: Array, trans_a: bool = False, trans_b: bool = False) -> Array:
-        """Use this for `@`, which CuPy does not let a graph capture."""
+        """Use this in place of `@`, which CuPy does not allow while a CUDA graph is captured."""
         product = self.xp.empty((a.shape[trans_a], b.shape[not trans_b]), self.dtype)
         caffe_gemm(trans_a, trans_b, 1, a, b, 0, product)
         return product
@@ -235,7 +234,7 @@ class Layer:
 
 @functools.cache
 def warn_once(message: str) -> None:
-    """A command may set a layer up several times."""
+    """Log each distinct warning once, since a command may set a layer up several times."""
     logging.getLogger("caffe").warning("%s", message)
 
 
@@ -250,12 +249,3 @@ def shapes_text(shapes: Sequence[Shape]) -> str:
 
 def require_same_shapes(shapes: Sequence[Shape]) -> None:
     require(len(set(shapes)) == 1, f"the bottoms must have one shape, but have {shapes_text(shapes)}")
-
-
-def require_like_batches(shapes: Sequence[Shape]) -> None:
-    fits = shapes[0] and len({(shape[:1], math.prod(shape)) for shape in shapes}) == 1
-    require(fits, f"the bottoms must have one batch size and as many elements, but are {shapes_text(shapes)}")
-
-
-def require_four_axes(shape: Shape) -> None:
-    require(len(shape) == 4, f"the bottom must have four axes, and is {shape_text(shape)}")

@@ -1,4 +1,4 @@
-"""Between NumPy arrays and BlobProto, whole buffers at a time."""
+"""Converting between NumPy arrays and BlobProto, whole buffers at a time."""
 
 import math
 from collections import defaultdict
@@ -13,11 +13,9 @@ from caffe_prototxt.schema import BlobProto, BlobShape, Type
 from caffe_prototxt.wire import MAX_MESSAGE_BYTES, Pieces, fields, framed, varint
 
 _LEGACY_AXES = ("num", "channels", "height", "width")
-_MOST_AXES = 32
-_ROOM_FOR_THE_SHAPE = 1024  # bytes
-_RAW_TYPES = {
-    bytes([Type.Value(name)]): code for name, code in {"DOUBLE": "<f8", "FLOAT": "<f4", "FLOAT16": "<f2"}.items()
-}
+_MAX_AXES = 32
+_MAX_HEADER_BYTES = 1024
+_RAW_TYPES = {bytes([Type.DOUBLE]): "<f8", bytes([Type.FLOAT]): "<f4", bytes([Type.FLOAT16]): "<f2"}
 
 
 class StoredBlob(NamedTuple):
@@ -55,7 +53,7 @@ def decode_blob(blob: BlobProto | memoryview) -> StoredBlob:
             chosen, dtype = pieces[f"raw_{part}"][-1:], _raw_type(pieces[f"raw_{part}_type"])
         packed = chosen[0] if len(chosen) == 1 else b"".join(chosen)
         count = len(packed) / np.dtype(dtype).itemsize
-        fits = len(shape) <= _MOST_AXES and math.prod(filter(None, shape)) < 2**31 and count == math.prod(shape)
+        fits = len(shape) <= _MAX_AXES and math.prod(filter(None, shape)) < 2**31 and count == math.prod(shape)
         require(fits, f"a stored blob of shape {shape_text(shape)[:100]} holds {count:.0f} values")
         return np.frombuffer(packed, dtype).reshape(shape)
 
@@ -64,7 +62,7 @@ def decode_blob(blob: BlobProto | memoryview) -> StoredBlob:
 
 
 def _raw_type(stored: list[memoryview]) -> str:
-    """NVCaffe's. Another fork gives the field's number to a message, which is none of these."""
+    """The dtype of NVCaffe's raw bytes. Another fork stores a message under this field number, which is refused."""
     code = bytes(stored[-1]) if stored else b""
     require(code in _RAW_TYPES, "a blob's bytes are not stored as doubles, floats or NVCaffe's half floats")
     return _RAW_TYPES[code]
@@ -75,10 +73,10 @@ def encode_blob(data: NDArray[Any], diff: NDArray[Any] | None = None) -> BlobPro
 
 
 def blob_pieces(data: NDArray[Any], diff: NDArray[Any] | None = None) -> Pieces:
-    """A BlobProto's bytes, among which the arrays are views."""
+    """A serialized BlobProto, in pieces, which view the arrays without copying them."""
     prefix, dtype = ("double_", "<f8") if data.dtype == np.float64 else ("", "<f4")
     size = data.size * np.dtype(dtype).itemsize * (1 if diff is None else 2)
-    require(size + _ROOM_FOR_THE_SHAPE < MAX_MESSAGE_BYTES, f"a BlobProto holds 2 GiB at most, not {bytes_text(size)}")
+    require(size + _MAX_HEADER_BYTES < MAX_MESSAGE_BYTES, f"a BlobProto holds 2 GiB at most, not {bytes_text(size)}")
     pieces: Pieces = [BlobProto(shape=BlobShape(dim=data.shape)).SerializeToString()]
     for part, array in {"data": data, "diff": diff}.items():
         if array is not None:

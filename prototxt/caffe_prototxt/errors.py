@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 StrPath = str | os.PathLike[str]
 
-_LONGEST_WORD = 100  # that a message repeats
+_MAX_QUOTED = 100  # characters of the user's text that an error message quotes
 
 
 class CaffeError(RuntimeError):
@@ -48,28 +48,28 @@ def located(place: StrPath) -> Iterator[None]:
 
 
 def _prefixed(error: CaffeError, place: StrPath) -> CaffeError:
-    """Made in a frame of its own: one in its traceback must not hold it, or that cycle would keep the net alive."""
+    """A separate function, since a local of `located` would form a cycle with the traceback and keep the net alive."""
     placed = copy.copy(error)
     placed.args = (f"{place}: {error}",)
     return placed.with_traceback(error.__traceback__)
 
 
 def shortage(error: MemoryError) -> str:
-    """NumPy's own words give the size that it was asked for."""
+    """The message for running out of host memory. NumPy's part of it gives the size that was requested."""
     return f"out of host memory. {error}".rstrip()
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown word: the nearest known one, if any is near."""
     by_lower_case = {choice.lower(): choice for choice in choices}
-    if by_lower_case.get(word.lower()) == word:  # Complaints are worded before they are known to apply.
+    if by_lower_case.get(word.lower()) == word:  # `require` builds its message even when the word is valid.
         return ""
-    nearest = difflib.get_close_matches(word[:_LONGEST_WORD].lower(), by_lower_case, n=1, cutoff=0.7)
+    nearest = difflib.get_close_matches(word[:_MAX_QUOTED].lower(), by_lower_case, n=1, cutoff=0.7)
     return f"; did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""
 
 
 def quoted(word: str) -> str:
-    shown = word if len(word) <= _LONGEST_WORD else f"{word[:_LONGEST_WORD]}..."
+    shown = word if len(word) <= _MAX_QUOTED else f"{word[:_MAX_QUOTED]}..."
     return shown if shown[:1] in ("'", '"') else f"'{shown}'"
 
 

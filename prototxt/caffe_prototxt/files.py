@@ -1,4 +1,4 @@
-"""Writing a file so that nobody ever finds half of it."""
+"""Replacing a file atomically, so that a failed write never leaves part of one."""
 
 import os
 import secrets

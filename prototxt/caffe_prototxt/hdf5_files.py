@@ -15,17 +15,17 @@ _CHUNK_VALUES = 1 << 14  # A chunk is whole rows, which are written without gath
 
 
 class Transaction(io.FileIO):
-    """A file that grows at once, but whose earlier bytes change only in `commit`, when all growth has succeeded."""
+    """A file to which appends go at once, while overwrites wait for `commit`, so that a failure can be rolled back."""
 
     def __init__(self, path: StrPath, mode: str) -> None:
         super().__init__(path, mode)
-        self.earlier_size = 0
-        self.edits: list[tuple[int, bytes]] = []  # to the earlier bytes, each with its offset
+        self.original_size = 0
+        self.edits: list[tuple[int, bytes]] = []  # pending overwrites, each with its offset
         self.failure: OSError | None = None
 
     def write(self, content: Any, /) -> int:
         start, whole = self.tell(), memoryview(content).cast("B")
-        if edit := bytes(whole[: max(self.earlier_size - start, 0)]):
+        if edit := bytes(whole[: max(self.original_size - start, 0)]):
             self.edits.append((start, edit))
         self._write_at(start + len(edit), whole[len(edit) :])
         return len(whole)
@@ -40,7 +40,7 @@ class Transaction(io.FileIO):
         return count
 
     def truncate(self, size: int | None = None, /) -> int:
-        size = max(self.tell() if size is None else size, self.earlier_size)
+        size = max(self.tell() if size is None else size, self.original_size)
         try:
             super().truncate(size)
         except OSError as error:
@@ -68,17 +68,17 @@ def transaction(path: StrPath, mode: str) -> Iterator[Transaction]:
     """A file for h5py, which keeps all that the block writes or none of it."""
     with uninterrupted(), Transaction(path, mode) as file:
         _lock(file)
-        file.earlier_size = os.fstat(file.fileno()).st_size
+        file.original_size = os.fstat(file.fileno()).st_size
         try:
             yield file
             file.commit()
         except BaseException:
-            file.truncate(file.earlier_size)
+            file.truncate(file.original_size)
             raise
 
 
 def _lock(file: Transaction) -> None:
-    """As the library locks the files that it opens itself, so that readers and other writers are kept out."""
+    """Take the lock that HDF5 takes on files that it opens itself, which keeps readers and other writers out."""
     if sys.platform != "win32" and os.environ.get("HDF5_USE_FILE_LOCKING") not in ("FALSE", "0"):
         import fcntl
 
@@ -91,7 +91,7 @@ def _lock(file: Transaction) -> None:
 def write_datasets(
     target: Transaction, datasets: Mapping[str, Any], groups: Mapping[str, Mapping[str, Any]] | None = None
 ) -> None:
-    """Datasets and groups go by their paths. A group need be given only if it is empty or has attributes."""
+    """The keys are paths in the file. A group has to be listed only if it is empty or has attributes."""
     import h5py
 
     with h5py.File(target, "w") as file:
@@ -107,9 +107,9 @@ def append_rows(target: Transaction, datasets: Mapping[str, Any]) -> None:
     """Lengthen the datasets, or start them if the file is empty."""
     import h5py
 
-    with h5py.File(target, "r+" if target.earlier_size else "w") as file:
+    with h5py.File(target, "r+" if target.original_size else "w") as file:
         for name, rows in datasets.items():
-            if target.earlier_size:
+            if target.original_size:
                 dataset = file[name]
                 end = len(dataset)
                 dataset.resize(end + len(rows), axis=0)

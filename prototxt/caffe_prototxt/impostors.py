@@ -1,4 +1,4 @@
-"""The files that people pass by mistake, known by their first bytes."""
+"""Recognizing, by their first bytes, the kinds of file that people pass by mistake."""
 
 import re
 
@@ -25,10 +25,10 @@ def refuse_impostor(head: bytes) -> None:
 
 
 def is_binary(head: bytes) -> bool:
-    """A comment may hold any bytes."""
+    """Whether there are control bytes outside comments, which may hold any bytes."""
     return bool(_NEVER_IN_TEXT.search(_COMMENT.sub(b"", head)))
 
 
 def is_text(head: bytes) -> bool:
-    """Surely text: it has a field as only text spells one, and no other bytes."""
+    """Whether it is certainly text: it has a field in text format, and no control bytes at all."""
     return not _NEVER_IN_TEXT.search(head) and bool(re.search(rb"[a-z]{3} ?(: | ?\{\s)", head))

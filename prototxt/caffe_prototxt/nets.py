@@ -8,7 +8,7 @@ from caffe_prototxt.errors import CaffeError, StrPath, located, require
 from caffe_prototxt.impostors import HEAD_BYTES, is_binary, refuse_impostor
 from caffe_prototxt.schema import LayerParameter, NetParameter
 from caffe_prototxt.strings import as_path, as_text
-from caffe_prototxt.syntax.parser import MAX_LAYERS, Unknown
+from caffe_prototxt.syntax.parser import MAX_LAYERS
 from caffe_prototxt.syntax.text import decode_text, parse_known
 from caffe_prototxt.syntax.unsupported import attach, refuse
 from caffe_prototxt.syntax.upgrade import upgrade_net
@@ -42,21 +42,17 @@ def parse_net(text: str, source: StrPath = "<text>") -> NetParameter:
         unknown = parse_known(text, net, source)
         top_level = {each.finding.name for each in unknown if each.owner == net.DESCRIPTOR.name}
         require(top_level.isdisjoint(_ONLY_IN_SOLVERS), "this is a solver, not a net; pass the net that it names")
-        # Upgrading may put a layer before the others, and takes some out of the first syntax.
+        # Upgrading may prepend an Input layer, so the file's layers are indexed from the end. It also removes V0's
+        # padding layers, so V0's findings are attached to the whole net.
         count = 0 if any(old.HasField("layer") for old in net.layers) else len(net.layer) + len(net.layers)
         try:
             upgraded(net)
         except CaffeError:
-            refuse(each.finding for each in unknown)  # They are the likelier cause.
+            refuse(each.finding for each in unknown)  # Unknown fields are the likelier cause.
             raise
-    _attach_all(unknown, net, count)
-    return net
-
-
-def _attach_all(unknown: list[Unknown], net: NetParameter, count: int) -> None:
-    """The file's layers are the last `count` of the net's."""
     for finding, _, index in unknown:
         attach(finding, net if index is None or not count else net.layer[index - count])
+    return net
 
 
 def _read_binary(path: Path) -> NetParameter:
@@ -74,7 +70,7 @@ def _read_binary(path: Path) -> NetParameter:
 
 
 def _decode_strings(message: Message) -> None:
-    """Protobuf hands out a string that is not UTF-8 as bytes."""
+    """Convert, in place, the strings that protobuf returns as bytes because they are not UTF-8."""
     for field, value in message.ListFields():
         values = [value] if field.has_presence else value
         if field.message_type:

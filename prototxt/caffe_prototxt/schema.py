@@ -14,6 +14,5 @@ DESCRIPTOR = _pool.AddSerializedFile(_files.file[0].SerializeToString())
 
 Phase, Type = (EnumTypeWrapper(DESCRIPTOR.enum_types_by_name[name]) for name in ("Phase", "Type"))
 TRAIN, TEST = Phase.Value("TRAIN"), Phase.Value("TEST")
-globals().update(
-    {name: message_factory.GetMessageClass(kind) for name, kind in DESCRIPTOR.message_types_by_name.items()}
-)
+for _name, _descriptor in DESCRIPTOR.message_types_by_name.items():
+    globals()[_name] = message_factory.GetMessageClass(_descriptor)

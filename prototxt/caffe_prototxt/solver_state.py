@@ -1,4 +1,4 @@
-"""A solver's state, as Caffe's .solverstate or .solverstate.h5, with one addition that Caffe passes over."""
+"""A solver's state, as Caffe's .solverstate or .solverstate.h5, with one addition that Caffe ignores."""
 
 import json
 import os
@@ -28,7 +28,7 @@ class State(NamedTuple):
     current_step: int
     learned_net: str  # the path of the weights
     history: Sequence[StoredBlob]
-    progress: Any = None  # what Caffe does not record
+    progress: Any = None  # JSON with what Caffe does not record, such as the data layers' positions
 
 
 def read_state(path: StrPath) -> State:
@@ -37,7 +37,7 @@ def read_state(path: StrPath) -> State:
         is_hdf5 = content[: len(hdf5_weights.SIGNATURE)] == hdf5_weights.SIGNATURE
         try:
             state = _read_hdf5(path) if is_hdf5 else _read_binary(content)
-        except (CaffeError, BlockingIOError):  # The second is a writer's lock.
+        except (CaffeError, BlockingIOError):  # BlockingIOError means that a writer has locked the file.
             raise
         except (OSError, RuntimeError, LookupError, ValueError, TypeError, OverflowError) as error:
             raise CaffeError(f"this solver state is cut short or damaged: {error}") from error
@@ -62,21 +62,19 @@ def _read_binary(content: memoryview) -> State:
     (learned_net,) = parts.get(SolverState.LEARNED_NET_FIELD_NUMBER, [memoryview(b"")])
     (progress,) = parts.get(_PROGRESS_FIELD, [memoryview(b"null")])
     history = list(map(decode_blob, parts.get(SolverState.HISTORY_FIELD_NUMBER, ())))
-    return State(
-        varint(iteration)[0], varint(step)[0], os.fsdecode(bytes(learned_net)), history, json.loads(bytes(progress))
-    )
+    weights = os.fsdecode(bytes(learned_net))
+    return State(varint(iteration)[0], varint(step)[0], weights, history, json.loads(bytes(progress)))
 
 
 def _write_binary(path: StrPath, state: State) -> None:
     progress = json.dumps(state.progress).encode()
     size = sum(blob.data.nbytes for blob in state.history) + len(progress)
     require(size + (1 << 20) < MAX_MESSAGE_BYTES, "a .solverstate holds 2 GiB at most; use snapshot_format: HDF5")
-    head = SolverState(
-        iter=state.iteration, learned_net=as_text(os.fsencode(state.learned_net)), current_step=state.current_step
-    )
+    weights = as_text(os.fsencode(state.learned_net))
+    head = SolverState(iter=state.iteration, learned_net=weights, current_step=state.current_step)
     with replacing(path) as temporary, temporary.open("wb") as file:
         file.write(head.SerializeToString())
-        for blob in state.history:  # Messages written one after another read as one.
+        for blob in state.history:  # Protobuf parses concatenated messages as one.
             file.writelines(framed(SolverState.HISTORY_FIELD_NUMBER, blob_pieces(blob.data)))
         file.writelines(framed(_PROGRESS_FIELD, [progress]))
 

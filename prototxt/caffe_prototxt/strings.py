@@ -40,7 +40,7 @@ def as_bytes(text: str) -> bytes:
 
 
 def as_path(text: StrPath) -> str:
-    """The string as Python spells a file name with such bytes."""
+    """The string with its non-UTF-8 bytes as surrogate escapes, which is how Python represents file names."""
     text = os.fspath(text)
     return text if text.isascii() else text.translate(_SURROGATES)
 

@@ -39,7 +39,7 @@ def read_weights(path: StrPath) -> StoredWeights:
 
 
 def _read_layer(content: memoryview, kind: Any, weights: StoredWeights) -> None:
-    """Only the name and the blobs are read, since forks give the other numbers their own meanings."""
+    """Only the name and the blobs are read, since forks give the other field numbers their own meanings."""
     name, blobs = "", []
     for number, value in fields(content):
         if number == kind.NAME_FIELD_NUMBER:
@@ -73,13 +73,13 @@ def read_blob(path: StrPath) -> StoredBlob:
 def write_caffemodel(path: StrPath, name: str, layers: Layers, diffs: Diffs | None = None) -> None:
     with located(path), replacing(path) as temporary, temporary.open("wb") as file:
         file.write(NetParameter(name=name).SerializeToString())
-        for spec, arrays in layers:  # Messages written one after another read as one.
+        for spec, arrays in layers:  # Protobuf parses concatenated messages as one.
             own_diffs = diffs[spec.name] if diffs and arrays else ()
             fits = file.tell() + sum(array.nbytes for array in (*arrays, *own_diffs)) + (1 << 20) < MAX_MESSAGE_BYTES
             require(fits, "a caffemodel holds 2 GiB at most; save these weights as HDF5")
             (bare := LayerParameter()).CopyFrom(spec)
             del bare.blobs[:]
-            bare.ClearField("name")  # Caffe must find it by the very bytes that its definition has.
+            bare.ClearField("name")  # The name is written as raw bytes, which Caffe matches even if not UTF-8.
             pieces = [*framed(LayerParameter.NAME_FIELD_NUMBER, [as_bytes(spec.name)]), bare.SerializeToString()]
             for data, diff in itertools.zip_longest(arrays, own_diffs):
                 pieces += framed(LayerParameter.BLOBS_FIELD_NUMBER, blob_pieces(data, diff))

@@ -7,7 +7,7 @@ from pathlib import Path
 from caffe_prototxt.errors import CaffeError, StrPath
 from caffe_prototxt.strings import as_path
 
-Pieces = list[bytes | memoryview]  # of bytes, which make a message when written one after another
+Pieces = list[bytes | memoryview]  # a serialized message, in pieces to be written one after another
 
 MAX_MESSAGE_BYTES = 2**31 - 1
 

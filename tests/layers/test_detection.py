@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import caffe
 from caffe_core.ops import NonMaxSuppression
 from caffe_kernels import host_suppressor
-from caffe_layers.detection.boxes import ranked, suppress
+from caffe_layers.detection.boxes import suppress, top_scores
 from tests.layers.support import assert_refused, run_layer
 from tests.support import FORCE, assert_close, inputs, layer, make_net, normal
 
@@ -35,7 +35,7 @@ ANCHOR_SIZES = [(scale * w, scale * h) for w, h in [(23, 12), (16, 16), (11, 22)
 def test_each_ranking_starts_a_stable_sort_and_the_last_is_all_of_it(seed, count, levels, floor):
     scores = np.random.default_rng(seed).integers(-levels, levels, size=count).astype(np.float32)
     expected = np.argsort(-scores, kind="stable")[: (scores > floor).sum()]
-    *earlier, last = ranked(scores, floor)
+    *earlier, last = top_scores(scores, floor)
     assert np.array_equal(last, expected) and all(np.array_equal(each, expected[: len(each)]) for each in earlier)
 
 

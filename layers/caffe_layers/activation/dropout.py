@@ -1,11 +1,9 @@
 from collections.abc import Iterator, Sequence
 
 from caffe_core import Array, Blob, Shape, ops
-from caffe_core.ops import Alias, Op
+from caffe_layers import Case, Layer, register
 from caffe_layers.activation.neuron import Neuron
 from caffe_layers.drawing import Drawing
-from caffe_layers.layer import Case, Layer
-from caffe_layers.registry import register
 from caffe_prototxt.errors import require
 
 
@@ -13,7 +11,7 @@ from caffe_prototxt.errors import require
 class Dropout(Drawing, Neuron):
     """In TRAIN, zeroes a random share of the elements and scales the rest up to make up for them.
 
-    Without `scale_train`, TEST scales down instead. With `sample_weights_test`, it draws in TEST too.
+    Without `scale_train`, TEST scales down instead. With `sample_weights_test`, TEST drops elements too.
     """
 
     cases = (
@@ -26,10 +24,10 @@ class Dropout(Drawing, Neuron):
 
     def setup(self, bottom: Sequence[Shape]) -> None:
         param = self.spec.dropout_param
-        ratio, draws = param.dropout_ratio, self.training or param.sample_weights_test
+        ratio = param.dropout_ratio
         require(0 <= ratio < 1, f"dropout_ratio must be at least 0 and below 1, not {ratio:g}")
         self.threshold = int(ratio * 2**32)
-        if draws:
+        if self.training or param.sample_weights_test:
             self.scale = 1 / (1 - ratio) if param.scale_train else 1
             self.add_counter(param.random_seed)
         else:
@@ -45,13 +43,13 @@ class Dropout(Drawing, Neuron):
         return (self.bits(x.shape) >= self.threshold if self.state else 1) * self.dtype.type(self.scale)
 
     def in_pieces(self, *arrays: Array) -> Iterator[list[Array]]:
-        """An element's draw depends on its place, so the arrays stay whole."""
+        """An element's random number depends on its index, so the arrays are not split."""
         yield list(arrays)
 
     def in_channels_last(self, bottom: Sequence[Shape]) -> Layer | None:
-        return None  # The draws are numbered in NCHW order.
+        return None  # The mask's random numbers are indexed in NCHW order.
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
         if self.state:
             return ops.Dropout(self.state[0], self.threshold, self.scale)
-        return Alias() if self.scale == 1 else self.formula()
+        return ops.Alias() if self.scale == 1 else self.formula()

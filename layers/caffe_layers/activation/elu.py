@@ -3,16 +3,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Shape
+from caffe_layers import Case, register
 from caffe_layers.activation.neuron import Neuron
-from caffe_layers.layer import Case
-from caffe_layers.registry import register
 
 
 @register
 class ELU(Neuron):
     """x where it is positive, and alpha·(exp(x) − 1) elsewhere. NVCaffe's `lambda` multiplies the result."""
 
-    is_formula = True
     cases = (Case("alpha: 0.7"), Case("alpha: 1.67 lambda: 1.05"))
 
     def setup(self, bottom: Sequence[Shape]) -> None:

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
-from caffe_core import Array, Blob, Shape, caffe_mul
-from caffe_core.ops import Formula, Op
-from caffe_layers.layer import Layer
+from caffe_core import Array, Blob, Shape, caffe_mul, ops
+from caffe_layers import Layer
 
 
 class Neuron(Layer):
-    is_formula = False  # Its two functions keep to what `ops.Formula` allows, and so run as one pass.
+    is_formula = True  # `value` and `slope` use only what `ops.Formula` allows, so they compile to a kernel.
 
     def value(self, x: Array) -> Array:
         raise NotImplementedError
@@ -29,8 +28,8 @@ class Neuron(Layer):
     def in_channels_last(self, bottom: Sequence[Shape]) -> Layer | None:
         return self
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
         return self.formula() if self.is_formula else None
 
-    def formula(self) -> Formula:
-        return Formula(self.value, lambda _, xs, y, dy: dy * self.slope(xs[0], y))
+    def formula(self) -> ops.Formula:
+        return ops.Formula(self.value, lambda _, xs, y, dy: dy * self.slope(xs[0], y))

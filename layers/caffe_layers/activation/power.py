@@ -2,15 +2,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Shape
-from caffe_core.ops import Formula
-from caffe_layers.activation.shifted import Shifted
-from caffe_layers.layer import Case
-from caffe_layers.registry import register
+from caffe_core import Array, Shape, ops
+from caffe_layers import Case, register
+from caffe_layers.activation.scale_shift import ScaleShiftNeuron
 
 
 @register
-class Power(Shifted):
+class Power(ScaleShiftNeuron):
     """(shift + scale·x)^power"""
 
     cases = (
@@ -23,9 +21,9 @@ class Power(Shifted):
     )
 
     def setup(self, bottom: Sequence[Shape]) -> None:
-        self.read_shift(self.spec.power_param)
+        self.read_scale_and_shift(self.spec.power_param)
         self.power = self.spec.power_param.power
-        self.is_formula = 0 < abs(self.power) <= Formula.HIGHEST_POWER
+        self.is_formula = 0 < abs(self.power) <= ops.Formula.HIGHEST_POWER
         self.needs_positive = self.power < 0 or not self.power.is_integer()
 
     def value(self, x: Array) -> Array:
@@ -36,6 +34,6 @@ class Power(Shifted):
         return factor if self.power == 1 or factor == 0 else factor * self.base(x) ** (self.power - 1)
 
     def base(self, x: Array) -> Array:
-        """A negative number has no fractional power, though `pow` gives one for −inf."""
+        """shift + scale·x, or NaN if that is negative and the power fractional. `pow` would accept −inf."""
         inner = self.inner(x)
         return inner if self.power.is_integer() else np.where(inner < 0, np.nan, inner)

@@ -2,11 +2,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape
-from caffe_core.ops import Activation, Op
+from caffe_core import Array, Blob, Shape, ops
+from caffe_layers import Case, Layer, register
 from caffe_layers.activation.neuron import Neuron
-from caffe_layers.layer import Case, Layer
-from caffe_layers.registry import register
 from caffe_prototxt.errors import require, shape_text
 from caffe_prototxt.schema import FillerParameter
 
@@ -43,14 +41,14 @@ class PReLU(Neuron):
             super().backward(top, propagate_down, bottom)
 
     def in_pieces(self, *arrays: Array) -> Iterator[list[Array]]:
-        """An element's slope depends on its place, so the arrays stay whole."""
+        """An element's slope depends on its channel, so the arrays are not split."""
         yield list(arrays)
 
     def slopes(self, x: Array) -> Array:
         return self.data(self.blobs[0]).reshape(-1, *[1] * (x.ndim - 2))
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
-        return None if self.shared else Activation(slopes=self.param(0))
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
+        return None if self.shared else ops.Activation(slopes=self.param(0))
 
     def in_channels_last(self, bottom: Sequence[Shape]) -> Layer | None:
         return self if self.shared else None

@@ -1,8 +1,8 @@
 import numpy as np
 
 from caffe_core import Array
+from caffe_layers import register
 from caffe_layers.activation.neuron import Neuron
-from caffe_layers.registry import register
 
 
 def sigmoid(x: Array) -> Array:
@@ -12,8 +12,6 @@ def sigmoid(x: Array) -> Array:
 @register
 class Sigmoid(Neuron):
     """1 / (1 + exp(−x))"""
-
-    is_formula = True
 
     def value(self, x: Array) -> Array:
         return sigmoid(x)

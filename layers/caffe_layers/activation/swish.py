@@ -1,15 +1,13 @@
 from caffe_core import Array
+from caffe_layers import Case, register
 from caffe_layers.activation.neuron import Neuron
 from caffe_layers.activation.sigmoid import sigmoid
-from caffe_layers.layer import Case
-from caffe_layers.registry import register
 
 
 @register
 class Swish(Neuron):
     """x·sigmoid(beta·x)"""
 
-    is_formula = True
     cases = (Case("beta: 1.5"),)
 
     def value(self, x: Array) -> Array:

@@ -3,11 +3,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Blob, Shape
+from caffe_core import Blob, Shape, ops
 from caffe_core.blob import canonical_axis
-from caffe_core.ops import Op, TopK
-from caffe_layers.layer import Case, Layer, around_axis
-from caffe_layers.registry import register
+from caffe_layers import Case, Layer, around_axis, register
 from caffe_prototxt.errors import require
 
 
@@ -20,7 +18,7 @@ class ArgMax(Layer):
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         shape, param = bottom[0], self.spec.argmax_param
-        size = self.around(shape)[1]
+        size = self.outer_length_inner(shape)[1]
         require(1 <= param.top_k <= size, f"top_k must be from 1 to {size}, not {param.top_k}")
         if param.HasField("axis"):
             axis = canonical_axis(param.axis, shape)
@@ -29,27 +27,29 @@ class ArgMax(Layer):
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         xp, param = self.xp, self.spec.argmax_param
-        x = self.data(bottom[0]).reshape(self.around(bottom[0].shape))
-        # Rows are reversed since argmax takes the first of equals, and floored to free −inf for what is taken.
-        left = xp.empty((len(x), x.shape[2], x.shape[1]), self.dtype)
-        xp.maximum(x[:, ::-1].swapaxes(1, 2), np.finfo(self.dtype).min, out=left)
-        left, indices, values = left.reshape(-1, x.shape[1]), [], []
+        x = self.data(bottom[0]).reshape(self.outer_length_inner(bottom[0].shape))
+        # Reversed, because argmax prefers the lower index; and clamped, so that −inf can mark a value as taken.
+        remaining = xp.empty((len(x), x.shape[2], x.shape[1]), self.dtype)
+        xp.maximum(x[:, ::-1].swapaxes(1, 2), np.finfo(self.dtype).min, out=remaining)
+        remaining = remaining.reshape(-1, x.shape[1])
+        indices, values = [], []
         for _ in range(param.top_k):
-            place = left.argmax(axis=1)
-            left[xp.arange(len(left)), place] = -math.inf
-            indices.append((x.shape[1] - 1 - place).reshape(len(x), 1, -1))
+            best = remaining.argmax(axis=1)
+            remaining[xp.arange(len(remaining)), best] = -math.inf
+            indices.append((x.shape[1] - 1 - best).reshape(len(x), 1, -1))
             values.append(xp.take_along_axis(x, indices[-1], axis=1))
         wanted = indices if not param.out_max_val else values if param.HasField("axis") else indices + values
         self.set_data(top[0], xp.concatenate(wanted, axis=1))
 
-    def around(self, shape: Shape) -> tuple[int, int, int]:
+    def outer_length_inner(self, shape: Shape) -> tuple[int, int, int]:
         param = self.spec.argmax_param
         axis = canonical_axis(param.axis, shape)
         return around_axis(shape, axis) if param.HasField("axis") else (shape[0], math.prod(shape[1:]), 1)
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
-        param, (_, length, inner) = self.spec.argmax_param, self.around(bottom[0])
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
+        param = self.spec.argmax_param
+        _, length, inner = self.outer_length_inner(bottom[0])
         if inner > 1 and canonical_axis(param.axis, bottom[0]) != 1:
             return None
         gives_indices = not (param.out_max_val and param.HasField("axis"))
-        return TopK(length, param.top_k, gives_indices, param.out_max_val, over_channels=inner > 1)
+        return ops.TopK(length, param.top_k, gives_indices, param.out_max_val, over_channels=inner > 1)

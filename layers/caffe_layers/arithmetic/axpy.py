@@ -1,10 +1,8 @@
 import math
 from collections.abc import Sequence
 
-from caffe_core import Blob, Shape, caffe_mul
-from caffe_core.ops import Excitation, Op
-from caffe_layers.layer import Case, Layer, shapes_text
-from caffe_layers.registry import register
+from caffe_core import Blob, Shape, caffe_mul, ops
+from caffe_layers import Case, Layer, register, shapes_text
 from caffe_prototxt.errors import require
 
 
@@ -12,7 +10,7 @@ from caffe_prototxt.errors import require
 class Axpy(Layer):
     """a·x + y, where a has one value for each channel of each image.
 
-    That is SENet's order of the bottoms. OpenCV's importer scales the third and adds the second.
+    The bottoms are a, x and y, as in SENet. OpenCV's importer instead scales the third and adds the second.
     """
 
     bottoms = (3, 3)
@@ -39,5 +37,5 @@ class Axpy(Layer):
         if propagate_down[2]:
             self.set_diff(bottom[2], self.diff(top[0]))
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
-        return Excitation(factors=0)
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
+        return ops.Excitation(factors=0)

@@ -1,10 +1,8 @@
 from collections.abc import Sequence
 
-from caffe_core import Blob, Shape, caffe_add
-from caffe_core.ops import Affine, Op
+from caffe_core import Blob, Shape, caffe_add, ops
+from caffe_layers import Case, register
 from caffe_layers.arithmetic.broadcast import Broadcast
-from caffe_layers.layer import Case
-from caffe_layers.registry import register
 
 
 @register
@@ -22,10 +20,10 @@ class Bias(Broadcast):
         caffe_add(x, self.column(term), y)
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
-        if self.wants_gradient(propagate_down):
-            self.give_gradient(bottom, self.aligned(self.diff(top[0]), self.operand(bottom)))
+        if self.operand_needs_gradient(propagate_down):
+            self.reduce_into_operand_diff(bottom, self.aligned(self.diff(top[0]), self.operand(bottom)))
         if propagate_down[0]:
             self.set_diff(bottom[0], self.diff(top[0]))
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
-        return Affine(None, self.param(0)) if self.is_per_channel(bottom) else None
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
+        return ops.Affine(None, self.param(0)) if self.is_per_channel(bottom) else None

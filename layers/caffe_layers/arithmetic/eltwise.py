@@ -4,10 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape, caffe_mul
-from caffe_core.ops import Add, Formula, Op
-from caffe_layers.layer import MANY, Case, Layer, require_same_shapes
-from caffe_layers.registry import register
+from caffe_core import Array, Blob, Shape, caffe_mul, ops
+from caffe_layers import MANY, Case, Layer, register, require_same_shapes
 from caffe_prototxt.errors import require
 from caffe_prototxt.schema import EltwiseParameter
 
@@ -63,16 +61,16 @@ class Eltwise(Layer):
             return functools.reduce(np.multiply, [*xs[:index], *xs[index + 1 :]])
         # A tie between the first two bottoms goes to the second; a later one must be larger to win.
         order = [1, 0, *range(2, len(xs))]
-        place = order.index(index)
-        wins = [xs[index] > xs[other] for other in order[:place]]
-        wins += [xs[index] >= xs[other] for other in order[place + 1 :]]
+        rank = order.index(index)
+        wins = [xs[index] > xs[other] for other in order[:rank]]
+        wins += [xs[index] >= xs[other] for other in order[rank + 1 :]]
         return functools.reduce(np.logical_and, wins)
 
     def in_channels_last(self, bottom: Sequence[Shape]) -> Layer | None:
         return self
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
         if self.operation == EltwiseParameter.SUM and self.coeffs == [1, 1]:
-            return Add()
-        formula = Formula(self.value, lambda index, xs, _, dy: dy * self.slope(index, xs), len(bottom))
-        return formula if len(bottom) <= Formula.MOST_BOTTOMS else None
+            return ops.Add()
+        formula = ops.Formula(self.value, lambda index, xs, _, dy: dy * self.slope(index, xs), len(bottom))
+        return formula if len(bottom) <= ops.Formula.MOST_BOTTOMS else None

@@ -2,11 +2,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape
-from caffe_core.ops import Gather, Op
-from caffe_layers.labels import Indexing
-from caffe_layers.layer import Case
-from caffe_layers.registry import register
+from caffe_core import Array, Blob, Shape, ops
+from caffe_layers import Case, register
+from caffe_layers.indexing import Indexing
 from caffe_prototxt.errors import require
 
 
@@ -46,5 +44,5 @@ class Embed(Indexing):
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
         return rng.integers(self.rows, size=bottom[0])
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
-        return Gather(self.state[0], self.param(0), self.optional_param(1))
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
+        return ops.Gather(self.state[0], self.param(0), self.optional_param(1))

@@ -1,11 +1,9 @@
 import math
 from collections.abc import Sequence
 
-from caffe_core import Array, Blob, Shape, caffe_gemm
+from caffe_core import Array, Blob, Shape, caffe_gemm, ops
 from caffe_core.blob import canonical_axis
-from caffe_core.ops import Gemm, MatMul, Op
-from caffe_layers.layer import Case, Layer
-from caffe_layers.registry import register
+from caffe_layers import Case, Layer, register
 from caffe_prototxt.errors import require, shape_text
 
 
@@ -56,11 +54,11 @@ class InnerProduct(Layer):
     def rows(self, array: Array) -> Array:
         return array.reshape(math.prod(array.shape[: self.axis]), -1)
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
         if self.transposed or self.axis == 0:
             return None
-        gemm = Gemm(self.param(0), self.optional_param(1))
-        return gemm if self.axis == 1 else MatMul(gemm)
+        gemm = ops.Gemm(self.param(0), self.optional_param(1))
+        return gemm if self.axis == 1 else ops.MatMul(gemm)
 
     def macs(self, bottom: Sequence[Shape]) -> int:
         return math.prod(bottom[0]) * self.outputs

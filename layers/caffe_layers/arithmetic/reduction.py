@@ -3,15 +3,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from caffe_core import Array, Shape
+from caffe_core import Array, Shape, ops
 from caffe_core.blob import canonical_axis
-from caffe_core.ops import SumFormula
+from caffe_layers import Case, register
 from caffe_layers.by_rows import ByRows
-from caffe_layers.layer import Case
-from caffe_layers.registry import register
 from caffe_prototxt.schema import ReductionParameter
 
-# What is summed, and its derivative.
+# For each operation: the function of x that is summed, and its derivative.
 _TERMS: dict[int, tuple[Callable[[Array], Array], Callable[[Array], Array]]] = {
     ReductionParameter.SUM: (lambda x: x, lambda x: 1),
     ReductionParameter.MEAN: (lambda x: x, lambda x: 1),
@@ -34,8 +32,9 @@ class Reduction(ByRows):
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         return [bottom[0][: canonical_axis(self.spec.reduction_param.axis, bottom[0])]]
 
-    def formula(self, bottom: Sequence[Shape]) -> SumFormula:
+    def formula(self, bottom: Sequence[Shape]) -> ops.SumFormula:
         param = self.spec.reduction_param
-        length, (term, slope) = math.prod(bottom[0][param.axis :]), _TERMS[param.operation]
-        factor = param.coeff / length if param.operation == param.MEAN else param.coeff
-        return SumFormula(lambda x: term(x) * factor, lambda _, xs, y, dy: dy * factor * slope(xs[0]), length=length)
+        length = math.prod(bottom[0][param.axis :])
+        term, slope = _TERMS[param.operation]
+        gain = param.coeff / length if param.operation == param.MEAN else param.coeff
+        return ops.SumFormula(lambda x: term(x) * gain, lambda _, xs, y, dy: dy * gain * slope(xs[0]), length=length)

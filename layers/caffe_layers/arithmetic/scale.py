@@ -2,11 +2,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape, caffe_mul
-from caffe_core.ops import Affine, Excitation, Op
+from caffe_core import Array, Blob, Shape, caffe_mul, ops
+from caffe_layers import Case, register
 from caffe_layers.arithmetic.broadcast import Broadcast
-from caffe_layers.layer import Case
-from caffe_layers.registry import register
 from caffe_prototxt.schema import FillerParameter
 
 
@@ -41,8 +39,8 @@ class Scale(Broadcast):
         dy = self.aligned(self.diff(top[0]), factor)
         if self.biased and self.learns(len(self.blobs) - 1):
             self.add_diff(self.blobs[-1], dy.sum(axis=2).sum(axis=0))
-        if self.wants_gradient(propagate_down):
-            self.give_gradient(bottom, dy * self.aligned(self.data(bottom[0]), factor))
+        if self.operand_needs_gradient(propagate_down):
+            self.reduce_into_operand_diff(bottom, dy * self.aligned(self.data(bottom[0]), factor))
         if propagate_down[0]:
             caffe_mul(dy, self.column(factor), self.aligned(self.mutable_diff(bottom[0]), factor))
 
@@ -50,7 +48,7 @@ class Scale(Broadcast):
         is_bias = self.biased and index == len(self.blobs) - 1
         return rng.uniform(*((-0.2, 0.2) if is_bias else (0.4, 0.9)), self.blobs[index].shape)
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
         if len(bottom[0]) > 2 and bottom[-1] == bottom[0][:2] and self.axis == 0 and not self.biased:
-            return Excitation(factors=1)
-        return Affine(self.param(0), self.optional_param(1)) if self.is_per_channel(bottom) else None
+            return ops.Excitation(factors=1)
+        return ops.Affine(self.param(0), self.optional_param(1)) if self.is_per_channel(bottom) else None

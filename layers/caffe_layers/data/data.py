@@ -6,6 +6,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from caffe_core import Array, Shape
+from caffe_layers import Case, register
 from caffe_layers.data import samples
 from caffe_layers.data.image_source import ImageSource, Record
 from caffe_layers.data.images.decoding import decode_image
@@ -13,32 +14,25 @@ from caffe_layers.data.images.transformer import Images
 from caffe_layers.data.readers.databases import Buffer, Cursor, leveldb_records
 from caffe_layers.data.readers.datums import RawLayout
 from caffe_layers.data.readers.lmdb_reader import LmdbReader
-from caffe_layers.layer import Case
-from caffe_layers.registry import register
 from caffe_prototxt.errors import CaffeError, located, shape_text
 from caffe_prototxt.schema import DataParameter, Datum
+
+_CASE = """data_param { source: 'FOLDER/lmdb' backend: LMDB batch_size: 5 }
+    transform_param { crop_size: 6 mirror: true mean_value: 128 scale: 0.01 }"""
 
 
 @register
 class Data(ImageSource):
     """Images and labels from a database of Datums, in key order."""
 
-    cases = (
-        Case(
-            "data_param { source: 'FOLDER/lmdb' backend: LMDB batch_size: 5 }"
-            "transform_param { crop_size: 6 mirror: true mean_value: 128 scale: 0.01 }",
-            [],
-            tops=2,
-            files=samples.write_lmdb,
-        ),
-    )
+    cases = (Case(_CASE, [], tops=2, files=samples.write_lmdb),)
 
     @property
     def source_param(self) -> DataParameter:
         return self.spec.data_param
 
     def open(self) -> list[Shape]:
-        folder = self.source.absolute()  # The directory may change.
+        folder = self.source.absolute()  # The working directory may change while the layer reads.
         self.lmdb = LmdbReader(folder) if self.source_param.backend == DataParameter.LMDB else None
         self.cursor = Cursor(self.lmdb.records if self.lmdb else functools.partial(leveldb_records, folder))
         self.layout: RawLayout | None = None
@@ -59,21 +53,21 @@ class Data(ImageSource):
         try:
             datum = Datum.FromString(value)  # type: ignore[arg-type]
         except DecodeError:
-            raise CaffeError(f"{self.place(key)}: this is not a Datum") from None
+            raise CaffeError(f"{self.location(key)}: this is not a Datum") from None
         shape = (datum.channels, datum.height, datum.width)
         if datum.encoded:
             return Record(functools.partial(self.decode, key, datum.data), datum.label)
         content = datum.data
         pixels = np.frombuffer(content, np.uint8) if content else np.array(datum.float_data, np.float32)
         if min(shape) <= 0 or pixels.size != math.prod(shape):
-            raise CaffeError(f"{self.place(key)}: its shape is {shape_text(shape)}, but it has {pixels.size} values")
+            raise CaffeError(f"{self.location(key)}: its shape is {shape_text(shape)}, but it has {pixels.size} values")
         return Record(pixels.reshape(shape), datum.label)
 
     def decode(self, key: Buffer, content: bytes) -> Array:
         transform = self.spec.transform_param
         color = transform.force_color if transform.force_color or transform.force_gray else None
-        with located(place := self.place(key)):
-            return decode_image(content, color, place)
+        with located(location := self.location(key)):
+            return decode_image(content, color, location)
 
-    def place(self, key: Buffer) -> str:
+    def location(self, key: Buffer) -> str:
         return f"{self.source}: record '{bytes(key).decode(errors='replace')}'"

@@ -2,9 +2,8 @@ from collections.abc import Sequence
 
 from caffe_core import Blob, Shape, fill
 from caffe_core.fillers import check_filler
+from caffe_layers import MANY, Case, Layer, register
 from caffe_layers.data.input import for_each_top
-from caffe_layers.layer import MANY, Case, Layer
-from caffe_layers.registry import register
 from caffe_prototxt.errors import require
 from caffe_prototxt.schema import FillerParameter, LayerParameter
 
@@ -47,7 +46,7 @@ class DummyData(Layer):
                 fill(blob, filler)
 
     def hold(self, index: int) -> None:
-        """Leave a top as it is from now on, as if its filler were constant."""
+        """Stop refilling this top on each pass, so that it keeps the values that the caller writes."""
         self.top_fillers[index] = FillerParameter()
 
     def likely_shapes(self) -> list[Shape | None]:

@@ -2,8 +2,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from caffe_core import Blob, Shape
-from caffe_layers.layer import Case, Layer, shapes_text
-from caffe_layers.registry import register
+from caffe_layers import Case, Layer, register, shapes_text
 from caffe_prototxt.errors import located, require
 from caffe_prototxt.files import replacing_hdf5
 from caffe_prototxt.hdf5_files import append_rows, transaction
@@ -41,7 +40,7 @@ class HDF5Output(Layer):
         with located(self.path):
             if earlier:
                 require(rows == earlier, f"it has rows of {shapes_text(earlier)}, not {shapes_text(rows)}")
-            # An earlier run's file stays until this one has a batch to show.
+            # A file from an earlier run is replaced only once the first batch has been written in full.
             with transaction(self.path, "r+") if earlier else replacing_hdf5(self.path) as file:
                 append_rows(file, dict(zip(_DATASETS, batches, strict=True)))
         self.row_shapes = rows

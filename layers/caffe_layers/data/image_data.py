@@ -7,17 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from caffe_core import Array, Shape
+from caffe_layers import Case, register
 from caffe_layers.data import samples
 from caffe_layers.data.image_source import ImageSource, Record
 from caffe_layers.data.images.decoding import decode_image, resize_image
 from caffe_layers.data.images.transformer import Images
 from caffe_layers.data.readers.lists import listed_path
 from caffe_layers.data.source import listed_lines
-from caffe_layers.layer import Case
-from caffe_layers.registry import register
 from caffe_prototxt.errors import CaffeError, located, require
 from caffe_prototxt.schema import ImageDataParameter
 from caffe_prototxt.syntax.text import read_text
+
+_CASE = "source: 'FOLDER/images.txt' root_folder: 'FOLDER/' batch_size: 3 new_height: 5 new_width: 11 shuffle: true"
 
 
 class Entry(NamedTuple):
@@ -30,15 +31,7 @@ class Entry(NamedTuple):
 class ImageData(ImageSource):
     """Images and labels from a text file with a path and a label on each line."""
 
-    cases = (
-        Case(
-            "source: 'FOLDER/images.txt' root_folder: 'FOLDER/' "
-            "batch_size: 3 new_height: 5 new_width: 11 shuffle: true",
-            [],
-            tops=2,
-            files=samples.write_images,
-        ),
-    )
+    cases = (Case(_CASE, [], tops=2, files=samples.write_images),)
 
     @property
     def source_param(self) -> ImageDataParameter:

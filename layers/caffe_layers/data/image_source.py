@@ -15,7 +15,7 @@ from caffe_prototxt.syntax.upgrade import TRANSFORM_FIELDS
 
 
 class Record(NamedTuple):
-    image: Array | Callable[[], Array]  # a function where decoding is worth another thread
+    image: Array | Callable[[], Array]  # a function that decodes it, if it is to be decoded on another thread
     label: int
 
 
@@ -25,17 +25,17 @@ class ImageSource(Source):
     tops = (1, 2)
 
     def images(self, start: int, count: int) -> tuple[Images, Sequence[int]]:
-        """So many records' images and labels."""
+        """The images and labels of `count` records, from number `start` on."""
         raise NotImplementedError
 
     def open(self) -> list[Shape]:
         assert isinstance(self.source_param, Message)
         if ignored := [name for name in TRANSFORM_FIELDS if self.source_param.HasField(name)]:
-            # Models were trained with these having no effect, so obeying them would change results.
+            # Caffe ignores these fields here. Models were trained that way, so applying them would change results.
             message = "%s: %s has no effect outside transform_param, as in Caffe"
             logging.getLogger("caffe").warning(message, self, ", ".join(ignored))
-        self._threads = Threads(get_threads(), "decode")
-        self._finishers = Threads(get_threads(), "transform")  # The net must not wait for decoding.
+        self._decoders = Threads(get_threads(), "decode")
+        self._transformers = Threads(get_threads(), "transform")  # separate, so the net never queues behind decoding
         (first,), _ = self.images(0, 1)
         self.transformer = Transformer(self.spec.transform_param, self.training)
         return [self.batch_shape(first), (self.batch_size,)]
@@ -45,19 +45,19 @@ class ImageSource(Source):
 
     def read(self, batch: Batch, start: int) -> None:
         images, labels = self.images(start, self.batch_size)
-        dtype = np.uint8 if self.transformer.leaves_bytes(images) else self.dtype
+        dtype = np.uint8 if self.transformer.crops_as_bytes(images) else self.dtype
         pixels = batch.array(0, self.batch_shape(images[0]), dtype)
-        self.transformer.cut(images, pixels, self.seed, start, self._threads)
+        self.transformer.crop_and_mirror(images, pixels, self.seed, start, self._decoders)
         batch.array(1, (self.batch_size,))[...] = labels
 
-    def deliver(self, batch: Batch, top: Sequence[Blob]) -> None:
+    def copy_to_tops(self, batch: Batch, top: Sequence[Blob]) -> None:
         pixels, labels = map(self.data, batch.blobs)
-        self.transformer.finish(pixels, top[0].overwritten_view("data", self.device), self._finishers)
+        self.transformer.normalize(pixels, top[0].overwritten_view("data", self.device), self._transformers)
         if len(top) > 1:
             self.set_data(top[1], labels)
 
     def decoded(self, records: Sequence[Record]) -> tuple[Images, Sequence[int]]:
-        images = (self._threads.map if callable(records[0].image) else map)(_decoded, records)
+        images = (self._decoders.map if callable(records[0].image) else map)(_decoded, records)
         return list(images), [record.label for record in records]
 
     def likely_shapes(self) -> list[Shape | None]:

@@ -2,8 +2,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from caffe_core import Blob, Shape
-from caffe_layers.layer import MANY, Case, Layer
-from caffe_layers.registry import register
+from caffe_layers import MANY, Case, Layer, register
 from caffe_prototxt.errors import require
 from caffe_prototxt.schema import LayerParameter
 

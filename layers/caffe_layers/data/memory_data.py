@@ -1,15 +1,14 @@
 from collections.abc import Sequence
 
 from caffe_core import Array, Blob, Shape
-from caffe_layers.layer import Case, Layer
-from caffe_layers.registry import register
+from caffe_layers import Case, Layer, register
 from caffe_prototxt.errors import require, shape_text
 from caffe_prototxt.schema import LayerParameter
 
 
 @register
 class MemoryData(Layer):
-    """Batches of the arrays given to `Net.set_input_arrays`, in order and round again."""
+    """Batches of the arrays given to `Net.set_input_arrays`, in order, starting over at the end."""
 
     bottoms, tops = (0, 0), (2, 2)
     on_host = True
@@ -26,10 +25,9 @@ class MemoryData(Layer):
         return [(self.batch_size, *self.image), (self.batch_size,)]
 
     def set_arrays(self, images: Array, labels: Array) -> None:
-        """They are not copied: later changes to them are seen."""
-        require(
-            images.shape[1:] == self.image, f"the images are {shape_text(images.shape)}, not Nx{shape_text(self.image)}"
-        )
+        """The arrays are not copied, so later changes to them are seen."""
+        fits = images.shape[1:] == self.image
+        require(fits, f"the images are {shape_text(images.shape)}, not Nx{shape_text(self.image)}")
         require(labels.size == len(images), f"there are {len(images)} images and {labels.size} labels")
         whole = len(images) and len(images) % self.batch_size == 0
         require(whole, f"{len(images)} images do not make whole batches of {self.batch_size}")

@@ -48,8 +48,6 @@ def write_hdf5(folder: Path) -> None:
 
 def write_windows(folder: Path) -> None:
     write_images(folder)
-    entries = (
-        f"# {index}\n{index}.png\n3\n{SIZE}\n{SIZE}\n2\n{index + 1} 0.9 0 1 5 7\n0 0.1 2 2 4 3\n"
-        for index in range(COUNT)
-    )
+    windows = "3\n{size}\n{size}\n2\n{label} 0.9 0 1 5 7\n0 0.1 2 2 4 3\n"
+    entries = (f"# {index}\n{index}.png\n" + windows.format(size=SIZE, label=index + 1) for index in range(COUNT))
     (folder / "windows.txt").write_text("".join(entries))

@@ -14,13 +14,13 @@ from numpy.typing import DTypeLike
 from caffe_core import CPU, Array, Blob, Device, Shape, cuda
 from caffe_core.random import new_seed
 from caffe_core.threads import Threads
-from caffe_layers.layer import Layer
+from caffe_layers import Layer
 from caffe_prototxt.errors import CaffeError, require
 from caffe_prototxt.schema import LayerParameter
 from caffe_prototxt.strings import as_path
 
-_BATCHES_AHEAD = 3
-_LONGEST_WAIT = 2  # seconds; the garbage collector may drop a net on the very thread that is waited for
+_PREFETCH_COUNT = 3
+_CANCEL_TIMEOUT = 2  # seconds; the garbage collector may drop a net on the very thread that is waited for
 
 
 class SourceParameter(Protocol):
@@ -29,7 +29,7 @@ class SourceParameter(Protocol):
 
 
 class Batch:
-    """Blobs that the reading thread fills and the net copies from, over and over."""
+    """Reusable blobs that the prefetching thread fills and the net copies from."""
 
     def __init__(self, blobs: list[Blob]) -> None:
         self.blobs = blobs
@@ -46,8 +46,8 @@ class Batch:
 class Source(Layer):
     """A subclass defines `open`, which finds the tops' shapes, and `read`, which fills a batch.
 
-    The records are numbered on through the epochs, and a batch follows from `seed` and its first number alone.
-    So training resumes anywhere, and several processes read between them just what one would.
+    Record numbers keep counting from one epoch to the next, and a batch depends only on `seed` and its first number.
+    So training can resume anywhere, and several ranks together read the same records as a single process would.
     """
 
     bottoms = (0, 0)
@@ -61,10 +61,10 @@ class Source(Layer):
         raise NotImplementedError
 
     def read(self, batch: Batch, start: int) -> None:
-        """It is quickest when each `start` is a little above the last."""
+        """Fill the batch with the records from number `start` on. Reading in increasing order is fastest."""
         raise NotImplementedError
 
-    def deliver(self, batch: Batch, top: Sequence[Blob]) -> None:
+    def copy_to_tops(self, batch: Batch, top: Sequence[Blob]) -> None:
         for target, blob in zip(top, batch.blobs, strict=False):
             self.set_data(target, self.data(blob))
 
@@ -76,32 +76,33 @@ class Source(Layer):
         self.source, self.batch_size = Path(as_path(self.source_param.source)), self.source_param.batch_size
         require(self.source_param.source, "source is missing")
         require(self.batch_size > 0, "batch_size must be given and be at least 1")
-        self.seed, self.position = new_seed(), 0  # The position counts the records that all ranks have used.
+        self.seed = new_seed()
+        self.position = 0  # the number of records that all ranks together have used
         self.rank, self.ranks = 0, 1
         self.shapes = self.open()
         self._reader = Threads(1, self.type)
-        self._ahead: collections.deque[Future[Batch]] = collections.deque()
-        _finished_before_a_fork(self.type).add(self)
+        self._prefetched: collections.deque[Future[Batch]] = collections.deque()
+        _fork_registry(self.type).add(self)
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         return self.shapes
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        if not self._ahead:
-            weakref.finalize(top[0], _abandon_reading, weakref.ref(self))  # The top goes when the net does.
-        while len(self._ahead) < _BATCHES_AHEAD:
+        if not self._prefetched:
+            weakref.finalize(top[0], _cancel_reads, weakref.ref(self))  # The top is freed with the net.
+        while len(self._prefetched) < _PREFETCH_COUNT:
             self._request(Batch([Blob(dtype=self.dtype) for _ in self.shapes]))
         try:
-            batch = self._ahead[0].result()
+            batch = self._prefetched[0].result()
         except CaffeError:
-            self.seek(self.seed, self.position)  # The error's traceback holds the net, so this must not hold the error.
+            self.seek(self.seed, self.position)  # Drop the future, whose traceback would keep the net alive.
             raise
-        self._ahead.popleft()
+        self._prefetched.popleft()
         self.position += self.stride
         self.shapes = [blob.shape for blob in batch.blobs]
         for target, blob in zip(top, batch.blobs, strict=False):
             target.reshape_like(blob)
-        self.deliver(batch, top)
+        self.copy_to_tops(batch, top)
         if self.device.is_gpu:
             batch.copied = cuda.cupy().cuda.get_current_stream().record()
         self._request(batch)
@@ -114,15 +115,15 @@ class Source(Layer):
     def seek(self, seed: int, position: int) -> None:
         self.finish_reading()
         self.device.synchronize()  # The batches may still be being copied.
-        self._ahead.clear()
+        self._prefetched.clear()
         self.seed, self.position = seed, position
 
     def finish_reading(self) -> None:
-        wait(list(self._ahead))
+        wait(list(self._prefetched))
 
     def _request(self, batch: Batch) -> None:
-        start = self.position + len(self._ahead) * self.stride + self.rank * self.batch_size
-        self._ahead.append(self._reader.submit(self._load, batch, start, self.device))
+        start = self.position + len(self._prefetched) * self.stride + self.rank * self.batch_size
+        self._prefetched.append(self._reader.submit(self._load, batch, start, self.device))
 
     def _load(self, batch: Batch, start: int, device: Device) -> Batch:
         with device.active():
@@ -136,18 +137,21 @@ class Source(Layer):
         return batch
 
 
-def _abandon_reading(reference: weakref.ref[Source]) -> None:
+def _cancel_reads(reference: weakref.ref[Source]) -> None:
     """Pending reads would keep the layer, and its files open, after a script has dropped the net."""
     if source := reference():
-        for read in source._ahead:
+        for read in source._prefetched:
             read.cancel()
-        wait(source._ahead, _LONGEST_WAIT)
-        source._ahead.clear()
+        wait(source._prefetched, _CANCEL_TIMEOUT)
+        source._prefetched.clear()
 
 
 @functools.cache
-def _finished_before_a_fork(kind: str) -> weakref.WeakSet[Source]:
-    """The latest hook runs first. With one for each kind, HDF5's comes before h5py's, which locks out its reads."""
+def _fork_registry(kind: str) -> weakref.WeakSet[Source]:
+    """The layers of one type, whose pending reads a fork waits for.
+
+    Fork hooks run newest first. A hook for each type puts HDF5Data's before h5py's, whose lock would block its reads.
+    """
     sources = weakref.WeakSet[Source]()
 
     def finish() -> None:
@@ -166,5 +170,5 @@ def _upload_stream(device: Device) -> Any:
 
 
 def listed_lines(text: str) -> Iterator[tuple[int, str]]:
-    """The lines of a list file that say anything, trimmed, with their numbers."""
+    """The non-blank lines of a list file, stripped, with their line numbers."""
     return ((number, line.strip()) for number, line in enumerate(text.splitlines(), 1) if line.strip())

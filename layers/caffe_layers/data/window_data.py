@@ -1,23 +1,25 @@
 import functools
-import math
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from caffe_core import Array, Shape, caffe_set, get_threads
 from caffe_core.blob import checked_shape
 from caffe_core.threads import Threads
+from caffe_layers import Case, register
 from caffe_layers.data import samples
 from caffe_layers.data.images.decoding import decode_image, resize_image
 from caffe_layers.data.images.transformer import Transformer
 from caffe_layers.data.readers.lists import listed_path
 from caffe_layers.data.readers.window_file import Box, read_boxes
 from caffe_layers.data.source import Batch, Source
-from caffe_layers.layer import Case
-from caffe_layers.registry import register
+from caffe_layers.detection.regions import rounded
 from caffe_prototxt.errors import located, require, shape_text
 from caffe_prototxt.schema import WindowDataParameter
+
+_CASE = """window_data_param { source: 'FOLDER/windows.txt' root_folder: 'FOLDER/' batch_size: 8 context_pad: 1 }
+    transform_param { crop_size: 6 mirror: true mean_value: 100 }"""
 
 
 class Span(NamedTuple):
@@ -32,14 +34,7 @@ class WindowData(Source):
     """Random boxes of images, warped to `crop_size`: background first, then a `fg_fraction` of foreground."""
 
     tops = (2, 2)
-    cases = (
-        Case(
-            "window_data_param { source: 'FOLDER/windows.txt' root_folder: 'FOLDER/' batch_size: 8 context_pad: 1 }"
-            "transform_param { crop_size: 6 mirror: true mean_value: 100 }",
-            [],
-            files=samples.write_windows,
-        ),
-    )
+    cases = (Case(_CASE, [], files=samples.write_windows),)
 
     @property
     def source_param(self) -> WindowDataParameter:
@@ -59,9 +54,8 @@ class WindowData(Source):
         fits = len(mean) in (1, 3) and (min(mean.shape[1:]) >= self.size or not self.spec.transform_param.mean_file)
         require(fits, f"a mean of {shape_text(mean.shape)} does not suit colour crops of {self.size}")
         margin = max(mean.shape[2] - self.size, 0) // 2
-        self.mean = np.broadcast_to(
-            mean[:, margin : margin + self.size, margin : margin + self.size], (3, self.size, self.size)
-        )
+        centre = slice(margin, margin + self.size)
+        self.mean = np.broadcast_to(mean[:, centre, centre], (3, self.size, self.size))
         self.decoders = Threads(get_threads(), "decode")
         self.content = functools.cache(Path.read_bytes) if param.cache_images else Path.read_bytes
         return [shape, (self.batch_size,)]
@@ -83,29 +77,25 @@ class WindowData(Source):
             require(min(sides) > 0, f"the box {box[3:]} is empty")
             rows = self.span(box.top, sides[0], max(sides), image.shape[1], mirror=False)
             columns = self.span(box.left, sides[1], max(sides), image.shape[2], mirror)
-        place = np.s_[:, rows.target, columns.target]
-        pixels = resize_image(image[:, rows.source, columns.source], *crop[place].shape[1:])
+        region = np.s_[:, rows.target, columns.target]
+        pixels = resize_image(image[:, rows.source, columns.source], *crop[region].shape[1:])
         caffe_set(0, crop)
-        crop[place] = (pixels[..., :: -1 if mirror else 1] - self.mean[place]) * np.float32(self.source_param.scale)
+        crop[region] = (pixels[..., :: -1 if mirror else 1] - self.mean[region]) * np.float32(self.source_param.scale)
 
     def span(self, first: int, side: int, longer_side: int, extent: int, mirror: bool) -> Span:
-        """The box grows by its context. What then lies outside the image stays zero in the crop."""
+        """One axis of a box, enlarged by `context_pad`. Any part outside the image stays zero in the crop."""
         param, size, last = self.source_param, np.float32(self.size), first + side - 1
         if param.context_pad or param.crop_mode == "square":
             centre = np.float32(first + side / 2)
-            reach = (longer_side if param.crop_mode == "square" else side) / 2 * (size / (size - 2 * param.context_pad))
-            first, last = _rounded(centre - reach), _rounded(centre + reach)
+            context_scale = size / (size - 2 * param.context_pad)
+            half_side = (longer_side if param.crop_mode == "square" else side) / 2 * context_scale
+            first, last = int(rounded(centre - half_side)), int(rounded(centre + half_side))
         start, end, zoom = max(first, 0), min(last + 1, extent), size / (last - first + 1)
-        offset = _rounded((last + 1 - end if mirror else start - first) * zoom)
-        length = min(_rounded((end - start) * zoom), self.size - offset)
+        offset = int(rounded((last + 1 - end if mirror else start - first) * zoom))
+        length = min(int(rounded((end - start) * zoom)), self.size - offset)
         require(length > 0, "a box lies outside the image")
         return Span(slice(start, end), slice(offset, offset + length))
 
     def likely_shapes(self) -> list[Shape | None]:
         batch, size = self.source_param.batch_size, self.spec.transform_param.crop_size
         return [(batch, 3, size, size) if size else None, (batch,)]
-
-
-def _rounded(value: Any) -> int:
-    """As C's round: halves go away from zero."""
-    return int(math.copysign(math.floor(abs(float(value)) + 0.5), value))

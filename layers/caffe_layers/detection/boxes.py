@@ -4,25 +4,24 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from caffe_core import Array
-from caffe_core.ops import NonMaxSuppression
+from caffe_core import Array, ops
 
-LAST_PIXEL = np.array([[0], [0], [1], [1]], np.float32)  # Boxes in pixels include their right and bottom edges.
-_FIRST_SORTED = 1024
+PIXEL_OFFSET = np.array([[0], [0], [1], [1]], np.float32)  # Boxes in pixels include their right and bottom edges.
+_FIRST_SORTED = 1024  # scores; NMS rarely needs more, and sorting all of them is slow
 
 
-def around(centres: Array, sizes: Array) -> Array:
+def from_centres(centres: Array, sizes: Array) -> Array:
     return np.concatenate([centres - sizes / 2, centres + sizes / 2])
 
 
-def ranked(scores: Array, floor: float = -np.inf, count: int = _FIRST_SORTED) -> Iterator[Array]:
-    """Ever more of the indices of the scores above `floor`, best first, for a caller that may not need them all.
+def top_scores(scores: Array, threshold: float = -np.inf, count: int = _FIRST_SORTED) -> Iterator[Array]:
+    """Longer and longer lists of the indices of scores above `threshold`, best first, so that a caller can stop early.
 
     The first list has about `count`, and the last has all. A tie goes to the lower index.
     """
-    above = scores > floor
+    above = scores > threshold
     while np.count_nonzero(above) > 2 * count:
-        step = count // 16 + 1  # A sample gives a score that about `count` others reach.
+        step = count // 16 + 1  # The 16th best of every step-th score is reached by about `count` of all scores.
         if len(sample := np.sort(scores[::step][above[::step]])):
             yield _best_first(scores, scores >= sample[-16:].min())
         count *= 4
@@ -30,17 +29,18 @@ def ranked(scores: Array, floor: float = -np.inf, count: int = _FIRST_SORTED) ->
 
 
 def _best_first(scores: Array, chosen: Array) -> Array:
-    """Sorting whole numbers that hold the score and the index is ten times as fast as a stable sort."""
+    """Sorts int64 keys of (score's bits, index), which is ten times as fast as a stable argsort of the scores."""
     indices = np.flatnonzero(chosen)
     bits = (0 - scores[indices]).view(np.int32).astype(np.int64)
     return np.sort((bits ^ bits >> 31 & 0x7FFFFFFF) << 32 | indices) & 0xFFFFFFFF
 
 
-def suppress(op: NonMaxSuppression, boxes: Array, labels: Array) -> Array:
-    """The positions of the boxes that are kept. They come best first."""
+def suppress(op: ops.NonMaxSuppression, boxes: Array, labels: Array) -> Array:
+    """Greedy non-maximum suppression of boxes that are sorted best first. Returns the indices of those kept."""
     boxes, labels = boxes.astype(np.float32), np.broadcast_to(labels, boxes.shape[1])
     areas, threshold = (boxes[2] - boxes[0]) * (boxes[3] - boxes[1]), np.float32(op.threshold)
-    overlaps, kept = np.zeros(len(labels), np.float32), list[int]()  # each box's largest, with a kept one
+    overlaps = np.zeros(len(labels), np.float32)  # each box's largest IoU with a kept box of its label
+    kept: list[int] = []
     for position in range(len(labels)):
         if len(kept) < op.most and not (kept and overlaps[position] > threshold):
             kept.append(position)

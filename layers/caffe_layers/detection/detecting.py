@@ -4,29 +4,28 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import CPU, Array, Blob, Shape, caffe_copy
-from caffe_core.ops import Suppressor
+from caffe_core import CPU, Array, Blob, Shape, caffe_copy, ops
+from caffe_layers import Layer
 from caffe_layers.detection.boxes import suppress
-from caffe_layers.layer import Layer
 
-_ROOM = 1 << 15  # elements
+_CAPACITY = 1 << 15  # elements allocated for each top at first
 
 
 class Choosing(Layer):
-    """It works on the host and in float32, whatever the net's precision, so that the choice is always the same."""
+    """Selects boxes on the host and in float32, whatever the net's precision, so that the selection never varies."""
 
     on_host = True
     graded_bottoms = graded_tops = 0
-    suppress: Suppressor = staticmethod(suppress)  # The net may put a kernel in its place.
+    suppress: ops.Suppressor = staticmethod(suppress)  # The net may replace it with a CPU kernel.
 
     def choose(self, *bottom: Array) -> Sequence[Array]:
         raise NotImplementedError
 
     def attach(self, top: Sequence[Blob]) -> None:
-        """A blob that outgrows its memory costs the net its plans, so the tops get room to spare."""
+        """Allocate spare capacity, because reallocating a top invalidates the net's plans."""
         for blob in top:
             shape = blob.shape
-            blob.reshape(_ROOM)
+            blob.reshape(_CAPACITY)
             blob.reshape(*shape)
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
@@ -39,7 +38,7 @@ class Choosing(Layer):
             caffe_copy(values, blob.overwritten_view("data", CPU))
 
 
-class Detecting(Choosing):
+class DetectionBase(Choosing):
     """The top is 1x1xNx7. If nothing is found in the whole batch, each image has one row: its number, then −1s."""
 
     detects = True

@@ -3,16 +3,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape
-from caffe_core.ops import Constant, Op
-from caffe_layers.layer import Case, Layer, shapes_text
-from caffe_layers.registry import register
+from caffe_core import Array, Blob, Shape, ops
+from caffe_layers import Case, Layer, register, shapes_text
 from caffe_prototxt.errors import require
 
 
 @register
 class PriorBox(Layer):
-    """SSD's default boxes around each place of a feature map, and their variances. The second bottom is the image."""
+    """SSD's default boxes around each cell of a feature map, and their variances. The second bottom is the image."""
 
     bottoms = (1, 2)
     graded_bottoms = graded_tops = 0
@@ -31,14 +29,13 @@ class PriorBox(Layer):
         require(self.image or len(bottom) > 1, "it needs the image as a second bottom, or img_size")
 
     def box_sizes(self) -> list[tuple[float, float]]:
-        """The widths and heights of the boxes at one place."""
+        """The widths and heights of the boxes at one cell."""
         param, ratios = self.spec.prior_box_param, [1.0]
         given = [*param.min_size, *param.max_size, *param.aspect_ratio, *param.width, *param.height]
         require(all(0 < value < math.inf for value in given), "sizes and aspect ratios must be above 0")
         if param.width or param.height:
-            require(
-                len(given) == 2 * len(param.width) == 2 * len(param.height), "give widths with as many heights, alone"
-            )
+            fits = len(given) == 2 * len(param.width) == 2 * len(param.height)
+            require(fits, "give widths with as many heights, alone")
             return list(zip(param.width, param.height, strict=True))
         require(param.min_size, "min_size is missing")
         require(len(param.max_size) in (0, len(param.min_size)), "give one max_size for each min_size, or none")
@@ -46,18 +43,18 @@ class PriorBox(Layer):
             if all(abs(ratio - other) >= 1e-6 for other in ratios):
                 ratios += [ratio, 1 / ratio] if param.flip else [ratio]
         sizes: list[tuple[float, float]] = []
-        for index, least in enumerate(param.min_size):
-            side = int(least)  # SSD drops the fractions, and its models were trained so.
+        for index, min_size in enumerate(param.min_size):
+            side = int(min_size)  # SSD drops the fractions, and its models were trained so.
             sizes.append((side, side))
             if param.max_size:
-                require(param.max_size[index] > least, f"max_size must be above min_size, {least:g}")
+                require(param.max_size[index] > min_size, f"max_size must be above min_size, {min_size:g}")
                 larger = math.sqrt(side * int(param.max_size[index]))
                 sizes.append((larger, larger))
             sizes += [(side * math.sqrt(ratio), side / math.sqrt(ratio)) for ratio in ratios[1:]]
         return sizes
 
     def pair(self, both: str, stem: str) -> tuple[float, float] | None:
-        """A setting across and down, if it is given."""
+        """A setting's (horizontal, vertical) values, from the field `both` or from `stem`_w and `stem`_h."""
         given = {field.name: value for field, value in self.spec.prior_box_param.ListFields()}
         named = given.keys() & {both, f"{stem}_h", f"{stem}_w"}
         require(named in (set(), {both}, {f"{stem}_h", f"{stem}_w"}), f"give {both}, or both {stem}_h and {stem}_w")
@@ -74,11 +71,11 @@ class PriorBox(Layer):
     def priors(self, bottom: Sequence[Shape]) -> Array:
         param, (rows, columns) = self.spec.prior_box_param, bottom[0][2:]
         image = np.array(self.image or bottom[1][:1:-1])
-        places = np.stack(np.meshgrid(range(columns), range(rows)), axis=2)[:, :, None]
-        centres, halves = (places + param.offset) * (self.steps or image / (columns, rows)), np.divide(self.sizes, 2)
+        cells = np.stack(np.meshgrid(range(columns), range(rows)), axis=2)[:, :, None]
+        centres, halves = (cells + param.offset) * (self.steps or image / (columns, rows)), np.divide(self.sizes, 2)
         boxes = np.concatenate([(centres - halves) / image, (centres + halves) / image], axis=3)
         both = [boxes.clip(0, 1) if param.clip else boxes, np.broadcast_to(self.variances, boxes.shape)]
         return np.reshape(both, (1, 2, -1))
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
-        return Constant(self.priors(bottom))
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
+        return ops.Constant(self.priors(bottom))

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape, caffe_copy, caffe_set
-from caffe_core.ops import Op, Pool, RoiPool
-from caffe_layers.labels import Indexing
-from caffe_layers.layer import shapes_text
+from caffe_core import Array, Blob, Shape, caffe_copy, caffe_set, ops
+from caffe_layers import shapes_text
+from caffe_layers.indexing import Indexing
 from caffe_prototxt.errors import require
 
 
@@ -18,9 +17,9 @@ def rounded(values: Array) -> Array:
 
 
 class RegionPooling(Indexing):
-    """The second bottom's rows are (image, left, top, right, bottom). `scale` takes those pixels to the feature map's.
+    """The second bottom's rows are (image, left, top, right, bottom). `scale` converts them to feature map cells.
 
-    Bins are laid out in float32, whose rounding decides their edges in the forks.
+    Bin edges are computed in float32, as in the forks, since rounding decides which bin a cell falls in.
     """
 
     bottoms = (2, 2)
@@ -79,9 +78,9 @@ class RegionPooling(Indexing):
             if parts[0].size:
                 yield pooled[region, :, i, j], parts
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
-        is_countable = math.prod(bottom[0][2:]) <= Pool.MOST_PLACES
-        return RoiPool(self.scale, self.averages, self.state[0]) if is_countable else None
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
+        positions_fit_float32 = math.prod(bottom[0][2:]) <= ops.Pool.MOST_PLACES
+        return ops.RoiPool(self.scale, self.averages, self.state[0]) if positions_fit_float32 else None
 
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
         if index == 0:

@@ -3,9 +3,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Shape
+from caffe_layers import Case, register
 from caffe_layers.detection.regions import RegionPooling, rounded
-from caffe_layers.layer import Case
-from caffe_layers.registry import register
 from caffe_prototxt.errors import require
 
 

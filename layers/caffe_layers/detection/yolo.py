@@ -4,18 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Shape
-from caffe_core.ops import NonMaxSuppression
+from caffe_core import Array, Shape, ops
+from caffe_layers import MANY, Case, register, shapes_text
 from caffe_layers.activation.sigmoid import sigmoid
-from caffe_layers.detection.boxes import around, ranked
-from caffe_layers.detection.detecting import Detecting
-from caffe_layers.layer import MANY, Case, shapes_text
-from caffe_layers.registry import register
+from caffe_layers.detection.boxes import from_centres, top_scores
+from caffe_layers.detection.detecting import DetectionBase
 from caffe_prototxt.errors import require
 from caffe_prototxt.schema import YoloDetectionOutputParameter, Yolov3DetectionOutputParameter
 
 
-class Yolo(Detecting):
+class Yolo(DetectionBase):
     """Each cell of each bottom has, for each anchor, a box, an object score and class scores.
 
     Boxes suppress each other whatever their classes, so only a box's best class counts. Labels start at 1.
@@ -25,7 +23,7 @@ class Yolo(Detecting):
     anchors: list[Array]  # for each bottom: the anchors' widths, and their heights, in cells
     box_values = 4
 
-    def best_chance(self, classes: Array) -> Array:
+    def best_class_probability(self, classes: Array) -> Array:
         raise NotImplementedError
 
     def read_anchors(self, chosen: Sequence[int]) -> Array:
@@ -37,28 +35,30 @@ class Yolo(Detecting):
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         boxes, classes = self.yolo.num_box, self.yolo.num_classes
         channels = boxes * (self.box_values + 1 + classes)
-        require(
-            all(len(shape) == 4 and shape[:2] == (bottom[0][0], channels) for shape in bottom),
-            f"{boxes} boxes and {classes} classes need maps of {channels} channels, not {shapes_text(bottom)}",
-        )
+        fits = all(len(shape) == 4 and shape[:2] == (bottom[0][0], channels) for shape in bottom)
+        needs = f"{boxes} boxes and {classes} classes need maps of {channels} channels"
+        require(fits, f"{needs}, not {shapes_text(bottom)}")
         return super().reshape(bottom)
 
     def detect(self, image: int, bottom: Sequence[Array]) -> tuple[Array, Array, Array]:
         found = [self.decode(array[image], anchors) for array, anchors in zip(bottom, self.anchors, strict=True)]
         labels, scores, boxes = (np.concatenate(part, axis=-1) for part in zip(*found, strict=True))
-        (best,) = ranked(scores, count=MANY)
-        kept = best[self.suppress(NonMaxSuppression(self.yolo.nms_threshold, MANY), boxes[:, best], 0)]
+        (best,) = top_scores(scores, count=MANY)
+        kept = best[self.suppress(ops.NonMaxSuppression(self.yolo.nms_threshold, MANY), boxes[:, best], 0)]
         return labels[kept], scores[kept], boxes[:, kept]
 
     def decode(self, cells: Array, anchors: Array) -> tuple[Array, Array, Array]:
         values = cells.reshape(self.yolo.num_box, -1, *cells.shape[1:]).swapaxes(0, 1)
-        present = sigmoid(values[self.box_values])
-        anchor, row, column = hopeful = np.nonzero(present > self.yolo.confidence_threshold)  # No score is higher.
-        box, _, classes = np.split(values[:, *hopeful], [self.box_values, self.box_values + 1])
-        scores, grid = present[hopeful] * self.best_chance(classes), np.array(cells.shape[:0:-1])[:, None]
+        objectness = sigmoid(values[self.box_values])
+        candidates = np.nonzero(objectness > self.yolo.confidence_threshold)  # A score never exceeds its objectness.
+        anchor, row, column = candidates
+        box, _, classes = np.split(values[:, *candidates], [self.box_values, self.box_values + 1])
+        scores = objectness[candidates] * self.best_class_probability(classes)
+        grid = np.array(cells.shape[:0:-1])[:, None]  # the number of columns, and of rows
         if self.box_values == 8:  # Each number is followed by its uncertainty.
             box, scores = box[::2], scores * (1 - sigmoid(box[1::2]).mean(axis=0))
-        boxes = around((sigmoid(box[:2]) + np.stack([column, row])) / grid, np.exp(box[2:]) * anchors[:, anchor] / grid)
+        centres = (sigmoid(box[:2]) + np.stack([column, row])) / grid
+        boxes = from_centres(centres, np.exp(box[2:]) * anchors[:, anchor] / grid)
         likely = scores > self.yolo.confidence_threshold
         return classes.argmax(axis=0)[likely] + 1, scores[likely], boxes[:, likely].astype(np.float32)
 
@@ -75,7 +75,7 @@ class YoloDetectionOutput(Yolo):
         require(param.coords == 4, f"coords must be 4, not {param.coords}")
         self.anchors = [self.read_anchors(range(min(param.num_box, len(param.biases) + 1)))] * len(bottom)
 
-    def best_chance(self, classes: Array) -> Array:
+    def best_class_probability(self, classes: Array) -> Array:
         return 1 / np.exp(classes - classes.max(axis=0)).sum(axis=0)
 
 
@@ -95,11 +95,11 @@ class Yolov3DetectionOutput(Yolo):
         self.yolo = param = self.spec.yolov3_detection_output_param
         self.box_values, count = 8 if param.gaussian_box else 4, len(bottom)
         require(param.mask_group_num == count, f"mask_group_num is {param.mask_group_num}, for {count} bottoms")
-        strides, share = param.anchors_scale[:count], len(param.mask) // count
+        strides, per_bottom = param.anchors_scale[:count], len(param.mask) // count
         require(len(strides) == count and all(strides), "it needs an anchors_scale above 0 for each bottom")
-        require(share >= param.num_box, f"it needs {param.num_box} mask values for each bottom")
-        masks = (param.mask[index * share :][: param.num_box] for index in range(count))
+        require(per_bottom >= param.num_box, f"it needs {param.num_box} mask values for each bottom")
+        masks = (param.mask[index * per_bottom :][: param.num_box] for index in range(count))
         self.anchors = [self.read_anchors(mask) / stride for mask, stride in zip(masks, strides, strict=True)]
 
-    def best_chance(self, classes: Array) -> Array:
+    def best_class_probability(self, classes: Array) -> Array:
         return sigmoid(classes.max(axis=0))

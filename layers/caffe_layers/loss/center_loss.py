@@ -5,9 +5,8 @@ import numpy as np
 
 from caffe_core import Array, Blob, Shape
 from caffe_core.blob import canonical_axis
-from caffe_layers.labels import Indexing
-from caffe_layers.layer import Case, shapes_text
-from caffe_layers.registry import register
+from caffe_layers import Case, register, shapes_text
+from caffe_layers.indexing import Indexing
 from caffe_prototxt.errors import require
 
 
@@ -15,7 +14,7 @@ from caffe_prototxt.errors import require
 class CenterLoss(Indexing):
     """Σ(x − centre[label])² / 2N, with a learned centre for each of `num_output` classes.
 
-    A centre's diff is the paper's update and no gradient: Σ(centre − x) / (1 + its samples), without the loss weight.
+    A centre's diff is the paper's update, not a gradient: Σ(centre − x) / (1 + its samples), without the loss weight.
     """
 
     bottoms = (2, 2)

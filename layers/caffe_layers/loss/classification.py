@@ -8,13 +8,13 @@ import numpy as np
 
 from caffe_core import Array, Blob, Shape
 from caffe_core.blob import canonical_axis
-from caffe_layers.labels import Indexing
-from caffe_layers.layer import around_axis
+from caffe_layers import around_axis
+from caffe_layers.indexing import Indexing
 from caffe_prototxt.errors import require, shape_text
 from caffe_prototxt.schema import AccuracyParameter, LossParameter
 
 Normalization: TypeAlias = "LossParameter.NormalizationMode.ValueType"
-LOWEST_LOGGED = 1e-20  # Caffe's floor under a probability whose logarithm it takes
+LOG_THRESHOLD = 1e-20  # Caffe's floor under a probability whose logarithm it takes
 
 
 def ignored_label(param: LossParameter | AccuracyParameter) -> int | None:
@@ -22,7 +22,7 @@ def ignored_label(param: LossParameter | AccuracyParameter) -> int | None:
 
 
 def fixed_divisor(param: LossParameter, terms: Shape, default: Normalization) -> float | None:
-    """What a loss divides by, at least 1, or None for the number of terms that count. The batch's axis is first."""
+    """The normalizer for loss terms of this shape, or None if it is the number of labels that are not ignored."""
     if param.HasField("normalization"):
         mode = param.normalization
     elif param.HasField("normalize"):
@@ -35,9 +35,9 @@ def fixed_divisor(param: LossParameter, terms: Shape, default: Normalization) ->
     return {param.FULL: math.prod(terms), param.BATCH_SIZE: terms[0], param.NONE: 1, param.PRE_FIXED: fixed}[mode]
 
 
-def loss_divisor(param: LossParameter, counted: Array, default: Normalization) -> Array:
-    """`counted` marks the terms that count."""
-    return fixed_divisor(param, counted.shape, default) or np.maximum(counted.sum(), 1)
+def loss_divisor(param: LossParameter, valid: Array, default: Normalization) -> Array:
+    """The loss's normalizer. `valid` marks the terms whose labels are not ignored."""
+    return fixed_divisor(param, valid.shape, default) or np.maximum(valid.sum(), 1)
 
 
 class Classification(Indexing):
@@ -53,22 +53,20 @@ class Classification(Indexing):
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         outer, _, inner = self.around_classes(bottom[0])
-        require(
-            math.prod(bottom[1]) == outer * inner,
-            f"scores of shape {shape_text(bottom[0])} need {outer * inner} labels, not {shape_text(bottom[1])}",
-        )
+        mismatch = f"scores of shape {shape_text(bottom[0])} need {outer * inner} labels, not {shape_text(bottom[1])}"
+        require(math.prod(bottom[1]) == outer * inner, mismatch)
         return [()]
 
     def scores(self, bottom: Sequence[Blob]) -> Array:
         return self.data(bottom[0]).reshape(self.around_classes(bottom[0].shape))
 
     def labels(self, bottom: Sequence[Blob]) -> tuple[Array, Array]:
-        """The labels, and a mask of those that count."""
+        """The labels, and a mask of those that are not ignored."""
         outer, classes, inner = self.around_classes(bottom[0].shape)
         return self.indices(self.data(bottom[1]).reshape(outer, 1, inner), classes, self.ignored)
 
-    def places(self, labels: Array, classes: int) -> Array:
-        """Where the labels' own scores are among all the scores."""
+    def label_indices(self, labels: Array, classes: int) -> Array:
+        """The flat index, among all the scores, of the score of each label's class."""
         outer, _, inner = labels.shape
         return (labels + self.xp.arange(0, outer * classes, classes)[:, None, None]) * inner + self.xp.arange(inner)
 

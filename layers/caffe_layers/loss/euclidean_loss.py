@@ -1,11 +1,9 @@
 import math
 from collections.abc import Sequence
 
-from caffe_core import Shape
-from caffe_core.ops import SumFormula
-from caffe_layers.by_rows import ByRows
-from caffe_layers.layer import Case, require_like_batches
-from caffe_layers.registry import register
+from caffe_core import Array, Shape, ops
+from caffe_layers import Case, register
+from caffe_layers.by_rows import ByRows, require_like_batches
 
 
 @register
@@ -20,11 +18,9 @@ class EuclideanLoss(ByRows):
         require_like_batches(bottom)
         return [()]
 
-    def formula(self, bottom: Sequence[Shape]) -> SumFormula:
-        return SumFormula(
-            lambda a, b: (a - b) ** 2 * 0.5,
-            lambda index, xs, y, dy: (xs[index] - xs[1 - index]) * dy,
-            bottoms=2,
-            length=math.prod(bottom[0]),
-            divisor=bottom[0][0],
-        )
+    def formula(self, bottom: Sequence[Shape]) -> ops.SumFormula:
+        def gradient(index: int, xs: Sequence[Array], y: Array, dy: Array) -> Array:
+            return (xs[index] - xs[1 - index]) * dy
+
+        length, batch_size = math.prod(bottom[0]), bottom[0][0]
+        return ops.SumFormula(lambda a, b: (a - b) ** 2 * 0.5, gradient, bottoms=2, length=length, divisor=batch_size)

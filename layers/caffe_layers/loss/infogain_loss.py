@@ -4,10 +4,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Blob, Shape
-from caffe_layers.layer import Case
-from caffe_layers.loss.classification import LOWEST_LOGGED, Classification, ignored_label, loss_divisor
+from caffe_layers import Case, register
+from caffe_layers.loss.classification import LOG_THRESHOLD, Classification, ignored_label, loss_divisor
 from caffe_layers.normalization.softmax import softmax
-from caffe_layers.registry import register
 from caffe_prototxt.errors import require, shape_text
 from caffe_prototxt.schema import LossParameter
 from caffe_prototxt.weights import read_blob
@@ -41,7 +40,7 @@ class InfogainLoss(Classification):
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         probabilities, gains, divisor = self.terms(bottom)
-        self.set_data(top[0], -(gains * np.log(np.maximum(probabilities, LOWEST_LOGGED))).sum() / divisor)
+        self.set_data(top[0], -(gains * np.log(np.maximum(probabilities, LOG_THRESHOLD))).sum() / divisor)
         if len(top) > 1:
             self.set_data(top[1], probabilities)
 
@@ -52,10 +51,10 @@ class InfogainLoss(Classification):
 
     def terms(self, bottom: Sequence[Blob]) -> tuple[Array, Array, Array]:
         """The probabilities, each one's entry of H (0 if its label is ignored), and the divisor."""
-        probabilities, (labels, counted) = softmax(self.scores(bottom), 1), self.labels(bottom)
+        probabilities, (labels, valid) = softmax(self.scores(bottom), 1), self.labels(bottom)
         matrix = self.data(bottom[2] if len(bottom) > 2 else self.state[1]).reshape(probabilities.shape[1], -1)
-        gains = matrix.take(labels[:, 0], axis=0).swapaxes(1, 2) * counted
-        return probabilities, gains, loss_divisor(self.spec.loss_param, counted, LossParameter.VALID)
+        gains = matrix.take(labels[:, 0], axis=0).swapaxes(1, 2) * valid
+        return probabilities, gains, loss_divisor(self.spec.loss_param, valid, LossParameter.VALID)
 
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
         return rng.uniform(0, 1, bottom[2]) if index == 2 else super().sample_bottom(index, bottom, rng)

@@ -3,12 +3,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape
-from caffe_core.ops import Op, SumFormula
-from caffe_layers.by_rows import ByRows
-from caffe_layers.layer import Case, require_like_batches
+from caffe_core import Array, Blob, Shape, ops
+from caffe_layers import Case, register
+from caffe_layers.by_rows import ByRows, require_like_batches
 from caffe_layers.loss.classification import fixed_divisor
-from caffe_layers.registry import register
 from caffe_prototxt.errors import require
 from caffe_prototxt.schema import LossParameter
 
@@ -32,24 +30,19 @@ class SmoothL1Loss(ByRows):
     )
 
     def setup(self, bottom: Sequence[Shape]) -> None:
-        self.sharpness = self.spec.smooth_l1_loss_param.sigma**2
-        require(self.sharpness > 0, "sigma must not be 0")
+        self.sigma_squared = self.spec.smooth_l1_loss_param.sigma**2
+        require(self.sigma_squared > 0, "sigma must not be 0")
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         require_like_batches(bottom)
         positions = bottom[0][2:]
         return [(), (bottom[0][0], 1, *positions, *[1] * (2 - len(positions)))]
 
-    def formula(self, bottom: Sequence[Shape]) -> SumFormula:
+    def formula(self, bottom: Sequence[Shape]) -> ops.SumFormula:
         positions = bottom[0][0], math.prod(bottom[0][2:])
         default = LossParameter.FULL if len(bottom) == 3 else LossParameter.BATCH_SIZE
-        return SumFormula(
-            self.losses,
-            lambda index, xs, y, dy: self.slopes(*xs) * (dy * (-1 if index else 1)),
-            len(bottom),
-            length=math.prod(bottom[0]),
-            divisor=fixed_divisor(self.spec.loss_param, positions, default) or math.prod(positions),
-        )
+        divisor = fixed_divisor(self.spec.loss_param, positions, default) or math.prod(positions)
+        return ops.SumFormula(self.losses, self.gradient, len(bottom), length=math.prod(bottom[0]), divisor=divisor)
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         super().forward(bottom, top)
@@ -59,16 +52,18 @@ class SmoothL1Loss(ByRows):
 
     def losses(self, a: Array, b: Array, *weights: Array) -> Array:
         errors = math.prod(weights[:1], start=a - b)
-        slopes = self.held(errors)
-        return math.prod(weights[1:], start=slopes * (errors - slopes * (0.5 / self.sharpness)))
+        slopes = self.derivative(errors)
+        return math.prod(weights[1:], start=slopes * (errors - slopes * (0.5 / self.sigma_squared)))
 
-    def slopes(self, a: Array, b: Array, *weights: Array) -> Array:
-        return math.prod(weights, start=self.held(math.prod(weights[:1], start=a - b)))
+    def gradient(self, index: int, xs: Sequence[Array], y: Array, dy: Array) -> Array:
+        a, b, *weights = xs
+        slopes = self.derivative(math.prod(weights[:1], start=a - b))
+        return math.prod(weights, start=slopes) * (dy * (-1 if index else 1))
 
-    def held(self, errors: Array) -> Array:
-        return np.minimum(np.maximum(errors * self.sharpness, -1), 1)
+    def derivative(self, errors: Array) -> Array:
+        return np.minimum(np.maximum(errors * self.sigma_squared, -1), 1)
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
         return self.formula(bottom) if len(self.spec.top) < 2 else None
 
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:

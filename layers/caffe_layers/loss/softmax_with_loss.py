@@ -2,17 +2,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape, caffe_div
+from caffe_core import Array, Blob, Shape, caffe_div, ops
 from caffe_core.blob import canonical_axis
-from caffe_core.ops import CrossEntropy, Op
-from caffe_layers.layer import Case
+from caffe_layers import Case, register
 from caffe_layers.loss.classification import Classification, fixed_divisor, ignored_label, loss_divisor
 from caffe_layers.normalization.softmax import softmax_terms
-from caffe_layers.registry import register
 from caffe_prototxt.errors import require
 from caffe_prototxt.schema import LossParameter
 
-_SMALLEST_PROBABILITY = float(np.finfo(np.float32).tiny)
+_FLT_MIN = float(np.finfo(np.float32).tiny)
 
 
 @register
@@ -46,31 +44,32 @@ class SoftmaxWithLoss(Classification):
         return [*super().reshape(bottom), bottom[0]]
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        xp, (powers, totals) = self.xp, softmax_terms(self.scores(bottom), 1)
-        labels, counted = self.labels(bottom)
-        chosen = xp.maximum(powers.take(self.places(labels, powers.shape[1])) / totals, _SMALLEST_PROBABILITY)
-        losses = xp.where(counted, -xp.log(chosen) * self.class_weights(labels), 0)
-        self.set_data(top[0], losses.sum() / self.divisor(counted))
+        xp = self.xp
+        exps, totals = softmax_terms(self.scores(bottom), 1)
+        labels, valid = self.labels(bottom)
+        likelihoods = xp.maximum(exps.take(self.label_indices(labels, exps.shape[1])) / totals, _FLT_MIN)
+        losses = xp.where(valid, -xp.log(likelihoods) * self.class_weights(labels), 0)
+        self.set_data(top[0], losses.sum() / self.divisor(valid))
         if len(top) > 1:
-            caffe_div(powers, totals, self.mutable_data(top[1]).reshape(powers.shape))
+            caffe_div(exps, totals, self.mutable_data(top[1]).reshape(exps.shape))
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
         scores = self.scores(bottom)
         dx, totals = softmax_terms(scores, 1, out=self.mutable_diff(bottom[0]).reshape(scores.shape))
-        labels, counted = self.labels(bottom)
-        weights = (self.class_weights(labels) * self.diff(top[0]) / self.divisor(counted)).astype(self.dtype)
-        dx.reshape(-1)[self.places(labels, dx.shape[1])] -= totals
-        self.set_diff(bottom[0], self.xp.where(counted, dx * (weights / totals), 0))
+        labels, valid = self.labels(bottom)
+        weights = (self.class_weights(labels) * self.diff(top[0]) / self.divisor(valid)).astype(self.dtype)
+        dx.reshape(-1)[self.label_indices(labels, dx.shape[1])] -= totals
+        self.set_diff(bottom[0], self.xp.where(valid, dx * (weights / totals), 0))
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
         if len(self.spec.top) > 1 or len(self.state) > 1 or canonical_axis(self.axis, bottom[0]) != 1:
             return None
         outer, _, inner = self.around_classes(bottom[0])
         divisor = fixed_divisor(self.spec.loss_param, (outer, inner), LossParameter.VALID)
-        return CrossEntropy(self.ignored, divisor, self.state[0])
+        return ops.CrossEntropy(self.ignored, divisor, self.state[0])
 
     def class_weights(self, labels: Array) -> Array:
         return self.data(self.state[1]).take(labels) if len(self.state) > 1 else 1
 
-    def divisor(self, counted: Array) -> Array:
-        return loss_divisor(self.spec.loss_param, counted, LossParameter.VALID)
+    def divisor(self, valid: Array) -> Array:
+        return loss_divisor(self.spec.loss_param, valid, LossParameter.VALID)

@@ -1,9 +1,8 @@
 from collections.abc import Callable, Sequence
 
 from caffe_core import Array, Blob, Shape, ops
-from caffe_core.ops import Formula, Op, Window, WindowFormula
-from caffe_layers.layer import Case, Layer, require_four_axes
-from caffe_layers.registry import register
+from caffe_layers import Case, Layer, register
+from caffe_layers.vision.geometry import require_four_axes
 from caffe_prototxt.errors import require
 
 
@@ -37,15 +36,15 @@ class LRN(Layer):
         for x, y, dy, dx in self.by_images(*arrays):
             dx[...] = self.formula(self.local_mean).gradient(0, [x], y, dy)
 
-    def formula(self, mean: Callable[[Array], Array]) -> Formula:
-        def energy(x: Array) -> Array:
+    def formula(self, mean: Callable[[Array], Array]) -> ops.Formula:
+        def scale(x: Array) -> Array:
             return self.k + self.alpha * mean(x * x)
 
         def gradient(index: int, xs: Sequence[Array], y: Array, dy: Array) -> Array:
-            own = energy(xs[0])
-            return dy * own**-self.beta - 2 * self.alpha * self.beta * xs[0] * mean(dy * y / own)
+            scales = scale(xs[0])
+            return dy * scales**-self.beta - 2 * self.alpha * self.beta * xs[0] * mean(dy * y / scales)
 
-        return Formula(lambda x: x * energy(x) ** -self.beta, gradient)
+        return ops.Formula(lambda x: x * scale(x) ** -self.beta, gradient)
 
     def local_mean(self, x: Array) -> Array:
         axes = (self.channel_axis,) if self.across else (2, 3) if self.channel_axis == 1 else (1, 2)
@@ -60,8 +59,8 @@ class LRN(Layer):
     def in_channels_last(self, bottom: Sequence[Shape]) -> Layer | None:
         return self.with_channels_last()
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
         if self.across:
             return ops.LRN(self.size, self.alpha, self.beta, self.k)
-        window = Window((self.size,) * 2, (1, 1), (self.size // 2,) * 2, (1, 1))
-        return WindowFormula(self.formula, window) if 0 < abs(self.beta) <= Formula.HIGHEST_POWER else None
+        window = ops.Window((self.size,) * 2, (1, 1), (self.size // 2,) * 2, (1, 1))
+        return ops.WindowFormula(self.formula, window) if 0 < abs(self.beta) <= ops.Formula.HIGHEST_POWER else None

@@ -3,11 +3,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Shape
-from caffe_core.ops import RowFormula
+from caffe_core import Array, Shape, ops
+from caffe_layers import Case, register
 from caffe_layers.by_rows import ByRows
-from caffe_layers.layer import Case
-from caffe_layers.registry import register
 from caffe_prototxt.errors import require, shape_text
 
 
@@ -21,9 +19,9 @@ class MVN(ByRows):
         require(len(bottom[0]) <= 4, f"the bottom may have four axes at most, and is {shape_text(bottom[0])}")
         return [(*bottom[0], 1, 1, 1, 1)[:4]]
 
-    def formula(self, bottom: Sequence[Shape]) -> RowFormula:
+    def formula(self, bottom: Sequence[Shape]) -> ops.RowFormula:
         length = math.prod(bottom[0][1 if self.spec.mvn_param.across_channels else 2 :])
-        return RowFormula(self.value, self.gradient, length=length)
+        return ops.RowFormula(self.value, self.gradient, length=length)
 
     def value(self, x: Array) -> Array:
         centred = x - mean(x)

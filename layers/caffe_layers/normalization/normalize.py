@@ -3,10 +3,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape
-from caffe_core.ops import Affine, Op, RowFormula, ScaledFormula
-from caffe_layers.layer import Case, Layer
-from caffe_layers.registry import register
+from caffe_core import Array, Blob, Shape, ops
+from caffe_layers import Case, Layer, register
 from caffe_prototxt.errors import require, shape_text
 from caffe_prototxt.schema import FillerParameter
 
@@ -59,7 +57,7 @@ class Normalize(Layer):
     def sample_param(self, index: int, rng: np.random.Generator) -> Array:
         return rng.uniform(5, 20, self.blobs[0].shape)
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
         length = math.prod(bottom[0][1:]) if self.norm.across_spatial else bottom[0][1]
-        formula = RowFormula(self.unit, self.unit_gradient, length=length)
-        return None if self.norm.channel_shared else ScaledFormula(formula, Affine(self.param(0), None))
+        formula = ops.RowFormula(self.unit, self.unit_gradient, length=length)
+        return None if self.norm.channel_shared else ops.ScaledFormula(formula, ops.Affine(self.param(0), None))

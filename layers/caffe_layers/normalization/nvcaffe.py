@@ -15,12 +15,12 @@ from caffe_prototxt.arrays import StoredBlob
 from caffe_prototxt.errors import require
 from caffe_prototxt.schema import BatchNormParameter
 
-LEAST_EPS = 1e-5
+MIN_EPS = 1e-5
 _EPS_OF_0_14 = 1e-4
 
 
 def is_nvcaffes(stored: Sequence[StoredBlob]) -> bool:
-    """Caffe's third blob is 0 only while the statistics are."""
+    """Whether NVCaffe wrote these blobs. In Caffe's files, the third blob is 0 only if the statistics are too."""
     if len(stored) not in (3, 5):
         return False
     has_no_weight = not stored[2].data.any() and (stored[0].data.any() or stored[1].data.any())
@@ -29,7 +29,7 @@ def is_nvcaffes(stored: Sequence[StoredBlob]) -> bool:
 
 def converted(stored: Sequence[StoredBlob], param: BatchNormParameter, eps: float) -> list[StoredBlob]:
     """In Caffe's order, with a variance that gives NVCaffe's results when `eps` is added to it."""
-    their_eps = max(eps, LEAST_EPS)
+    their_eps = max(eps, MIN_EPS)
     if len(stored) == 5 and _is_of_0_15(stored):
         scale, shift, mean, variance, _ = stored
         affine = [scale, shift]
@@ -48,21 +48,19 @@ def _is_of_0_15(stored: Sequence[StoredBlob]) -> bool:
         return False
     if third.size != 1:
         return True
-    # With one channel all blobs have one size, and only the place of the 0 tells.
+    # With one channel all blobs have one size, and only the position of the 0 tells the versions apart.
     is_unclear = not (third.any() or last.any()) and (first.any() or second.any())
     require(not is_unclear, "its one channel's blobs fit the orders of several versions of NVCaffe")
     return not last.any() and third.item() not in (0, 1)
 
 
 def _is_of_0_14(stored: Sequence[StoredBlob], param: BatchNormParameter) -> bool:
-    """Later versions keep the four axes of weights that they took over from 0.15, but no variance is negative."""
+    """Later versions may also store four axes, so the order is told by which blob can be a variance (none below 0)."""
     channels = stored[0].data.size
     if stored[0].raw or stored[0].data.shape != (1, channels, 1, 1) or stored[2].data.shape != (1, 1, 1, 1):
         return False
     fits_later, fits_0_14 = (not (stored[index].data < 0).any() for index in (1, 4))
-    require(
-        not (fits_later and fits_0_14 and param.HasField("scale_bias")),
-        "its blobs fit the orders of both NVCaffe 0.14 and 0.16; "
-        "if they are from 0.14, give it 'scale_filler { value: 1 }' in place of scale_bias",
-    )
+    is_ambiguous = fits_later and fits_0_14 and param.HasField("scale_bias")
+    advice = "if they are from 0.14, give it 'scale_filler { value: 1 }' in place of scale_bias"
+    require(not is_ambiguous, f"its blobs fit the orders of both NVCaffe 0.14 and 0.16; {advice}")
     return fits_0_14

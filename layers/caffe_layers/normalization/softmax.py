@@ -4,23 +4,21 @@ import numpy as np
 
 from caffe_core import Array, Blob, Shape, ops
 from caffe_core.blob import canonical_axis
-from caffe_core.ops import Op
-from caffe_layers.layer import Case, Layer
-from caffe_layers.registry import register
+from caffe_layers import Case, Layer, register
 
 
 def softmax_terms(x: Array, axis: int, out: Array = None) -> tuple[Array, Array]:
-    """The numerators and the denominators."""
+    """Softmax's numerators, exp(x − max), and their sums along the axis."""
     largest = x.max(axis=axis, keepdims=True)
-    powers = x - largest if out is None else np.subtract(x, largest, out=out)
-    np.exp(powers, out=powers)
-    return powers, powers.sum(axis=axis, keepdims=True)
+    exps = x - largest if out is None else np.subtract(x, largest, out=out)
+    np.exp(exps, out=exps)
+    return exps, exps.sum(axis=axis, keepdims=True)
 
 
 def softmax(x: Array, axis: int) -> Array:
-    powers, totals = softmax_terms(x, axis)
-    powers /= totals
-    return powers
+    exps, totals = softmax_terms(x, axis)
+    exps /= totals
+    return exps
 
 
 @register
@@ -33,7 +31,7 @@ class Softmax(Layer):
         canonical_axis(self.spec.softmax_param.axis, bottom[0])
         return [bottom[0]]
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
         axis = canonical_axis(self.spec.softmax_param.axis, bottom[0])
         return ops.Softmax(over_channels=axis == 1) if axis in (1, len(bottom[0]) - 1) else None
 

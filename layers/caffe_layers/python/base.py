@@ -42,4 +42,4 @@ class PythonLayer:
     blobs: Blobs
 
     def __init__(self, spec: LayerParameter | None = None) -> None:
-        """As in Caffe, it is made from its LayerParameter, which it has no need to keep."""
+        """Caffe passes the LayerParameter to the constructor, so it is accepted here, though unused."""

@@ -6,9 +6,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from caffe_core import CPU, Blob, Shape, caffe_copy
-from caffe_layers.layer import MANY, Case, Layer
+from caffe_layers import MANY, Case, Layer, register
 from caffe_layers.python.base import Blobs, Phase
-from caffe_layers.registry import register
 from caffe_prototxt.errors import CaffeError, require
 from caffe_prototxt.strings import as_path
 

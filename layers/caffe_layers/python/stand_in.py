@@ -1,11 +1,11 @@
-"""A built-in layer in the place of py-faster-rcnn's proposal layer, whose module few can still import."""
+"""Substituting the built-in Proposal for py-faster-rcnn's Python proposal layer, when its module is missing."""
 
 import importlib.machinery
 import importlib.util
 import re
 import sys
 
-from caffe_layers.layer import warn_once
+from caffe_layers import warn_once
 from caffe_prototxt.errors import located, require
 from caffe_prototxt.schema import TRAIN, LayerParameter
 
@@ -15,15 +15,13 @@ _TRAINING_COUNTS = {"pre_nms_topn": 12000, "post_nms_topn": 2000}  # Those for T
 
 
 def with_stand_in(spec: LayerParameter) -> LayerParameter:
-    """The definition as it is, unless it is of that Python layer and the module is absent. Nothing is imported."""
+    """A Proposal layer's definition if `spec` needs the substitute, and otherwise `spec`. Nothing is imported."""
     if not _needs_stand_in(spec):
         return spec
     with located(f"layer '{spec.name}' (Python)"):
         layer = _as_proposal(spec)
-    module = spec.python_param.module
-    warn_once(
-        f"{module} is not on the Python path, so the built-in Proposal runs, with py-faster-rcnn's default settings"
-    )
+    outcome = "so the built-in Proposal runs, with py-faster-rcnn's default settings"
+    warn_once(f"{spec.python_param.module} is not on the Python path, {outcome}")
     return layer
 
 

@@ -1,11 +1,9 @@
 from collections.abc import Sequence
 
 from caffe_core import Array, Shape, ops
-from caffe_core.ops import Gemm, Op
-from caffe_layers.layer import Case
+from caffe_layers import Case, register
 from caffe_layers.recurrent.lstm_unit import Cell
 from caffe_layers.recurrent.recurrent import Recurrent, States
-from caffe_layers.registry import register
 
 
 @register
@@ -27,7 +25,7 @@ class LSTM(Recurrent):
         gates, previous = cell.backward(*gradients)
         return gates, [previous]
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
         if len(bottom) > 2:
             return None
-        return ops.LSTM(Gemm(self.param(0), self.param(1)), self.param(2), self.state[self.slots[bottom[1][1]]])
+        return ops.LSTM(ops.Gemm(self.param(0), self.param(1)), self.param(2), self.state[self.slots[bottom[1][1]]])

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from caffe_core import Array, Blob, Shape
+from caffe_layers import Case, Layer, register, shapes_text
 from caffe_layers.activation.sigmoid import sigmoid
-from caffe_layers.layer import Case, Layer, shapes_text
-from caffe_layers.registry import register
 from caffe_prototxt.errors import require
 
 
@@ -15,21 +14,23 @@ class Cell:
     """One LSTM step for rows of instances. `gates` holds i, f, o and g side by side; `cont` is a column."""
 
     def __init__(self, xp: Any, gates: Array, previous: Array, cont: Array) -> None:
-        self.xp, self.previous, size = xp, previous, previous.shape[1]
-        opened = sigmoid(gates[:, : 3 * size])
-        self.i, self.f, self.o = opened[:, :size], opened[:, size : 2 * size], opened[:, 2 * size :]
-        self.g, self.kept = np.tanh(gates[:, 3 * size :]), cont * self.f
-        self.c = self.kept * previous + self.i * self.g
-        self.squashed = np.tanh(self.c)
-        self.h = self.o * self.squashed
+        self.xp, self.previous = xp, previous
+        size = previous.shape[1]
+        sigmoids = sigmoid(gates[:, : 3 * size])
+        self.i, self.f, self.o = sigmoids[:, :size], sigmoids[:, size : 2 * size], sigmoids[:, 2 * size :]
+        self.g = np.tanh(gates[:, 3 * size :])
+        self.forget = cont * self.f
+        self.c = self.forget * previous + self.i * self.g
+        self.tanh_c = np.tanh(self.c)
+        self.h = self.o * self.tanh_c
 
     def backward(self, dh: Array, dc: Array) -> tuple[Array, Array]:
         """The gradients of the gates and of the previous cell state."""
         i, f, o, g = self.i, self.f, self.o, self.g
-        dc = dc + dh * o * (1 - self.squashed * self.squashed)
-        into, kept = dc * i, dc * self.kept
-        gates = (into * g * (1 - i), kept * self.previous * (1 - f), dh * self.h * (1 - o), into * (1 - g * g))
-        return self.xp.concatenate(gates, axis=1), kept
+        dc = dc + dh * o * (1 - self.tanh_c * self.tanh_c)
+        dc_i, dc_f = dc * i, dc * self.forget
+        gates = (dc_i * g * (1 - i), dc_f * self.previous * (1 - f), dh * self.h * (1 - o), dc_i * (1 - g * g))
+        return self.xp.concatenate(gates, axis=1), dc_f
 
 
 @register

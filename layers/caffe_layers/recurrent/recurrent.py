@@ -8,15 +8,15 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from caffe_core import Array, Blob, Shape, caffe_copy, caffe_gemm, caffe_mul
-from caffe_layers.layer import Layer, shapes_text
+from caffe_layers import Layer, shapes_text
 from caffe_prototxt.errors import require
 
 States = list[Array]  # the hidden state first, each (instances, outputs)
 
 
 class Unrolled(NamedTuple):
-    fed_back: Array  # (steps, instances, outputs): the hidden state as each step saw it
-    hidden: Array  # and as each step left it
+    fed_back: Array  # (steps, instances, outputs): the hidden state that each step read, times cont
+    hidden: Array  # the hidden state that each step wrote
     cells: list[Any]
     final: States
 
@@ -49,7 +49,8 @@ class Recurrent(Layer):
 
     def setup(self, bottom: Sequence[Shape]) -> None:
         param = self.spec.recurrent_param
-        self.outputs, self.exposed = param.num_output, self.state_count * param.expose_hidden
+        self.outputs = param.num_output
+        self.exposed = self.state_count if param.expose_hidden else 0  # the number of states among the bottoms
         require(self.outputs > 0, "num_output must be given and be at least 1")
         self.inputs = len(bottom) - self.exposed  # x, cont and the static input
         fits = self.inputs in (2, 3) and len(self.spec.top) == 1 + self.exposed
@@ -60,7 +61,7 @@ class Recurrent(Layer):
         if self.inputs == 3:
             self.add_param((width, math.prod(bottom[2][1:])), param.weight_filler)
         self.add_param((width, self.outputs), param.weight_filler)
-        self.slots: dict[int, int] = {}  # for each number of instances, its blob in `state`
+        self.slots: dict[int, int] = {}  # for each batch size: the index in `state` of the blob with its carried states
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         x, cont = bottom[:2]
@@ -69,10 +70,8 @@ class Recurrent(Layer):
             wanted += [bottom[2][:1] == x[1:2], math.prod(bottom[2][1:]) == self.blobs[2].shape[1]]
         state = (1, *x[1:2], self.outputs)
         wanted += [shape == state for shape in bottom[self.inputs :]]
-        require(
-            all(wanted),
-            f"the bottoms {shapes_text(bottom)} do not fit TxNx{self.blobs[0].shape[1]} inputs and TxN flags",
-        )
+        size = self.blobs[0].shape[1]
+        require(all(wanted), f"the bottoms {shapes_text(bottom)} do not fit TxNx{size} inputs and TxN flags")
         if not self.exposed and x[1] not in self.slots:
             self.slots[x[1]] = len(self.state)
             self.state.append(Blob((2, self.state_count, *state[1:]), self.dtype))  # before the pass, and after it
@@ -103,35 +102,35 @@ class Recurrent(Layer):
         first_states = zip(bottom[self.inputs :], gradients, strict=False)
         for blob, gradient in itertools.compress(first_states, propagate_down[self.inputs :]):
             self.set_diff(blob, gradient)
-        self.product_backward(self.inputs, self.rows(run.fed_back), self.rows(gates), None)
-        for index in range(0, self.inputs, 2):
-            flowing = gates.sum(axis=0) if index else self.rows(gates)
-            x = self.data(bottom[index]).reshape(len(flowing), -1)
-            self.product_backward(index, x, flowing, bottom[index] if propagate_down[index] else None)
+        self.project_backward(self.inputs, self.rows(run.fed_back), self.rows(gates), None)
+        for index in range(0, self.inputs, 2):  # x and the static input, whose weights have the same indices
+            gradient = gates.sum(axis=0) if index else self.rows(gates)
+            x = self.data(bottom[index]).reshape(len(gradient), -1)
+            self.project_backward(index, x, gradient, bottom[index] if propagate_down[index] else None)
         if self.learns(1):
             self.add_diff(self.blobs[1], self.rows(gates).sum(axis=0))
 
     def unroll(self, bottom: Sequence[Blob]) -> Unrolled:
         cont = self.data(bottom[1])[..., None]
         steps, instances, _ = cont.shape
-        drive = self.product(0, self.data(bottom[0]).reshape(steps * instances, -1)).reshape(steps, instances, -1)
-        drive += self.data(self.blobs[1])
+        input_gates = self.project(0, self.data(bottom[0]).reshape(steps * instances, -1)).reshape(steps, instances, -1)
+        input_gates += self.data(self.blobs[1])
         if self.inputs == 3:
-            drive += self.product(2, self.data(bottom[2]).reshape(instances, -1))
+            input_gates += self.project(2, self.data(bottom[2]).reshape(instances, -1))
         states = [self.data(blob)[0] for blob in bottom[self.inputs :]] or list(self.carried(bottom)[0])
         fed_back, hidden = self.xp.empty((2, steps, instances, self.outputs), self.dtype)
         cells = []
         for t in range(steps):
             caffe_mul(states[0], cont[t], fed_back[t])
-            cell, states = self.step(drive[t] + self.product(self.inputs, fed_back[t]), states, cont[t])
+            cell, states = self.step(input_gates[t] + self.project(self.inputs, fed_back[t]), states, cont[t])
             cells.append(cell)
             hidden[t] = states[0]
         return Unrolled(fed_back, hidden, cells, states)
 
-    def product(self, index: int, x: Array) -> Array:
+    def project(self, index: int, x: Array) -> Array:
         return self.matmul(x, self.data(self.blobs[index]), trans_b=True)
 
-    def product_backward(self, index: int, x: Array, dy: Array, bottom: Blob | None) -> None:
+    def project_backward(self, index: int, x: Array, dy: Array, bottom: Blob | None) -> None:
         if self.learns(index):
             caffe_gemm(True, False, 1, dy, x, 1, self.mutable_diff(self.blobs[index]))
         if bottom:

@@ -3,9 +3,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Shape
-from caffe_layers.layer import Case
+from caffe_layers import Case, register
 from caffe_layers.recurrent.recurrent import Recurrent, States
-from caffe_layers.registry import register
 
 
 @register
@@ -31,11 +30,11 @@ class RNN(Recurrent):
         return gradients[0] * (1 - cell * cell), []
 
     def output(self, hidden: Array) -> Array:
-        return np.tanh(self.product(-2, hidden) + self.data(self.blobs[-1]))
+        return np.tanh(self.project(-2, hidden) + self.data(self.blobs[-1]))
 
     def output_backward(self, hidden: Array, y: Array, dy: Array) -> Array:
-        flowing = dy * (1 - y * y)
-        self.product_backward(-2, hidden, flowing, None)
+        gradient = dy * (1 - y * y)
+        self.project_backward(-2, hidden, gradient, None)
         if self.learns(-1):
-            self.add_diff(self.blobs[-1], flowing.sum(axis=0))
-        return self.matmul(flowing, self.data(self.blobs[-2]))
+            self.add_diff(self.blobs[-1], gradient.sum(axis=0))
+        return self.matmul(gradient, self.data(self.blobs[-2]))

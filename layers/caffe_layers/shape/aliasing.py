@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
-from caffe_core import Blob, Shape
+from caffe_core import Blob, Shape, ops
 from caffe_core.blob import PARTS, Part
-from caffe_core.ops import Alias, Op
-from caffe_layers.layer import Layer
+from caffe_layers import Layer
 
 
 class Sharing(Layer):
-    """With one bottom and one top it moves no element, so in a net those two blobs share their memory, as in Caffe."""
+    """A layer whose tops can share the bottom's memory, as in Caffe. By default they do with one bottom and one top."""
 
     @property
     def shared_parts(self) -> Sequence[Part]:
@@ -26,5 +25,5 @@ class Aliasing(Sharing):
         for blob in top[1:]:
             self.add_diff(bottom[0], self.diff(blob))
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
-        return Alias()
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
+        return ops.Alias()

@@ -3,9 +3,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Blob, Shape, caffe_set
-from caffe_layers.labels import Indexing
-from caffe_layers.layer import Case, shapes_text
-from caffe_layers.registry import register
+from caffe_layers import Case, register, shapes_text
+from caffe_layers.indexing import Indexing
 from caffe_prototxt.errors import require
 
 

@@ -3,16 +3,13 @@ from collections.abc import Sequence
 
 from caffe_core import Blob, Shape, caffe_copy, ops
 from caffe_core.blob import canonical_axis
-from caffe_core.ops import Op
-from caffe_layers.layer import MANY, Case, shapes_text
-from caffe_layers.registry import register
-from caffe_layers.shape.aliasing import Sharing
-from caffe_layers.shape.cutting import Cutting
+from caffe_layers import MANY, Case, register, shapes_text
+from caffe_layers.shape.concat_base import ConcatBase
 from caffe_prototxt.errors import require
 
 
 @register
-class Concat(Cutting, Sharing):
+class Concat(ConcatBase):
     """Joins the bottoms along one axis."""
 
     bottoms = (1, MANY)
@@ -32,9 +29,9 @@ class Concat(Cutting, Sharing):
             caffe_copy(self.data(blob), piece)
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
-        shares = zip(bottom, self.pieces(self.diff(top[0]), bottom), strict=True)
-        for blob, piece in itertools.compress(shares, propagate_down):
+        pairs = zip(bottom, self.pieces(self.diff(top[0]), bottom), strict=True)
+        for blob, piece in itertools.compress(pairs, propagate_down):
             self.set_diff(blob, piece)
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
         return ops.Concat(on_channels=canonical_axis(self.axis, bottom[0]) == 1)

@@ -4,11 +4,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape, caffe_copy, caffe_set
+from caffe_core import Array, Blob, Shape, caffe_copy, caffe_set, ops
 from caffe_core.blob import canonical_axis
-from caffe_core.ops import Op, Resample, SparseMatrix
-from caffe_layers.layer import Case, Layer, shapes_text
-from caffe_layers.registry import register
+from caffe_layers import Case, Layer, register, shapes_text
 from caffe_prototxt.errors import require, shape_text
 
 
@@ -31,10 +29,10 @@ class Crop(Layer):
         self.offsets = [0] * self.axis + given * (cropped // len(given))
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
-        source, model = bottom
-        same_axes = len(source) == len(model) == len(self.offsets)
+        source, reference = bottom
+        same_axes = len(source) == len(reference) == len(self.offsets)
         require(same_axes, f"both bottoms need {len(self.offsets)} axes, but are {shapes_text(bottom)}")
-        shape = source[: self.axis] + model[self.axis :]
+        shape = source[: self.axis] + reference[self.axis :]
         fits = all(start + size <= whole for start, size, whole in zip(self.offsets, shape, source, strict=True))
         require(fits, f"{shape_text(shape)} at offsets {self.offsets} does not fit in {shape_text(source)}")
         return [shape]
@@ -55,8 +53,8 @@ class Crop(Layer):
         layer.offsets = self.offsets[:1] + self.offsets[2:] + self.offsets[1:2]
         return layer
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
         (shape,) = self.reshape(bottom)
         if len(shape) != 4 or shape[:2] != bottom[0][:2] or 0 in shape:
             return None
-        return Resample(*(SparseMatrix.copying(self.offsets[axis] + np.arange(shape[axis])) for axis in (2, 3)))
+        return ops.Resample(*(ops.SparseMatrix.copying(self.offsets[axis] + np.arange(shape[axis])) for axis in (2, 3)))

@@ -1,8 +1,7 @@
 from collections.abc import Sequence
 
 from caffe_core import Shape
-from caffe_layers.layer import Case
-from caffe_layers.registry import register
+from caffe_layers import Case, register
 from caffe_layers.shape.crop import Crop
 from caffe_prototxt.errors import require, shape_text
 

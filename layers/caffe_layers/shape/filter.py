@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_core import Array, Blob, Shape, caffe_set
-from caffe_layers.layer import MANY, Case, Layer, shapes_text
-from caffe_layers.registry import register
+from caffe_layers import MANY, Case, Layer, register, shapes_text
 from caffe_prototxt.errors import require
 
 

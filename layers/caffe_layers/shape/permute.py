@@ -5,9 +5,7 @@ from typing import ClassVar
 
 from caffe_core import Array, Shape, ops
 from caffe_core.blob import PARTS, Part
-from caffe_core.ops import Alias, Op
-from caffe_layers.layer import Case
-from caffe_layers.registry import register
+from caffe_layers import Case, register
 from caffe_layers.shape.aliasing import Sharing
 from caffe_layers.shape.rearranging import Rearranging
 from caffe_prototxt.errors import require, shape_text
@@ -36,16 +34,16 @@ class Permute(Rearranging, Sharing):
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         return [tuple(bottom[0][axis] for axis in self.order(bottom[0]))]
 
-    def matching(self, x: Array, y: Array) -> Iterable[tuple[Array, Array]]:
+    def view_pairs(self, x: Array, y: Array) -> Iterable[tuple[Array, Array]]:
         return [(x.transpose(self.order(x.shape)), y)]
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
         order = self.order(bottom[0])
         if order == sorted(order):
-            return Alias()
+            return ops.Alias()
         if order == [0, *range(2, len(order)), 1]:
-            return Alias(channels_last=True)
-        # Axes of size 1 aside, is it some axes in place, then the last ones, and then those between?
+            return ops.Alias(channels_last=True)
+        # Ignoring axes of size 1, an order that swaps the last two groups of axes is a batch of matrix transposes.
         moved = [axis for axis in order if bottom[0][axis] > 1]
         kept = sorted(moved)
         for start, cut in itertools.combinations(range(len(kept)), 2):

@@ -1,17 +1,16 @@
 from collections.abc import Iterable, Sequence
 
 from caffe_core import Array, Shape
-from caffe_layers.layer import Case
-from caffe_layers.registry import register
+from caffe_layers import Case, register
 from caffe_layers.shape.rearranging import Rearranging
 from caffe_prototxt.errors import require, shape_text
 
 
 @register
 class Reorg(Rearranging):
-    """Darknet's trade of height and width for `stride`² times the channels, or with `reverse` the other way.
+    """Darknet's reorg: divides height and width by `stride` and multiplies the channels by its square, or `reverse`.
 
-    Forward, it is no space-to-depth: it reads the bottom as if that had the shape that `reverse` would give it.
+    Without `reverse` it differs from space-to-depth: it reads the bottom as if in the shape that `reverse` would give.
     """
 
     cases = (Case("stride: 2", [(2, 8, 4, 6)]), Case("stride: 3 reverse: true", [(2, 18, 2, 3)]))
@@ -28,11 +27,11 @@ class Reorg(Rearranging):
         require(height % step == width % step == 0, f"stride {step} must divide the size {height}x{width}")
         return [(images, channels * step**2, height // step, width // step)]
 
-    def matching(self, x: Array, y: Array) -> Iterable[tuple[Array, Array]]:
+    def view_pairs(self, x: Array, y: Array) -> Iterable[tuple[Array, Array]]:
         param, (images, _, height, width) = self.spec.reorg_param, x.shape
         deep, wide = (x, y) if param.reverse else (y, x)
         deep = deep.reshape(images, param.stride, param.stride, -1, height, width)
         wide = wide.reshape(images, -1, height, param.stride, width, param.stride).transpose(0, 3, 5, 1, 2, 4)
-        # Apart, NumPy's innermost loop runs along a line, and not along the few values of one step.
+        # One pair for each column offset, so that NumPy's innermost loop runs along a row and not over `stride` values.
         pairs = [(deep[:, :, column], wide[:, :, column]) for column in range(param.stride)]
         return pairs if param.reverse else [pair[::-1] for pair in pairs]

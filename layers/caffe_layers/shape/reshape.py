@@ -2,8 +2,7 @@ import math
 from collections.abc import Sequence
 
 from caffe_core import Shape
-from caffe_layers.layer import Case
-from caffe_layers.registry import register
+from caffe_layers import Case, register
 from caffe_layers.shape.aliasing import Aliasing
 from caffe_prototxt.errors import require, shape_text
 
@@ -23,7 +22,7 @@ class Reshape(Aliasing):
         require(0 not in param.shape.dim[len(shape) - start :], f"{complaint}: a 0 has no size to keep")
         dims = [dim or shape[axis] for axis, dim in enumerate(param.shape.dim, start)]
         require(dims.count(-1) <= 1 and min(dims, default=0) >= -1, f"{complaint}: only one size may be -1")
-        left = math.prod(shape[start:end]) // (abs(math.prod(dims)) or 1)
-        result = (*shape[:start], *(left if dim == -1 else dim for dim in dims), *shape[end:])
+        inferred = math.prod(shape[start:end]) // (abs(math.prod(dims)) or 1)
+        result = (*shape[:start], *(inferred if dim == -1 else dim for dim in dims), *shape[end:])
         require(math.prod(result) == math.prod(shape), f"{complaint}: the number of elements would change")
         return [result]

@@ -2,11 +2,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from caffe_core import Array, Shape
+from caffe_core import Array, Shape, ops
 from caffe_core.blob import canonical_axis
-from caffe_core.ops import Op, Pick, SparseMatrix
-from caffe_layers.layer import Case, around_axis
-from caffe_layers.registry import register
+from caffe_layers import Case, around_axis, register
 from caffe_layers.shape.rearranging import Rearranging
 
 
@@ -20,9 +18,9 @@ class Reverse(Rearranging):
         canonical_axis(self.spec.reverse_param.axis, bottom[0])
         return [bottom[0]]
 
-    def matching(self, x: Array, y: Array) -> Iterable[tuple[Array, Array]]:
+    def view_pairs(self, x: Array, y: Array) -> Iterable[tuple[Array, Array]]:
         return [(self.xp.flip(x, self.spec.reverse_param.axis), y)]
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
         outer, size, inner = around_axis(bottom[0], canonical_axis(self.spec.reverse_param.axis, bottom[0]))
-        return Pick(outer, inner, SparseMatrix.copying(np.arange(size)[::-1]))
+        return ops.Pick(outer, inner, ops.SparseMatrix.copying(np.arange(size)[::-1]))

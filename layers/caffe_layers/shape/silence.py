@@ -1,8 +1,7 @@
 from collections.abc import Sequence
 
 from caffe_core import Blob, Shape
-from caffe_layers.layer import MANY, Layer
-from caffe_layers.registry import register
+from caffe_layers import MANY, Layer, register
 
 
 @register

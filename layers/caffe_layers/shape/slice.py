@@ -3,16 +3,13 @@ from collections.abc import Sequence
 
 from caffe_core import Blob, Shape, caffe_copy, ops
 from caffe_core.blob import canonical_axis
-from caffe_core.ops import Op
-from caffe_layers.layer import MANY, Case
-from caffe_layers.registry import register
-from caffe_layers.shape.aliasing import Sharing
-from caffe_layers.shape.cutting import Cutting
+from caffe_layers import MANY, Case, register
+from caffe_layers.shape.concat_base import ConcatBase
 from caffe_prototxt.errors import require, shape_text
 
 
 @register
-class Slice(Cutting, Sharing):
+class Slice(ConcatBase):
     """Cuts the bottom along one axis, at each `slice_point` or into equal parts."""
 
     tops = (1, MANY)
@@ -41,5 +38,5 @@ class Slice(Cutting, Sharing):
         for blob, piece in zip(top, self.pieces(self.mutable_diff(bottom[0]), top), strict=True):
             caffe_copy(self.diff(blob), piece)
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
         return ops.Slice(on_channels=canonical_axis(self.axis, bottom[0]) == 1)

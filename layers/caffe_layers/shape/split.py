@@ -1,8 +1,7 @@
 from collections.abc import Sequence
 
 from caffe_core import Shape
-from caffe_layers.layer import MANY, Case
-from caffe_layers.registry import register
+from caffe_layers import MANY, Case, register
 from caffe_layers.shape.aliasing import Aliasing
 
 

@@ -3,8 +3,7 @@ from collections.abc import Sequence
 
 from caffe_core import Array, Blob, Shape
 from caffe_core.blob import canonical_axis
-from caffe_layers.layer import Case, Layer
-from caffe_layers.registry import register
+from caffe_layers import Case, Layer, register
 from caffe_prototxt.errors import require
 
 

@@ -4,11 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import ClassVar
 
-from caffe_core import Array, Blob, Shape
+from caffe_core import Array, Blob, Shape, ops
 from caffe_core.blob import MAX_COUNT, canonical_axis
-from caffe_core.ops import Conv, Op
-from caffe_layers.layer import MANY, Case, Layer, require_same_shapes
-from caffe_layers.registry import register
+from caffe_layers import MANY, Case, Layer, register, require_same_shapes
 from caffe_layers.vision.filter_bank import FilterBank
 from caffe_layers.vision.geometry import convolution_window, convolved
 from caffe_layers.vision.patches import Patches
@@ -20,6 +18,8 @@ class Convolution(Layer):
     """Correlates each bottom with one bank of filters, in any number of dimensions."""
 
     bottoms = tops = (1, MANY)
+    param_field = "convolution_param"
+    transposed = False  # In Deconvolution, the filters map the top to the bottom.
     cases: ClassVar[Sequence[Case]] = (
         Case("num_output: 20 kernel_size: 3 pad: 1", [(2, 18, 9, 7)]),
         Case("num_output: 70 kernel_size: 1 stride: 2 bias_term: false", [(3, 33, 6, 7)]),
@@ -38,10 +38,9 @@ class Convolution(Layer):
         self.inputs = bottom[0][self.axis]
         self.outputs, self.groups = self.outputs_and_groups()
         require(self.outputs > 0, "num_output must be given and be at least 1")
-        require(
-            self.groups > 0 and self.inputs % self.groups == self.outputs % self.groups == 0,
-            f"group {self.groups} must divide both the {self.inputs} input and the {self.outputs} output channels",
-        )
+        fits = self.groups > 0 and self.inputs % self.groups == self.outputs % self.groups == 0
+        channels = f"the {self.inputs} input and the {self.outputs} output channels"
+        require(fits, f"group {self.groups} must divide both {channels}")
         self.add_param(self.filters() + self.window.kernel, param.weight_filler)
         if param.bias_term:
             self.add_param((self.outputs,), param.bias_filler)
@@ -58,40 +57,33 @@ class Convolution(Layer):
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         require_same_shapes(bottom)
         shape, axes = bottom[0], self.axis + 1 + len(self.window.kernel)
-        require(
-            len(shape) == axes and shape[self.axis] == self.inputs,
-            f"the weights are for {axes} axes and {self.inputs} channels, but the bottom is {shape_text(shape)}",
-        )
+        mismatch = f"the weights are for {axes} axes and {self.inputs} channels, but the bottom is {shape_text(shape)}"
+        require(len(shape) == axes and shape[self.axis] == self.inputs, mismatch)
         return [(*shape[: self.axis], self.outputs, *self.output_size(shape[self.axis + 1 :]))] * len(bottom)
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         for source, target in zip(bottom, top, strict=True):
             x, y = self.images(self.data(source)), self.images(self.mutable_data(target))
-            self.apply(x, y)
+            bank = self.bank(source, target)
+            (bank.backward_data if self.transposed else bank.forward)(x, y)
             if len(self.blobs) > 1:
                 y += self.data(self.blobs[1]).reshape(-1, *[1] * (y.ndim - 2))
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
         for source, target, propagate in zip(bottom, top, propagate_down, strict=True):
-            dy = self.images(self.diff(target))
+            bank, dy = self.bank(source, target), self.images(self.diff(target))
             if self.learns(0):
-                self.add_weight_gradient(self.images(self.data(source)), dy)
+                x = self.images(self.data(source))
+                inputs, outputs = (dy, x) if self.transposed else (x, dy)
+                bank.backward_filter(inputs, outputs, self.mutable_diff(self.blobs[0]))
             if self.learns(1):
                 self.add_diff(self.blobs[1], dy.reshape(len(dy), self.outputs, -1).sum(axis=2).sum(axis=0))
             if propagate:
-                self.apply_adjoint(dy, self.images(self.mutable_diff(source)))
+                (bank.forward if self.transposed else bank.backward_data)(dy, self.images(self.mutable_diff(source)))
 
-    def apply(self, x: Array, y: Array) -> None:
-        self.bank(x, y).correlate(x, y)
-
-    def apply_adjoint(self, dy: Array, dx: Array) -> None:
-        self.bank(dx, dy).transpose(dy, dx)
-
-    def add_weight_gradient(self, x: Array, dy: Array) -> None:
-        self.bank(x, dy).add_gradient(x, dy, self.mutable_diff(self.blobs[0]))
-
-    def bank(self, x: Array, y: Array) -> FilterBank:
-        patches = Patches(self.xp, self.window, x.shape[2:], y.shape[2:])
+    def bank(self, bottom: Blob, top: Blob) -> FilterBank:
+        inputs, outputs = (top, bottom) if self.transposed else (bottom, top)
+        patches = Patches(self.xp, self.window, inputs.shape[self.axis + 1 :], outputs.shape[self.axis + 1 :])
         return FilterBank(patches, self.data(self.blobs[0]), self.groups)
 
     def images(self, array: Array) -> Array:
@@ -100,16 +92,18 @@ class Convolution(Layer):
     def suits_kernels(self, bottom: Sequence[Shape]) -> bool:
         if len(bottom) > 1 or self.axis != 1 or len(bottom[0]) not in (4, 5):
             return False
-        # Over three axes, kernels hold a copy of a slice for each tap that reads it.
+        # A 3-D convolution runs as a 2-D one on a copy of each depth slice for each tap, and that must fit a blob.
         shapes, taps = (bottom[0], *self.reshape(bottom)), self.window.kernel[0]
         slices = max(shape[2] for shape in shapes) * taps
         return len(bottom[0]) == 4 or all(math.prod(shape) // shape[2] * slices <= MAX_COUNT for shape in shapes)
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
         if not self.suits_kernels(bottom):
             return None
-        overhangs = self.window.end_pad(bottom[0][2:], self.output_size(bottom[0][2:])) != self.window.pad
-        return None if overhangs else Conv(self.window, self.groups, self.param(0), self.optional_param(1))
+        size = bottom[0][2:]
+        if not self.transposed and self.window.end_pad(size, self.output_size(size)) != self.window.pad:
+            return None  # The last window reaches beyond the padding.
+        return ops.Conv(self.window, self.groups, self.param(0), self.optional_param(1), transposed=self.transposed)
 
     def macs(self, bottom: Sequence[Shape]) -> int:
         return sum(map(math.prod, self.reshape(bottom))) // self.outputs * self.blobs[0].count

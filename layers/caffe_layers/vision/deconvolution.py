@@ -1,10 +1,8 @@
 import math
 from collections.abc import Sequence
 
-from caffe_core import Array, Shape
-from caffe_core.ops import Conv, Op
-from caffe_layers.layer import Case
-from caffe_layers.registry import register
+from caffe_core import Shape
+from caffe_layers import Case, register
 from caffe_layers.vision.convolution import Convolution
 from caffe_layers.vision.geometry import require_output
 
@@ -13,7 +11,7 @@ from caffe_layers.vision.geometry import require_output
 class Deconvolution(Convolution):
     """Convolution's adjoint: each input value spreads over a window of the output."""
 
-    param_field = "convolution_param"
+    transposed = True
     cases = (
         Case("num_output: 20 kernel_size: 4 stride: 2 pad: 1", [(2, 18, 4, 5)]),
         Case("num_output: 3 kernel_size: 3 stride: 2 pad: 1 dilation: 2", [(2, 8, 4, 5)]),
@@ -28,20 +26,6 @@ class Deconvolution(Convolution):
         axes = zip(inputs, self.window.stride, self.window.span, self.window.pad, strict=True)
         outputs = tuple(stride * (size - 1) + span - 2 * pad for size, stride, span, pad in axes)
         return require_output(outputs, inputs, self.window)
-
-    def apply(self, x: Array, y: Array) -> None:
-        super().apply_adjoint(x, y)
-
-    def apply_adjoint(self, dy: Array, dx: Array) -> None:
-        super().apply(dy, dx)
-
-    def add_weight_gradient(self, x: Array, dy: Array) -> None:
-        super().add_weight_gradient(dy, x)
-
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
-        if not self.suits_kernels(bottom):
-            return None
-        return Conv(self.window, self.groups, self.param(0), self.optional_param(1), transposed=True)
 
     def macs(self, bottom: Sequence[Shape]) -> int:
         return sum(map(math.prod, bottom)) // self.inputs * self.blobs[0].count

@@ -1,7 +1,6 @@
 """The two forks' spellings of a convolution with a group for each channel."""
 
-from caffe_layers.layer import Case
-from caffe_layers.registry import register
+from caffe_layers import Case, register
 from caffe_layers.vision.convolution import Convolution
 from caffe_prototxt.errors import require
 
@@ -10,7 +9,6 @@ from caffe_prototxt.errors import require
 class DepthwiseConvolution(Convolution):
     """Convolution under another name: `num_output` and `group` are given as usual."""
 
-    param_field = "convolution_param"
     cases = (Case("num_output: 20 kernel_size: 3 pad: 1 group: 20", [(2, 20, 6, 5)]),)
 
 
@@ -18,7 +16,6 @@ class DepthwiseConvolution(Convolution):
 class ConvolutionDepthwise(Convolution):
     """Convolution with one filter for each channel, with or without `num_output` and `group`."""
 
-    param_field = "convolution_param"
     cases = (Case("kernel_size: 3 stride: 2", [(2, 20, 7, 6)]),)
 
     def outputs_and_groups(self) -> tuple[int, int]:

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from caffe_core import Array, caffe_gemm
 from caffe_layers.vision.patches import Patches
 
-MAX_COLUMN_VALUES = 1 << 24  # Windows are unfolded in chunks of about so many values.
+MAX_COLUMN_VALUES = 1 << 24  # Windows are unfolded in chunks of about this many values.
 
 Chunk = tuple[slice, ...]
 
 
 class FilterBank:
-    """Filters of shape (outputs, inputs / groups, *kernel), between x and y = correlate(x).
+    """Filters of shape (outputs, inputs / groups, *kernel), which map x to y. The passes have cuDNN's names.
 
-    x and y are (images, channels, *spatial). Products run on (groups, channels · taps, positions).
+    x and y are (images, channels, *spatial). Matrix products run on (groups, channels · taps, positions).
     """
 
     def __init__(self, patches: Patches, weights: Array, groups: int) -> None:
@@ -23,7 +23,7 @@ class FilterBank:
         self.weights = self._grouped(weights, self.outputs)
         self.rank = len(patches.outputs)
 
-    def correlate(self, x: Array, y: Array) -> None:
+    def forward(self, x: Array, y: Array) -> None:
         windows = self.patches.windows(self.patches.pad(x))
         for chunk in self._chunks(len(x)):
             columns, target = self._columns(windows, chunk), y[chunk].swapaxes(0, 1)
@@ -31,8 +31,8 @@ class FilterBank:
             caffe_gemm(False, False, 1, self.weights, columns, 0, self._grouped(product, self.outputs))
             target[...] = product
 
-    def transpose(self, y: Array, x: Array) -> None:
-        """Write to x the adjoint of `correlate`, applied to y."""
+    def backward_data(self, y: Array, x: Array) -> None:
+        """Write to x the adjoint of `forward`, applied to y."""
         padded = self.patches.zeros(x)
         windows = self.patches.windows(padded)
         for chunk in self._chunks(len(x)):
@@ -43,15 +43,15 @@ class FilterBank:
             self.patches.scatter(self.xp.moveaxis(columns, 0, self.rank + 1), target)
         x[...] = self.patches.unpad(padded)
 
-    def add_gradient(self, x: Array, y: Array, gradient: Array) -> None:
-        """Add the derivative of y · correlate(x) by the filters."""
+    def backward_filter(self, x: Array, y: Array, gradient: Array) -> None:
+        """Add to `gradient` the filters' gradient, where y is the output's diff."""
         windows = self.patches.windows(self.patches.pad(x))
         total = self._grouped(gradient, self.outputs)
         for chunk in self._chunks(len(x)):
             caffe_gemm(False, True, 1, self._rows(y, chunk), self._columns(windows, chunk), 1, total)
 
     def _chunks(self, images: int) -> Iterator[Chunk]:
-        """Indices into y: runs of images, or runs of one image's rows if an image is too large."""
+        """Indices into y: ranges of images, or of one image's rows if an image is too large."""
         per_image = self.inputs * self.patches.taps * math.prod(self.patches.outputs)
         if per_image <= MAX_COLUMN_VALUES or not self.rank:
             step = max(MAX_COLUMN_VALUES // per_image, 1)

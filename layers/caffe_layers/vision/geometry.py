@@ -1,11 +1,10 @@
-"""Reading a window's sizes from the several ways that a prototxt can give them."""
+"""Reading a window's sizes from the several ways that a prototxt can give them, and checking that it fits."""
 
 import math
 from collections.abc import Sequence
 
-from caffe_core import Shape
+from caffe_core import Shape, ops
 from caffe_core.blob import MAX_COUNT
-from caffe_core.ops import Window
 from caffe_prototxt.errors import require, shape_text
 from caffe_prototxt.schema import ConvolutionParameter, PoolingParameter
 
@@ -32,8 +31,8 @@ def read_sizes(
     return sizes
 
 
-def convolution_window(param: ConvolutionParameter, axes: int) -> Window:
-    return Window(
+def convolution_window(param: ConvolutionParameter, axes: int) -> ops.Window:
+    return ops.Window(
         read_sizes(param, "kernel_size", param.kernel_size, axes, None),
         read_sizes(param, "stride", param.stride, axes, 1),
         read_sizes(param, "pad", param.pad, axes, 0),
@@ -41,7 +40,7 @@ def convolution_window(param: ConvolutionParameter, axes: int) -> Window:
     )
 
 
-def convolved(inputs: Shape, window: Window) -> Shape:
+def convolved(inputs: Shape, window: ops.Window) -> Shape:
     """Caffe divides towards zero, so a kernel too large by less than the stride still gives one output."""
     axes = zip(inputs, window.pad, window.span, window.stride, strict=True)
     outputs = require_output(tuple(int((n + 2 * pad - span) / step) + 1 for n, pad, span, step in axes), inputs, window)
@@ -49,19 +48,20 @@ def convolved(inputs: Shape, window: Window) -> Shape:
     return outputs
 
 
-def padded_size(inputs: Shape, outputs: Shape, window: Window) -> Shape:
+def padded_size(inputs: Shape, outputs: Shape, window: ops.Window) -> Shape:
     return tuple(map(sum, zip(window.pad, inputs, window.end_pad(inputs, outputs), strict=True)))
 
 
-def require_paddable(inputs: Shape, outputs: Shape, window: Window) -> None:
+def require_four_axes(shape: Shape) -> None:
+    require(len(shape) == 4, f"the bottom must have four axes, and is {shape_text(shape)}")
+
+
+def require_paddable(inputs: Shape, outputs: Shape, window: ops.Window) -> None:
     padded = padded_size(inputs, outputs, window)
     require(math.prod(padded) <= MAX_COUNT, f"its windows cover {shape_text(padded)}, over the limit of {MAX_COUNT:,}")
 
 
-def require_output(outputs: Shape, inputs: Shape, window: Window) -> Shape:
-    require(
-        min(outputs, default=1) > 0,
-        f"a {shape_text(window.span)} kernel with pad {shape_text(window.pad)} "
-        f"leaves nothing of a {shape_text(inputs)} input",
-    )
+def require_output(outputs: Shape, inputs: Shape, window: ops.Window) -> Shape:
+    kernel = f"a {shape_text(window.span)} kernel with pad {shape_text(window.pad)}"
+    require(min(outputs, default=1) > 0, f"{kernel} leaves nothing of a {shape_text(inputs)} input")
     return outputs

@@ -3,8 +3,7 @@ from collections.abc import Sequence
 
 from caffe_core import Array, Blob, Shape
 from caffe_core.blob import canonical_axis
-from caffe_layers.layer import Case, Layer
-from caffe_layers.registry import register
+from caffe_layers import Case, Layer, register
 from caffe_layers.vision.geometry import convolution_window, convolved
 from caffe_layers.vision.patches import Patches
 from caffe_prototxt.errors import require, shape_text
@@ -36,11 +35,8 @@ class Im2col(Layer):
         self.as_windows(self.mutable_data(top[0]), bottom[0])[...] = windows
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
-        patches = self.patches(bottom[0], top[0])
-        shares = self.as_windows(self.diff(top[0]), bottom[0])
-        padded = patches.zeros(shares[(0,) * len(self.window.kernel)])
-        patches.scatter(shares, patches.windows(padded))
-        self.set_diff(bottom[0], patches.unpad(padded))
+        columns = self.as_windows(self.diff(top[0]), bottom[0])
+        self.set_diff(bottom[0], self.patches(bottom[0], top[0]).spread(columns))
 
     def patches(self, bottom: Blob, top: Blob) -> Patches:
         return Patches(self.xp, self.window, bottom.shape[self.axis + 1 :], top.shape[self.axis + 1 :])

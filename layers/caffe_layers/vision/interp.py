@@ -3,10 +3,8 @@ from typing import Any
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape
-from caffe_core.ops import Op, Resample, SparseMatrix
-from caffe_layers.layer import Case, Layer, shapes_text
-from caffe_layers.registry import register
+from caffe_core import Array, Blob, Shape, ops
+from caffe_layers import Case, Layer, register, shapes_text
 from caffe_prototxt.errors import require, shape_text
 
 
@@ -79,17 +77,17 @@ class Interp(Layer):
         return readers, weights
 
     def neighbours(self, xp: Any, inputs: int, outputs: int) -> tuple[Array, Array, Array]:
-        """For each output along an axis: the inputs before and after it, and how far it lies from the first to the second."""
+        """For each output along an axis: the inputs before and after it, and the weight of the one after."""
         start = -self.interp.pad_beg
         last = inputs - 1 - start + self.interp.pad_end
         positions = xp.arange(outputs, dtype=np.float32) * np.float32(last / max(outputs - 1, 1))
         before = xp.minimum(positions.astype(np.int64), last)
         return start + before, start + xp.minimum(before + 1, last), (positions - before).astype(self.dtype)
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
-        def matrix(inputs: int, outputs: int) -> SparseMatrix:
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
+        def matrix(inputs: int, outputs: int) -> ops.SparseMatrix:
             before, after, fraction = self.neighbours(np, inputs, outputs)
             weights = np.append(1 - fraction, fraction)
-            return SparseMatrix(np.append(before, after), np.tile(np.arange(outputs), 2), weights)
+            return ops.SparseMatrix(np.append(before, after), np.tile(np.arange(outputs), 2), weights)
 
-        return Resample(*map(matrix, bottom[0][2:], self.reshape(bottom)[0][2:]))
+        return ops.Resample(*map(matrix, bottom[0][2:], self.reshape(bottom)[0][2:]))

@@ -4,16 +4,15 @@ import itertools
 import math
 from typing import Any
 
-from caffe_core import Array, Shape
-from caffe_core.ops import Window
+from caffe_core import Array, Shape, ops
 from caffe_layers.vision.geometry import padded_size
 
 
 class Patches:
-    def __init__(self, xp: Any, window: Window, inputs: Shape, outputs: Shape) -> None:
+    def __init__(self, xp: Any, window: ops.Window, inputs: Shape, outputs: Shape) -> None:
         """`inputs` and `outputs` are the spatial sizes on the two sides of the window."""
         self.xp, self.window, self.inputs, self.outputs = xp, window, inputs, outputs
-        self.taps = math.prod(window.kernel)  # places in a window
+        self.taps = math.prod(window.kernel)  # elements in a window
         self.padded = padded_size(inputs, outputs, window)
 
     def pad(self, x: Array, value: float = 0) -> Array:
@@ -24,8 +23,8 @@ class Patches:
         return padded
 
     def zeros(self, like: Array) -> Array:
-        """A padded array for `scatter` to add into, with the images and channels of `like`."""
-        return self.xp.zeros(like.shape[:2] + self.padded, like.dtype)
+        """A padded array for `scatter` to add into. `like` ends in the axes (images, channels, *spatial)."""
+        return self.xp.zeros(like.shape[-2 - len(self.padded) :][:2] + self.padded, like.dtype)
 
     def unpad(self, padded: Array) -> Array:
         inside = (slice(pad, pad + size) for pad, size in zip(self.window.pad, self.inputs, strict=True))
@@ -54,8 +53,8 @@ class Patches:
                 windows[tap] += values[tap]
 
     def spread(self, values: Array) -> Array:
-        """The reverse of `gather`: each input element receives the sum of its places in the windows."""
-        padded = self.zeros(values[0])
+        """The reverse of `gather`: each input element receives the sum over all windows that contain it."""
+        padded = self.zeros(values)
         windows = self.windows(padded)
         self.scatter(values.reshape(windows.shape), windows)
         return self.unpad(padded)

@@ -1,14 +1,12 @@
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape
-from caffe_core.ops import MaxPoolWithIndices, Op, Pool, Window
+from caffe_core import Array, Blob, Shape, ops
+from caffe_layers import Case, register
 from caffe_layers.drawing import Drawing
-from caffe_layers.layer import Case, require_four_axes
-from caffe_layers.registry import register
-from caffe_layers.vision.geometry import read_sizes, require_output, require_paddable
+from caffe_layers.vision.geometry import read_sizes, require_four_axes, require_output, require_paddable
 from caffe_layers.vision.patches import Patches
 from caffe_prototxt.errors import require, shape_text
 
@@ -57,8 +55,8 @@ class Pooling(Drawing):
         listed = [value for field, value in self.pooling.ListFields() if field.name == name]
         return read_sizes(self.pooling, name, listed, 2, default)
 
-    def window(self, shape: Shape) -> Window:
-        return Window(shape[2:] if self.pooling.global_pooling else self.kernel, self.stride, self.pad, (1, 1))
+    def window(self, shape: Shape) -> ops.Window:
+        return ops.Window(shape[2:] if self.pooling.global_pooling else self.kernel, self.stride, self.pad, (1, 1))
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         shape = bottom[0]
@@ -81,38 +79,36 @@ class Pooling(Drawing):
             self.set_data(top[0], patches.gather(x).sum(axis=0) / self.areas(patches))
         elif self.pooling.pool == self.pooling.STOCHASTIC:
             values = patches.gather(x)
-            self.set_data(top[0], (values * self.chances(values)).sum(axis=0))
+            self.set_data(top[0], (values * self.stochastic_weights(values)).sum(axis=0))
         else:
-            rows, columns = self.corners(patches)
-            inside, corners = (
-                (rows < x.shape[2]) & (columns < x.shape[3]),
-                (rows * x.shape[3] + columns).astype(np.int32),
-            )
+            rows, columns = self.window_starts(patches)
+            inside = (rows < x.shape[2]) & (columns < x.shape[3])
+            starts = (rows * x.shape[3] + columns).astype(np.int32)
             taps = xp.arange(patches.taps, dtype=np.int32)
             offsets = taps // patches.window.kernel[1] * x.shape[3] + taps % patches.window.kernel[1]
-            for some, maxima, *positions in self.by_planes(x, *map(self.mutable_data, top)):
-                values = patches.gather(some, -math.inf)
+            for planes, maxima, *positions in self.by_planes(x, *map(self.mutable_data, top)):
+                values = patches.gather(planes, -math.inf)
                 maxima[...] = xp.where(inside, values.max(axis=0), 0)
                 if positions:
-                    positions[0][...] = xp.where(inside, offsets.take(self.winners(values, patches)) + corners, -1)
+                    positions[0][...] = xp.where(inside, offsets.take(self.argmax(values, patches)) + starts, -1)
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
         x, dy, patches = self.data(bottom[0]), self.diff(top[0]), self.patches(bottom[0], top[0])
         if self.pooling.pool == self.pooling.MAX:
-            for some, flowing, dx in self.by_planes(x, dy, self.mutable_diff(bottom[0])):
-                winners = self.winners(patches.gather(some, -math.inf), patches)
-                dx[...] = patches.spread(self.xp.where(self.taps(patches.taps) == winners, flowing, 0))
+            for planes, gradient, dx in self.by_planes(x, dy, self.mutable_diff(bottom[0])):
+                chosen = self.argmax(patches.gather(planes, -math.inf), patches)
+                dx[...] = patches.spread(self.xp.where(self.taps(patches.taps) == chosen, gradient, 0))
             return
         if self.pooling.pool == self.pooling.AVE:
-            shares = self.xp.broadcast_to(dy / self.areas(patches), (patches.taps, *dy.shape))
+            terms = self.xp.broadcast_to(dy / self.areas(patches), (patches.taps, *dy.shape))
         elif self.training:
-            shares = dy * self.chances(patches.gather(x))
+            terms = dy * self.stochastic_weights(patches.gather(x))
         else:
             values = patches.gather(x)
-            shares = dy * (2 * values - self.data(top[0])) * self.inverse_total(values)
-        self.set_diff(bottom[0], patches.spread(shares))
+            terms = dy * (2 * values - self.data(top[0])) * self.inverse_total(values)
+        self.set_diff(bottom[0], patches.spread(terms))
 
-    def winners(self, values: Array, patches: Patches) -> Array:
+    def argmax(self, values: Array, patches: Patches) -> Array:
         """The tap of each window's last NaN, or else of its first maximum that is not padding."""
         taps, last = self.taps(patches.taps), patches.taps - 1
         is_inside = patches.gather(self.xp.ones((1, 1, *patches.inputs), bool))
@@ -121,15 +117,16 @@ class Pooling(Drawing):
         return self.xp.where(np.isnan(maxima), (np.isnan(values) * taps).max(axis=0), first_maximum)
 
     def taps(self, count: int) -> Array:
-        """Their numbers along the first of five axes. Along so short an axis, `max` is much faster than `argmax`."""
+        """The tap numbers, on the first of five axes. A `max` over masked numbers is much faster than `argmax`."""
         return self.xp.arange(count, dtype=np.min_scalar_type(count)).reshape(-1, 1, 1, 1, 1)
 
-    def chances(self, values: Array) -> Array:
+    def stochastic_weights(self, values: Array) -> Array:
         """The weight of each value in STOCHASTIC's result: in TRAIN, 1 for the one that was drawn."""
         if not self.training:
             return values * self.inverse_total(values)
         running = values.cumsum(axis=0)
-        return self.taps(len(values)) == (running >= running[-1] * (self.bits(values.shape[1:]) / 2**32)).argmax(axis=0)
+        thresholds = running[-1] * (self.bits(values.shape[1:]) / 2**32)
+        return self.taps(len(values)) == (running >= thresholds).argmax(axis=0)
 
     def inverse_total(self, values: Array) -> Array:
         total = values.sum(axis=0)
@@ -138,16 +135,16 @@ class Pooling(Drawing):
     def patches(self, bottom: Blob, top: Blob) -> Patches:
         return Patches(self.xp, self.window(bottom.shape), bottom.shape[2:], top.shape[2:])
 
-    def corners(self, patches: Patches) -> tuple[Array, Array]:
+    def window_starts(self, patches: Patches) -> tuple[Array, Array]:
         """Where the windows start: a column of rows, and a row of columns."""
         axes = zip(patches.outputs, self.stride, self.pad, strict=True)
         rows, columns = (self.xp.arange(count) * stride - pad for count, stride, pad in axes)
         return rows[:, None], columns
 
     def areas(self, patches: Patches) -> Array:
-        """What each average divides by: the padding counts unless it is skipped, but not what hangs over it."""
+        """Each average's divisor. It counts the padding unless `skips_pad`, but never what lies beyond the padding."""
         counted = (0, 0) if self.skips_pad else self.pad
-        axes = zip(self.corners(patches), patches.inputs, counted, patches.window.kernel, strict=True)
+        axes = zip(self.window_starts(patches), patches.inputs, counted, patches.window.kernel, strict=True)
         heights, widths = (
             self.xp.maximum(self.xp.minimum(start + kernel, size + pad) - self.xp.maximum(start, -pad), 1)
             for start, size, pad, kernel in axes
@@ -157,12 +154,9 @@ class Pooling(Drawing):
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
         return rng.uniform(0.1, 1, bottom[0]) if self.state else None
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
         if len(self.spec.top) > 1:
-            return (
-                MaxPoolWithIndices(self.window(bottom[0]), False)
-                if math.prod(bottom[0][2:]) <= Pool.MOST_PLACES
-                else None
-            )
+            positions_fit_float32 = math.prod(bottom[0][2:]) <= ops.Pool.MOST_PLACES
+            return ops.MaxPoolWithIndices(self.window(bottom[0]), average=False) if positions_fit_float32 else None
         average = self.pooling.pool == self.pooling.AVE
-        return None if self.state or self.skips_pad else Pool(self.window(bottom[0]), average)
+        return None if self.state or self.skips_pad else ops.Pool(self.window(bottom[0]), average)

@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from caffe_core import Array, Blob, Shape, caffe_copy, caffe_set, ops
-from caffe_core.ops import Op, Pool
+from caffe_layers import Case, register
 from caffe_layers.drawing import Drawing
-from caffe_layers.layer import Case, require_four_axes
-from caffe_layers.registry import register
+from caffe_layers.vision.geometry import require_four_axes
 from caffe_layers.vision.pooling import Pooling
 from caffe_prototxt.errors import located, require, shape_text
 from caffe_prototxt.schema import LayerParameter
@@ -35,21 +34,21 @@ class SPP(Drawing):
         return shapes if len(shapes) == 1 else [(bottom[0][0], sum(math.prod(shape[1:]) for shape in shapes))]
 
     def recompute(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        for pooling, pooled, place in self.places(bottom[0], self.mutable_data(top[0])):
+        for pooling, pooled, columns in self.level_parts(bottom[0], self.mutable_data(top[0])):
             pooling.recompute(bottom, [pooled])
-            caffe_copy(self.data(pooled), place)
+            caffe_copy(self.data(pooled), columns)
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
-        share = bottom[0].alias(bottom[0].shape, own_diff=True)
+        scratch = bottom[0].alias(bottom[0].shape, own_diff=True)
         caffe_set(0, self.mutable_diff(bottom[0]))
-        for pooling, pooled, place in self.places(bottom[0], self.diff(top[0])):
+        for pooling, pooled, columns in self.level_parts(bottom[0], self.diff(top[0])):
             if self.state:  # Only STOCHASTIC's gradient reads its top.
                 pooling.recompute(bottom, [pooled])
-            self.set_diff(pooled, place)
-            pooling.backward([pooled], propagate_down, [share])
-            self.add_diff(bottom[0], self.diff(share))
+            self.set_diff(pooled, columns)
+            pooling.backward([pooled], propagate_down, [scratch])
+            self.add_diff(bottom[0], self.diff(scratch))
 
-    def places(self, bottom: Blob, whole: Array) -> Iterator[tuple[Pooling, Blob, Array]]:
+    def level_parts(self, bottom: Blob, whole: Array) -> Iterator[tuple[Pooling, Blob, Array]]:
         """Each level's layer, a top for it, and its columns of `whole`."""
         start = 0
         for pooling, shape in self.levels(bottom.shape):
@@ -75,7 +74,7 @@ class SPP(Drawing):
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
         return rng.uniform(0.1, 1, bottom[0]) if self.state else None
 
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
         average = self.spec.spp_param.pool == self.spec.spp_param.AVE
-        levels = ((Pool(pooling.window(bottom[0]), average), shape[2:]) for pooling, shape in self.levels(bottom[0]))
+        levels = [(ops.Pool(layer.window(bottom[0]), average), shape[2:]) for layer, shape in self.levels(bottom[0])]
         return None if self.state else ops.SPP(tuple(levels))

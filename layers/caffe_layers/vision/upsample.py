@@ -3,17 +3,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array, Blob, Shape, caffe_set
-from caffe_core.ops import MaxUnpool, Op, Resample, SparseMatrix
-from caffe_layers.labels import Indexing
-from caffe_layers.layer import Case, require_four_axes, require_same_shapes
-from caffe_layers.registry import register
+from caffe_core import Array, Blob, Shape, caffe_set, ops
+from caffe_layers import Case, register, require_same_shapes
+from caffe_layers.indexing import Indexing
+from caffe_layers.vision.geometry import require_four_axes
 from caffe_prototxt.errors import require
 
 
 @register
 class Upsample(Indexing):
-    """Repeats each pixel `scale` times each way. With a MAX pooling's positions as a second bottom, undoes it instead.
+    """Repeats each pixel `scale` times on both axes. With a MAX pooling's positions as a second bottom, it unpools.
 
     The first is MobileNet-YOLO's layer, and the second SegNet's, which leaves zeros between the values.
     """
@@ -40,8 +39,8 @@ class Upsample(Indexing):
         if self.unpools:
             super().setup(bottom)
         else:
-            segnets = self.size or param.pad_out_h or param.pad_out_w
-            require(not segnets, "upsample_h, upsample_w and pad_out need a pooling's positions as a second bottom")
+            complaint = "upsample_h, upsample_w and pad_out need a pooling's positions as a second bottom"
+            require(not (self.size or param.pad_out_h or param.pad_out_w), complaint)
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         require_same_shapes(bottom)
@@ -54,37 +53,33 @@ class Upsample(Indexing):
         x, y = self.data(bottom[0]), self.mutable_data(top[0])
         if self.unpools:
             caffe_set(0, y)
-            y.reshape(-1)[self.places(bottom[1], y)] = x.reshape(-1)
+            y.reshape(-1)[self.flat_indices(bottom[1], y)] = x.reshape(-1)
         else:
             self.copies(x, y)[...] = x[:, :, :, None, :, None]
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
         dy = self.diff(top[0])
         if self.unpools:
-            self.set_diff(bottom[0], dy.reshape(-1).take(self.places(bottom[1], dy)))
+            self.set_diff(bottom[0], dy.reshape(-1).take(self.flat_indices(bottom[1], dy)))
         else:
             self.set_diff(bottom[0], self.copies(self.data(bottom[0]), dy).sum(axis=(3, 5)))
 
     def copies(self, x: Array, y: Array) -> Array:
-        """y with the copies of x's rows, and of its columns, on axes of their own."""
+        """y as (images, channels, x's rows, copies of a row, x's columns, copies of a column)."""
         return y.reshape(*x.shape[:3], self.scales[0], x.shape[3], self.scales[1])
 
-    def places(self, positions: Blob, y: Array) -> Array:
+    def flat_indices(self, positions: Blob, y: Array) -> Array:
         planes, area = math.prod(y.shape[:2]), math.prod(y.shape[2:])
-        places = self.indices(self.data(positions).reshape(planes, -1), area)[0]
-        return (places + self.xp.arange(planes)[:, None] * area).ravel()
+        within_plane = self.indices(self.data(positions).reshape(planes, -1), area)[0]
+        return (within_plane + self.xp.arange(planes)[:, None] * area).ravel()
 
-    def verify(self) -> None:
-        if self.unpools:
-            super().verify()
-
-    def op(self, bottom: Sequence[Shape]) -> Op | None:
+    def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
         repeats = (np.arange(size).repeat(scale) for size, scale in zip(bottom[0][2:], self.scales, strict=True))
-        return MaxUnpool(self.state[0]) if self.unpools else Resample(*map(SparseMatrix.copying, repeats))
+        return ops.MaxUnpool(self.state[0]) if self.unpools else ops.Resample(*map(ops.SparseMatrix.copying, repeats))
 
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:
         if index == 0:
             return None
         count, area = math.prod(bottom[0][2:]), math.prod(self.reshape(bottom)[0][2:])
-        share = max(area // count, 1)  # As a pooling's, no two are the same.
-        return (np.arange(count) * share + rng.integers(share, size=(*bottom[0][:2], count))) % area
+        spacing = max(area // count, 1)  # As with a real pooling, no two positions are the same.
+        return (np.arange(count) * spacing + rng.integers(spacing, size=(*bottom[0][:2], count))) % area

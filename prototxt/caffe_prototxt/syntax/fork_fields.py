@@ -1,10 +1,10 @@
-"""Forks' fields that the schema reads, so that a definition parses, but that no code obeys."""
+"""Forks' fields that the schema reads, so that a definition parses, but that caffe-py does not implement."""
 
 from collections.abc import Iterator
 
 from google.protobuf.message import Message
 
-_FIRST_NUMBER = 2000
+_FIRST_NUMBER = 2000  # caffe.proto numbers all such fields from here on.
 
 
 def unobeyed(message: Message) -> Iterator[str]:

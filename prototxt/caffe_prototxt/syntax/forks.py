@@ -1,7 +1,7 @@
 """Which fork of Caffe a layer type, a field or a module that we lack comes from."""
 
-# Each name stands under the fork that seems to have had it first. A block that is named after its layer type is left
-# out, and a field with a common name has its message's before it.
+# Each name is listed under the fork that seems to have had it first. A layer type also covers its `_param` block.
+# A field whose name is common is written as Message.field.
 _NAMES = {
     "SSD (weiliu89/caffe)": """
         AnnotatedData DetectionEvaluate MultiBoxLoss VideoData crop_h crop_w distort_param emit_constraint expand_param

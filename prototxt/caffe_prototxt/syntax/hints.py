@@ -1,4 +1,4 @@
-"""What a mistake in a definition most likely is, in words."""
+"""Error messages for mistakes in a prototxt, each with its most likely cause."""
 
 import functools
 import re
@@ -13,7 +13,7 @@ from caffe_prototxt.syntax.unsupported import Unsupported
 
 BACKSLASH = "a backslash starts an escape; write paths with forward slashes"
 
-_MOST_BLOCKS = 3  # that are suggested for a misplaced field
+_MAX_SUGGESTIONS = 3  # the most blocks that are named as the right one for a misplaced field
 _OTHER_SYNTAX = {
     LayerParameter.DESCRIPTOR: (V1LayerParameter.DESCRIPTOR, "; it belongs to the older 'layers' blocks"),
     V1LayerParameter.DESCRIPTOR: (LayerParameter.DESCRIPTOR, "; it needs a 'layer' block, not the older 'layers'"),
@@ -34,17 +34,17 @@ _WANTED = {
 @functools.lru_cache(1024)
 def unknown_field(owner: Descriptor, name: str) -> Unsupported:
     fork = fork_of(name, owner.name)
-    hint = "" if fork else _place_for(owner, name) or suggestion(name, owner.fields_by_name)
+    hint = "" if fork else _placement_hint(owner, name) or suggestion(name, owner.fields_by_name)
     return Unsupported("field", name, f"{owner.name} has no field {quoted(name)}{hint}", fork)
 
 
-def _place_for(owner: Descriptor, name: str) -> str:
+def _placement_hint(owner: Descriptor, name: str) -> str:
     if owner in _OTHER_SYNTAX and name in _OTHER_SYNTAX[owner][0].fields_by_name:
         return _OTHER_SYNTAX[owner][1]
     blocks = [field.name for field in owner.fields if field.message_type and name in field.message_type.fields_by_name]
     if not blocks:
         return ""
-    return f"; it belongs inside {' or '.join(blocks) if len(blocks) <= _MOST_BLOCKS else 'one of its blocks'}"
+    return f"; it belongs inside {' or '.join(blocks) if len(blocks) <= _MAX_SUGGESTIONS else 'one of its blocks'}"
 
 
 @functools.lru_cache(1024)

@@ -1,4 +1,4 @@
-"""Protobuf's text format. Unlike protobuf's own parser, it reads on past what the schema lacks, and notes each."""
+"""Protobuf's text format. Unlike protobuf's own parser, this one records unknown fields and values and reads on."""
 
 import functools
 import re
@@ -16,10 +16,10 @@ from caffe_prototxt.syntax.unsupported import Unsupported, refuse
 
 MAX_NESTING = 32
 MAX_LAYERS = 50_000
-_MOST_UNKNOWN = 100_000  # Beyond so many, the rest of the file is not worth waiting for.
+_MAX_UNKNOWN = 100_000  # findings, after which parsing stops and reports them
 _EXCERPT = 50  # characters shown on each side of a mistake
 
-# Blanks, among them the marks that joined files and DOS leave, and comments; then a word, a string or a character.
+# Skips comments and whitespace (with byte order marks and DOS's Ctrl-Z), then takes a word, a string or a character.
 _TOKEN = re.compile(
     r"""(?:[\s\ufeff\x1a]++|\#.*+)*+ ( [\w.+-]++ | "(?:[^"\\\n]++|\\.)*+" | '(?:[^'\\\n]++|\\.)*+' | .? )""", re.VERBOSE
 )
@@ -42,8 +42,8 @@ _NUMBERS: dict[int, Callable[[str], Any]] = {
 
 class Unknown(NamedTuple):
     finding: Unsupported
-    owner: str  # the message of the block that it stands in
-    layer: int | None  # which layer of the file it concerns, if only one
+    owner: str  # the message type of the enclosing block
+    layer: int | None  # the index in the file of the layer that it concerns, or None for the whole net
 
 
 class Parser:
@@ -77,7 +77,7 @@ class Parser:
             self._fail(hints.wrong_value(field, self.token) if self.token == "{" else self._expected("':'"))
         read = self._scalar if field.message_type is None else self._block
         if not repeated and (self.token == "[" or message.HasField(field.name)):  # A fork may repeat it.
-            self._note(hints.several_values(message.DESCRIPTOR.name, field.name), message, at)
+            self._record_unknown(hints.several_values(message.DESCRIPTOR.name, field.name), message, at)
             self._skip_values()
         elif self.token == "[":
             self._list(functools.partial(read, message, field, repeated))
@@ -126,7 +126,7 @@ class Parser:
                 value = text_format.ParseEnum(field, _in_decimal(token)) if enum else _NUMBERS[field.cpp_type](token)
             except (KeyError, ValueError):
                 if enum and (token.isidentifier() or token.isdecimal()):
-                    self._note(hints.unknown_value(field.name, enum, token), message, at)
+                    self._record_unknown(hints.unknown_value(field.name, enum, token), message, at)
                     return
                 self._fail(hints.wrong_value(field, token), at)
         if repeated:
@@ -162,7 +162,7 @@ class Parser:
         if message is not None:
             if name in _LAYER_BLOCKS and self._layer is not None:
                 self._fail(f"a '}}' is missing before this '{name}'", at)
-            self._note(hints.unknown_field(message.DESCRIPTOR, name), message, at)
+            self._record_unknown(hints.unknown_field(message.DESCRIPTOR, name), message, at)
         if not self._accept(":") and self.token not in ("{", "<", "["):
             self._fail(self._expected("':' or '{'"))
         self._skip_values()
@@ -185,7 +185,7 @@ class Parser:
             self._fail(self._expected("a value"))
 
     def _advance(self) -> None:
-        if match := next(self._matches, None):  # The last token, which is empty, stays.
+        if match := next(self._matches, None):  # At the end of the text, the token stays empty.
             self.match, self.token = match, match[1]
 
     def _accept(self, token: str) -> bool:
@@ -196,12 +196,12 @@ class Parser:
     def _expected(self, wanted: str) -> str:
         return hints.unexpected(self.token, wanted)
 
-    def _note(self, finding: Unsupported, message: Message, at: re.Match[str]) -> None:
+    def _record_unknown(self, finding: Unsupported, message: Message, at: re.Match[str]) -> None:
         place, excerpt = self._locate(at)
         owner = message.DESCRIPTOR.name
-        layer = None if owner in _RULES else self._layer  # A rule decides whether its layer counts.
+        layer = None if owner in _RULES else self._layer  # A rule matters even if it excludes its layer.
         self.unknown.append(Unknown(finding._replace(place=place, excerpt=excerpt), owner, layer))
-        if len(self.unknown) == _MOST_UNKNOWN:
+        if len(self.unknown) == _MAX_UNKNOWN:
             refuse(each.finding for each in self.unknown)
 
     def _fail_for_name(self, opening: re.Match[str] | None) -> NoReturn:
@@ -218,7 +218,7 @@ class Parser:
         raise CaffeError(f"{place}: {complaint}\n{excerpt}") from None
 
     def _locate(self, at: re.Match[str]) -> tuple[str, str]:
-        """file:line:column, and the line with a pointer under it. Lines are counted on from the last call."""
+        """file:line:column, and the line with a pointer under it. Line counting resumes from the last call."""
         position = at.start(1) if at[1] else at.start()
         if position < self._counted:
             self._counted, self._line, self._line_start = 0, 1, 0
@@ -232,7 +232,7 @@ class Parser:
 
 @functools.cache
 def _fields_of(descriptor: Descriptor) -> dict[str, tuple[FieldDescriptor, bool]]:
-    """Each field and whether it is repeated, which protobuf's versions have no common word for."""
+    """Each field and whether it is repeated, for which protobuf's versions share no attribute."""
     return {field.name: (field, not field.has_presence) for field in descriptor.fields}
 
 

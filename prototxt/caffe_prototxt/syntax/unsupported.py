@@ -1,4 +1,4 @@
-"""What a definition holds that we do not know, gathered so that one error can list all of it.
+"""A prototxt's unknown types, fields and values, gathered so that one error can list all of it.
 
 Only a net's graph tells which layers take part, and so which of their unknown fields matter. Until then each is kept
 inside its message as one of protobuf's own unknown fields, which every copy of the message takes along.
@@ -44,17 +44,17 @@ def attached(message: Message) -> list[Unsupported]:
 
 
 def require_understood(net: NetParameter) -> None:
-    """For those who write a net out again, which would lose its unknown fields."""
+    """Refuse a net with any unknown field. Call this before writing a net out, which would drop such fields."""
     refuse(attached(net) + [each._replace(layers=(layer.name,)) for layer in net.layer for each in attached(layer)])
 
 
 def refuse(findings: Iterable[Unsupported]) -> None:
-    """Raise if there are any. Those that are alike become one, at the place of the first."""
+    """Raise if there are any findings. Those with the same complaint are merged, at the place of the first."""
     alike: dict[str, list[Unsupported]] = defaultdict(list)
     for finding in findings:
         alike[finding.complaint].append(finding)
     if merged := list(map(_merged, alike.values())):
-        error = UnsupportedError(_alone(merged[0]) if len(merged) == 1 else _listed(merged))
+        error = UnsupportedError(_single_message(merged[0]) if len(merged) == 1 else _grouped_message(merged))
         error.findings = merged
         raise error
 
@@ -63,12 +63,12 @@ def _merged(alike: Sequence[Unsupported]) -> Unsupported:
     return alike[0]._replace(layers=tuple(dict.fromkeys(name for each in alike for name in each.layers)))
 
 
-def _alone(finding: Unsupported) -> str:
+def _single_message(finding: Unsupported) -> str:
     origin = f"; it seems to come from {finding.fork}" if finding.fork else ""
     return f"{_line(finding)}{origin}\n{finding.excerpt}".rstrip()
 
 
-def _listed(findings: Sequence[Unsupported]) -> str:
+def _grouped_message(findings: Sequence[Unsupported]) -> str:
     by_fork: dict[str | None, list[Unsupported]] = defaultdict(list)
     for finding in findings:
         by_fork[finding.fork].append(finding)

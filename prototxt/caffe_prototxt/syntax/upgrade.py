@@ -1,4 +1,4 @@
-"""Older syntaxes, rewritten once at the door so that nothing else knows of them."""
+"""Upgrading Caffe's older syntaxes as a net is read, so that no other code has to know them."""
 
 from google.protobuf.message import Message
 
@@ -6,20 +6,9 @@ from caffe_prototxt.errors import require
 from caffe_prototxt.schema import LayerParameter, NetParameter, V1LayerParameter
 from caffe_prototxt.syntax.upgrade_v0 import from_v0
 
-# Every other V1 type is its enum name in CamelCase.
-_IRREGULAR_TYPES = {
-    "ABSVAL": "AbsVal",
-    "ARGMAX": "ArgMax",
-    "BNLL": "BNLL",
-    "HDF5_DATA": "HDF5Data",
-    "HDF5_OUTPUT": "HDF5Output",
-    "IM2COL": "Im2col",
-    "LRN": "LRN",
-    "MVN": "MVN",
-    "RELU": "ReLU",
-    "SOFTMAX_LOSS": "SoftmaxWithLoss",
-    "TANH": "TanH",
-}
+# A V1 type is its enum name in CamelCase, except for these.
+_IRREGULAR_TYPES = {name.upper(): name for name in ("AbsVal", "ArgMax", "BNLL", "Im2col", "LRN", "MVN", "ReLU", "TanH")}
+_IRREGULAR_TYPES |= {"HDF5_DATA": "HDF5Data", "HDF5_OUTPUT": "HDF5Output", "SOFTMAX_LOSS": "SoftmaxWithLoss"}
 # V1's parallel lists, and the field of ParamSpec that each becomes.
 _PARAM_LISTS = {"param": "name", "blob_share_mode": "share_mode", "blobs_lr": "lr_mult", "weight_decay": "decay_mult"}
 TRANSFORM_FIELDS = ("scale", "mean_file", "crop_size", "mirror")
@@ -31,7 +20,7 @@ def upgrade_net(net: NetParameter) -> None:
     net.ClearField("layers")
     _gather_inputs(net)
     for layer in net.layer:
-        # These once had to be frozen by hand, which many files did only in part.
+        # Old BatchNorm layers had to freeze their statistics with param blocks, which many files did only in part.
         if layer.type == "BatchNorm" and len(layer.param) == 3:
             for spec in layer.param:
                 spec.lr_mult = spec.decay_mult = 0
@@ -47,16 +36,12 @@ def _from_v1(old: V1LayerParameter) -> LayerParameter:
                 setattr(spec, _PARAM_LISTS[field.name], item)
         elif field.name != "type":
             layer.MergeFrom(LayerParameter(**{field.name: value}))
-    for source in (layer.data_param, layer.image_data_param, layer.window_data_param):
-        _move_transform(source, layer)
-    return layer
-
-
-def _move_transform(source: Message, layer: LayerParameter) -> None:
-    for name in TRANSFORM_FIELDS:
-        if source.HasField(name):
+    sources: list[Message] = [layer.data_param, layer.image_data_param, layer.window_data_param]
+    for source in sources:
+        for name in filter(source.HasField, TRANSFORM_FIELDS):  # These have moved to transform_param.
             setattr(layer.transform_param, name, getattr(source, name))
             source.ClearField(name)
+    return layer
 
 
 def _gather_inputs(net: NetParameter) -> None:

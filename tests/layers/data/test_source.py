@@ -75,7 +75,7 @@ def test_an_image_size_past_the_limit_is_refused_before_any_is_resized(source, i
 
 @pytest.mark.parametrize("kind", SOURCES)
 def test_seeking_finds_what_reading_on_does(kind, in_tmp, monkeypatch):
-    monkeypatch.setattr("caffe_layers.data.readers.databases._LONGEST_WALK", 20)
+    monkeypatch.setattr("caffe_layers.data.readers.databases._MAX_SKIP", 20)
     samples.write_lmdb(in_tmp)
     samples.write_images(in_tmp)
     write_tables(in_tmp, range(4), range(4, 5), range(5, 11))

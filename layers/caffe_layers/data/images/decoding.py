@@ -11,7 +11,7 @@ from caffe_prototxt.errors import CaffeError
 
 _ONE = 1 << 11  # OpenCV's fixed-point scale for interpolation weights
 # Pillow has no one exception for a damaged file.
-_DAMAGE = (OSError, SyntaxError, ValueError, TypeError, LookupError, EOFError, OverflowError, struct.error)
+_DECODE_ERRORS = (OSError, SyntaxError, ValueError, TypeError, LookupError, EOFError, OverflowError, struct.error)
 
 
 def decode_image(content: bytes, color: bool | None, name: str = "an image") -> Array:
@@ -28,7 +28,7 @@ def decode_image(content: bytes, color: bool | None, name: str = "an image") -> 
             image = upright(image, file.exif or opened.info.get("exif", b""))
         bands = "L" if image.mode == "L" else "BGRA" if image.mode == "RGBA" and color is None else "BGR"
         planes = [image.tobytes("raw", band) for band in bands] * (3 if color and bands == "L" else 1)
-    except (*_DAMAGE, Image.DecompressionBombError) as error:
+    except (*_DECODE_ERRORS, Image.DecompressionBombError) as error:
         cause = "its format is unknown" if isinstance(error, UnidentifiedImageError) else error
         raise CaffeError(f"cannot decode the image: {cause}") from error
     if file.ends_early:

@@ -34,22 +34,22 @@ _TRANSPOSITIONS = {
 class ImageFile(NamedTuple):
     content: bytes
     exif: bytes = b""
-    gamma: float = 1.0  # that a PNG states
+    gamma: float = 1.0  # from a PNG's gAMA or sRGB chunk
     ends_early: bool = False
 
     def open(self) -> Image.Image:
-        """The pixels are not decoded yet."""
+        """Read the header. Pillow decodes the pixels when they are first used."""
         return Image.open(io.BytesIO(self.content))
 
 
 class _Entry(NamedTuple):
-    """Of a TIFF's directory, which is also the form of EXIF."""
+    """An entry of a TIFF's image file directory (IFD). EXIF data has the same format."""
 
-    place: int
+    position: int
     tag: int
     length: int
     offset: int  # of a value that is longer than four bytes
-    short: int  # the same place, read as a value of 16 bits
+    short: int  # the first two bytes of `offset`, read as a 16-bit value
 
 
 def without_metadata(content: bytes) -> ImageFile:
@@ -76,20 +76,20 @@ def _orientation(exif: bytes) -> int:
 
 
 def _entries(tiff: bytes) -> Iterator[_Entry]:
-    """Those of the first directory, as far as it is whole."""
+    """The entries of the first IFD, up to where the data is truncated."""
     order = "<" if tiff.startswith(b"II") else ">"
     with contextlib.suppress(struct.error):
         (start,) = struct.unpack_from(f"{order}I", tiff, 4)
         (count,) = struct.unpack_from(f"{order}H", tiff, start)
-        for place in range(start + 2, start + 2 + 12 * count, 12):
-            tag, length, offset = struct.unpack_from(f"{order}H2xII", tiff, place)
-            yield _Entry(place, tag, length, offset, *struct.unpack_from(f"{order}H", tiff, place + 8))
+        for position in range(start + 2, start + 2 + 12 * count, 12):
+            tag, length, offset = struct.unpack_from(f"{order}H2xII", tiff, position)
+            yield _Entry(position, tag, length, offset, *struct.unpack_from(f"{order}H", tiff, position + 8))
 
 
 def _tiff(content: bytes) -> ImageFile:
     for entry in _entries(content):
-        if entry.tag == _XMP_TAG:  # It becomes a private tag, which readers pass over.
-            return ImageFile(b"\xfe\xfe".join([content[: entry.place], content[entry.place + 2 :]]))
+        if entry.tag == _XMP_TAG:  # Renumber it as a private tag, which readers ignore.
+            return ImageFile(b"\xfe\xfe".join([content[: entry.position], content[entry.position + 2 :]]))
     return ImageFile(content)
 
 
@@ -112,7 +112,7 @@ def _jpeg(content: bytes) -> ImageFile:
 
 def _png(content: bytes) -> ImageFile:
     view, end, pixels_began = memoryview(content), len(_PNG_START), False
-    kept, notes = [view[:end]], dict[bytes, bytes]()
+    kept, ancillary = [view[:end]], dict[bytes, bytes]()
     while end + 8 <= len(content):
         length, kind = struct.unpack_from(">I4s", content, end)
         chunk, end = view[end : end + length + 12], end + length + 12
@@ -120,9 +120,9 @@ def _png(content: bytes) -> ImageFile:
             kept.append(chunk)
             pixels_began |= kind == b"IDAT"
         elif zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]) and (kind == b"eXIf" or not pixels_began):
-            notes.setdefault(kind, bytes(chunk[8:-4]))
+            ancillary.setdefault(kind, bytes(chunk[8:-4]))
             # Transparency makes a fourth channel only for a palette (colour type 3) and for RGB (2).
             if kind == b"tRNS" and (content[25] == 3 or (content[25], length) == (2, 6)):
                 kept.append(chunk)
-    gamma = _SRGB_GAMMA if b"sRGB" in notes else int.from_bytes(notes.get(b"gAMA", b"")[:4]) / 100_000
-    return ImageFile(b"".join(kept), notes.get(b"eXIf", b""), gamma or 1.0)
+    gamma = _SRGB_GAMMA if b"sRGB" in ancillary else int.from_bytes(ancillary.get(b"gAMA", b"")[:4]) / 100_000
+    return ImageFile(b"".join(kept), ancillary.get(b"eXIf", b""), gamma or 1.0)

@@ -1,4 +1,4 @@
-"""Reading a database's records in key order, over and over, without altering it."""
+"""Reading a database's records in key order, epoch after epoch, without altering it."""
 
 import atexit
 import itertools
@@ -15,12 +15,12 @@ from caffe_prototxt.errors import CaffeError, located, require
 
 Buffer = bytes | memoryview
 
-_LONGEST_WALK = 1 << 16  # records
-_MOST_OPEN_TABLES = 64  # RocksDB would open them all, and LevelDB makes one for every 2 MB.
+_MAX_SKIP = 1 << 16  # records; for a longer jump the cursor restarts, so that it can skip whole epochs
+_MAX_OPEN_FILES = 64  # RocksDB would open them all, and LevelDB makes one for every 2 MB.
 
 
 class Cursor:
-    """A database's records by number, counting on through the epochs."""
+    """Reads a database's records by number. The numbers keep counting from one epoch to the next."""
 
     def __init__(self, records: Callable[[], Iterator[tuple[Buffer, Buffer]]]) -> None:
         self._open, self._records = records, records()
@@ -28,15 +28,15 @@ class Cursor:
 
     def take(self, start: int, count: int) -> list[tuple[Buffer, Buffer]]:
         gap = start - self._position
-        if not 0 <= gap <= _LONGEST_WALK:
+        if not 0 <= gap <= _MAX_SKIP:
             self._records, gap = self._from(start), 0
-        self._position = math.inf  # A reader that fails is spent, and the next call must open another.
+        self._position = math.inf  # If the iterator raises, it cannot be resumed, so the next call must restart.
         records = list(itertools.islice(self._records, int(gap), int(gap) + count))
         self._position = start + count
         return records
 
     def _from(self, start: int) -> Iterator[tuple[Buffer, Buffer]]:
-        """It walks less than two epochs, however far the start is."""
+        """A new iterator at record `start`. It reads less than two epochs to get there, however large `start` is."""
         records, first_key = self._open(), None
         for index, record in enumerate(records):
             if index == start:
@@ -59,7 +59,7 @@ def leveldb_records(folder: Path) -> Iterator[tuple[Buffer, Buffer]]:
         require(Path(links, "CURRENT").exists(), "this is not a LevelDB folder: it has no file named CURRENT")
         try:
             options = rocksdict.Options(raw_mode=True)
-            options.set_max_open_files(_MOST_OPEN_TABLES)
+            options.set_max_open_files(_MAX_OPEN_FILES)
             cursor = rocksdict.Rdict(links, options, access_type=rocksdict.AccessType.read_only()).iter()
             while True:
                 cursor.seek_to_first()
@@ -77,7 +77,7 @@ def leveldb_records(folder: Path) -> Iterator[tuple[Buffer, Buffer]]:
 
 @contextmanager
 def _temporary_folder() -> Iterator[str]:
-    """Unlike TemporaryDirectory's, it is not removed by a forked child while the parent still needs it."""
+    """A temporary folder that, unlike TemporaryDirectory's, a forked child does not remove at its exit."""
     folder, owner = tempfile.mkdtemp(prefix="caffe-py-"), os.getpid()
 
     @atexit.register

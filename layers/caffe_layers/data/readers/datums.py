@@ -1,4 +1,4 @@
-"""Datums in bulk. A database's records nearly always differ only in their pixels and their labels."""
+"""Parsing a batch of Datums at once, since records nearly always differ only in pixels and label."""
 
 import functools
 from collections.abc import Sequence
@@ -12,8 +12,8 @@ from caffe_layers.data.images.transformer import Images
 from caffe_layers.data.readers.databases import Buffer
 from caffe_prototxt.schema import Datum
 
-_WORTH_A_VIEW = 1 << 14  # bytes; smaller images are joined, to be transformed all at once
-_LONGEST_TAIL = 16  # bytes
+_MIN_VIEW_BYTES = 1 << 14  # Smaller records are copied into one array, to be transformed all at once.
+_MAX_TAIL_BYTES = 16  # after the pixels, where the label is
 
 
 class RawLayout:
@@ -26,12 +26,12 @@ class RawLayout:
         self.head, self.end = sample[:-size], len(sample)
 
     def parse(self, values: Sequence[Buffer]) -> tuple[Images, Sequence[int]] | None:
-        """The images and the labels, or None unless every record is laid out so."""
+        """The images and the labels, or None unless every record has this layout."""
         start, end, lengths = len(self.head), self.end, set(map(len, values))
-        if not end <= min(lengths) <= max(lengths) <= end + _LONGEST_TAIL:
+        if not end <= min(lengths) <= max(lengths) <= end + _MAX_TAIL_BYTES:
             return None
         images: Images
-        if len(lengths) == 1 and min(lengths) < _WORTH_A_VIEW:
+        if len(lengths) == 1 and min(lengths) < _MIN_VIEW_BYTES:
             layout = [("head", f"V{start}"), ("pixels", np.uint8, self.shape), ("tail", f"V{min(lengths) - end}")]
             records = np.frombuffer(b"".join(values), layout)
             heads, images, tails = records["head"].tobytes(), records["pixels"], records["tail"].tolist()
@@ -44,10 +44,10 @@ class RawLayout:
 
 @functools.lru_cache(1 << 15)
 def _label(tail: bytes) -> int | None:
-    """None if what follows the pixels says more than their label."""
+    """The label in the bytes after the pixels, or None if those bytes hold other fields too."""
     try:
-        rest = Datum.FromString(tail)
+        datum = Datum.FromString(tail)
     except DecodeError:
         return None
-    plain = not rest.encoded and all(field.name in ("label", "encoded") for field, _ in rest.ListFields())
-    return rest.label if plain else None
+    plain = not datum.encoded and all(field.name in ("label", "encoded") for field, _ in datum.ListFields())
+    return datum.label if plain else None

@@ -1,4 +1,4 @@
-"""Text files that list other files, as people save them."""
+"""Paths in the text files that list a data set's images or HDF5 files."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ from caffe_prototxt.strings import as_path
 
 
 def listed_path(text: str, folder: str = "") -> str:
-    """The path under `folder`. Quotes and Windows's backslashes count as such unless a file is really named so."""
+    """`folder` + `text`, with quotes removed and backslashes as separators, unless a file has the literal name."""
     text, folder = as_path(text), as_path(folder)
-    meant = text.strip('"').replace("\\", "/")
-    return folder + (text if meant != text and Path(folder + text).exists() else meant)
+    cleaned = text.strip('"').replace("\\", "/")
+    return folder + (text if cleaned != text and Path(folder + text).exists() else cleaned)

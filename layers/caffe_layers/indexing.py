@@ -1,18 +1,18 @@
-"""The base of layers that read whole numbers, such as labels, from a blob of floats."""
+"""The base of layers that read integers, such as labels, from a blob of floats."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from caffe_core import CPU, Array, Blob, Shape, caffe_set
-from caffe_layers.layer import Layer
+from caffe_layers import Layer
 from caffe_prototxt.errors import CaffeError
 
-_LONG_ROW = 384  # From here on, a Python loop over the rows beats NumPy's add.at.
+_LONG_ROW = 384  # From this row length on, a Python loop over the rows beats NumPy's add.at.
 
 
 class Indexing(Layer):
-    """A GPU cannot raise mid-pass, so a bad index is noted, held to the range, and reported by `verify`."""
+    """A GPU cannot raise during a pass, so a bad index is recorded and clamped, and `verify` reports it afterwards."""
 
     index_name = "label"
 
@@ -22,17 +22,17 @@ class Indexing(Layer):
     def indices(self, values: Array, limit: int, ignored: int | None = None) -> tuple[Array, Array]:
         """`values` truncated to integers from 0 to below `limit`, and a mask of those not `ignored`."""
         xp = self.xp
-        counted = xp.ones(values.shape, bool) if ignored is None else xp.trunc(values) != ignored
-        values = values if ignored is None else xp.where(counted, values, 0)
-        note = self.mutable_data(self.state[0])
-        note[0:1], note[1:2] = values.min(), values.max()
-        caffe_set(limit, note[2:])
-        whole = values.astype(xp.int64)
-        return xp.minimum(xp.maximum(whole, 0, out=whole), limit - 1, out=whole), counted
+        valid = xp.ones(values.shape, bool) if ignored is None else xp.trunc(values) != ignored
+        values = values if ignored is None else xp.where(valid, values, 0)
+        index_range = self.mutable_data(self.state[0])
+        index_range[0:1], index_range[1:2] = values.min(), values.max()
+        caffe_set(limit, index_range[2:])
+        integers = values.astype(xp.int64)
+        return xp.minimum(xp.maximum(integers, 0, out=integers), limit - 1, out=integers), valid
 
     def take_rows(self, table: Array, values: Array, out: Array) -> None:
         rows = self.indices(values.ravel(), len(table))[0]
-        # The rows are known to be inside, and NumPy's check would make it copy twice.
+        # The rows are already clamped, and NumPy's default bounds check would buffer the output.
         unchecked = {} if self.device.is_gpu else {"mode": "clip"}
         table.reshape(len(table), -1).take(rows, axis=0, out=out.reshape(len(rows), -1), **unchecked)
 
@@ -50,8 +50,8 @@ class Indexing(Layer):
                 total += term
 
     def verify(self) -> None:
-        lowest, highest, limit = self.state[0].view("data", CPU)
+        lowest, highest, limit = self.state[0].view("data", CPU) if self.state else (0, 0, 0)
         for index in (highest, lowest):  # Before the first pass, all three are 0.
             if not -1 < index < max(limit, 1):
-                caffe_set(0, self.state[0].mutable_view("data", CPU))  # A pass on an empty batch would leave it.
+                caffe_set(0, self.state[0].mutable_view("data", CPU))  # A later empty batch would not overwrite it.
                 raise CaffeError(f"{self.index_name} {index:g} is outside the range 0 to {int(limit) - 1}")

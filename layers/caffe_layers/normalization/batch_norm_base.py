@@ -1,26 +1,25 @@
-"""The base of the several batch normalizations."""
+"""The base of BatchNorm and of the forks' BN."""
 
 from collections.abc import Sequence
 
 from caffe_core import Array, Blob, Shape, ops
-from caffe_core.ops import Affine, Fusion, Op
-from caffe_layers.layer import Layer, around_axis
+from caffe_layers import Layer, around_axis
 from caffe_prototxt.arrays import StoredBlob
 from caffe_prototxt.errors import require, shape_text
 
 
-class Standardizing(Layer):
+class BatchNormBase(Layer):
     """(x − mean) / √(variance + eps) for each channel, then perhaps a learned scale and shift."""
 
-    measures: bool  # It uses the batch's statistics.
+    batch_statistics: bool  # It normalizes by the batch's mean and variance, not by the stored ones.
     eps: float
     scale_index: int | None = None  # of the scale among the parameters; the shift follows it
 
     def stored_statistics(self) -> tuple[Array, Array]:
         raise NotImplementedError
 
-    def remember(self, mean: Array, variance: Array, samples: int) -> None:
-        """Take a batch's statistics into the stored ones."""
+    def update_statistics(self, mean: Array, variance: Array, samples: int) -> None:
+        """Update the stored statistics with a batch's."""
 
     def reshape(self, bottom: Sequence[Shape]) -> list[Shape]:
         fits = self.by_channel(bottom[0])[1] == self.blobs[0].count
@@ -29,8 +28,8 @@ class Standardizing(Layer):
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         mean, variance = self.normalize(bottom[0], top)
-        if self.measures:
-            self.remember(mean.ravel(), variance.ravel(), bottom[0].count // len(mean))
+        if self.batch_statistics:
+            self.update_statistics(mean.ravel(), variance.ravel(), bottom[0].count // len(mean))
 
     def recompute(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         self.normalize(bottom[0], top)
@@ -40,20 +39,20 @@ class Standardizing(Layer):
         x, dy = self.data(bottom[0]).reshape(shape), self.diff(top[0]).reshape(shape)
         mean, variance = self.statistics(x)
         deviation = self.xp.sqrt(variance + self.eps)
-        standard = (x - mean) / deviation
+        normalized = (x - mean) / deviation
         if (index := self.scale_index) is not None:
             if self.learns(index):
-                self.add_diff(self.blobs[index], (dy * standard).sum(axis=2).sum(axis=0))
+                self.add_diff(self.blobs[index], (dy * normalized).sum(axis=2).sum(axis=0))
             if self.learns(index + 1):
                 self.add_diff(self.blobs[index + 1], dy.sum(axis=2).sum(axis=0))
             dy = dy * self.column(index)
         if propagate_down[0]:
-            if self.measures:
-                dy = dy - self.channel_mean(dy) - standard * self.channel_mean(dy * standard)
+            if self.batch_statistics:
+                dy = dy - self.channel_mean(dy) - normalized * self.channel_mean(dy * normalized)
             self.set_diff(bottom[0], dy / deviation)
 
     def normalize(self, bottom: Blob, top: Sequence[Blob]) -> tuple[Array, Array]:
-        """Further tops get the mean and the variance."""
+        """Write the tops, of which any further ones get the mean and the variance. Returns those two."""
         x = self.data(bottom).reshape(self.by_channel(bottom.shape))
         mean, variance = self.statistics(x)
         y = (x - mean) / self.xp.sqrt(variance + self.eps)
@@ -64,7 +63,7 @@ class Standardizing(Layer):
         return mean, variance
 
     def statistics(self, x: Array) -> tuple[Array, Array]:
-        if not self.measures:
+        if not self.batch_statistics:
             return self.stored_statistics()
         mean = self.channel_mean(x)
         return mean, self.channel_mean((x - mean) ** 2)
@@ -90,9 +89,8 @@ class Standardizing(Layer):
                 fitted[index] = StoredBlob(values.data.reshape(blob.shape), diff, legacy=False)
         return fitted
 
-    def with_affine(self, normalize: ops.BatchNorm | None) -> Op | None:
+    def with_affine(self, normalize: ops.BatchNorm | None) -> ops.Op | None:
         if self.scale_index is None:
             return normalize
-        return Fusion(
-            batch_norm=normalize, affine=Affine(self.param(self.scale_index), self.param(self.scale_index + 1))
-        )
+        affine = ops.Affine(self.param(self.scale_index), self.param(self.scale_index + 1))
+        return ops.Fusion(batch_norm=normalize, affine=affine)

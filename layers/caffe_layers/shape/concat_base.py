@@ -4,14 +4,12 @@ import itertools
 from collections.abc import Sequence
 
 from caffe_core import Array, Blob
-from caffe_layers.layer import Layer
+from caffe_layers.shape.aliasing import Sharing
 from caffe_prototxt.errors import require
 from caffe_prototxt.schema import ConcatParameter, SliceParameter
 
 
-class Cutting(Layer):
-    axis: int
-
+class ConcatBase(Sharing):
     def read_axis(self, param: ConcatParameter | SliceParameter, old_name: str) -> None:
         given = {field.name: value for field, value in param.ListFields()}
         require(not ("axis" in given and old_name in given), f"give axis or {old_name}, not both")

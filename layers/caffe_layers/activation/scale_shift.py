@@ -11,13 +11,10 @@ from caffe_prototxt.errors import require
 from caffe_prototxt.schema import ExpParameter, LogParameter, PowerParameter
 
 
-class Shifted(Neuron):
-    scale: float
-    shift: float
-    needs_positive = False
-    is_formula = True
+class ScaleShiftNeuron(Neuron):
+    needs_positive = False  # The function is defined only where shift + scale·x is positive.
 
-    def read_shift(self, param: PowerParameter | ExpParameter | LogParameter) -> None:
+    def read_scale_and_shift(self, param: PowerParameter | ExpParameter | LogParameter) -> None:
         self.scale, self.shift = param.scale, param.shift
 
     def inner(self, x: Array) -> Array:
