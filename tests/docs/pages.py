@@ -27,3 +27,13 @@ def commands(page):
 
 def help_examples(command):
     return re.findall(r"^ +(caffe-py .*)", main.commands[command].epilog, re.MULTILINE)
+
+
+def all_commands():
+    """Each command of the pages and of the help, once."""
+    written = [command for page in RUNNABLE for command in commands(page)]
+    return list(dict.fromkeys(written + [example for name in main.commands for example in help_examples(name)]))
+
+
+def all_blocks(language):
+    return [code for page in PAGES for code in blocks(page, language)]

@@ -23,9 +23,9 @@ def write_project():
     write_net("deploy.prototxt", IMAGE, conv("data", "conv", 4), dense("conv", "scores", 13))
     write_net("train.prototxt", layer("AnnotatedData", "", "data label"), conv("data", "conv", 4))
     write_net("old.prototxt", "input: 'x' input_dim: [1, 1, 2, 2] layers { type: RELU bottom: 'x' top: 'y' }")
-    write_net("offset.prototxt", *blocks("layers.md", "prototxt"))
+    write_net("offset.prototxt", *blocks("checking.md", "prototxt"))
     Path("my_layers").mkdir()
-    Path("my_layers/offset.py").write_text(*blocks("layers.md", "python"))
+    Path("my_layers/offset.py").write_text(*blocks("checking.md", "python"))
     for name in ("before.json", "after.json"):
         shutil.copy(ROOT / "tests/cli/lenet_0.1.0.json", name)
 

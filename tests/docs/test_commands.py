@@ -1,49 +1,18 @@
 """Every command in the docs and in the help works as it is written."""
 
-import glob
-import itertools
-import os
 import re
-import shlex
-import shutil
-import subprocess
-import sys
-import sysconfig
-from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
 from caffe.solvers.log import LOG
-from caffe_cli.main import main
-from tests.docs.pages import RUNNABLE, blocks, commands, help_examples
-from tests.support import ROOT
+from tests.docs.pages import RUNNABLE, all_commands, blocks, commands, help_examples
+from tests.docs.running import ci_lines, gpu_marks, in_shell, run, under_mpi
 
-WRITTEN = [command for page in RUNNABLE for command in commands(page)]
-WRITTEN += [example for name in main.commands for example in help_examples(name)]
-OUTPUTS = ("--json", "--html", "--output", "--draw")
+WRITTEN = all_commands()
 
 
 def starting_with(*words):
-    chosen = dict.fromkeys(command for command in WRITTEN if command.startswith(words))
-    return [pytest.param(each, marks=[pytest.mark.gpu] * bool(re.search(r"-gpu\b", each))) for each in chosen]
-
-
-def run(command):
-    words = [name for word in shlex.split(command)[1:] for name in sorted(glob.glob(word)) or [word]]  # noqa: PTH207
-    result = CliRunner().invoke(main, words, catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    outputs = [path for flag, path in itertools.pairwise(words) if flag in OUTPUTS and path != "-"]
-    assert all(Path(path).exists() for path in outputs)
-    return result.output
-
-
-def in_shell(command):
-    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
-    variables = os.environ | {"PATH": path, "GLOG_minloglevel": "0"}
-    done = subprocess.run(command, shell=True, env=variables, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout + done.stderr
+    return [pytest.param(each, marks=gpu_marks(each)) for each in WRITTEN if each.startswith(words)]
 
 
 @pytest.mark.parametrize("command", starting_with("caffe-py"))
@@ -70,11 +39,7 @@ def test_the_python_layer_passes_its_check(project, command):
 @pytest.mark.parametrize("command", [each for each in starting_with("mpirun") if not each.marks])
 def test_ranks_train_together(project, command, monkeypatch):
     """On the CPU only, since NCCL needs a GPU for each rank."""
-    if not shutil.which("mpirun") or subprocess.call([sys.executable, "-c", "from mpi4py import MPI"]):
-        pytest.skip("needs mpirun and mpi4py")
-    for name in ("OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "OMPI_MCA_rmaps_base_oversubscribe"):
-        monkeypatch.setenv(name, "1")
-    assert in_shell(command).count("Optimization Done") == 1
+    assert under_mpi(command, monkeypatch).count("Optimization Done") == 1
 
 
 @pytest.mark.parametrize("command", starting_with("python examples/"))
@@ -87,8 +52,7 @@ def test_ci_itself_runs_all_the_others():
     others = [
         each for each in WRITTEN if not each.startswith(("caffe-py", "PYTHONPATH=", "mpirun", "python examples/"))
     ]
-    script = [line.strip("()") for line in (ROOT / ".ci/run").read_text().splitlines()]
-    assert others and [each for each in others if each not in script] == []
+    assert others and [each for each in others if each not in ci_lines()] == []
 
 
 @pytest.mark.parametrize("page", RUNNABLE)

@@ -6,12 +6,13 @@ import pytest
 
 from caffe_prototxt.nets import parse_net
 from tests.docs.pages import PAGES, blocks, text
+from tests.docs.running import gpu_marks
 from tools.write_layer_table import table
 
 
 def examples(language):
     return [
-        pytest.param(code, id=f"{page} {number}", marks=[pytest.mark.gpu] * ("set_mode_gpu" in code))
+        pytest.param(code, id=f"{page} {number}", marks=gpu_marks(code))
         for page in PAGES
         for number, code in enumerate(blocks(page, language), 1)
     ]
