@@ -1,0 +1,1 @@
+from tests.docs.conftest import original, project  # noqa: F401 (fixtures)
