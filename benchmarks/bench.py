@@ -1,4 +1,4 @@
-"""Contenders taking turns at a piece of work."""
+"""Timing several implementations (contenders) of the same work in alternating rounds, so that all see equal noise."""
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.bvlc import BvlcCaffe, Refused
-from benchmarks.pycaffe_work import Sampler, Times, let_threads_rest, medians, turn
+from benchmarks.pycaffe_work import Sampler, Times, medians, sample_for, wait_for_idle_threads
 from caffe import Net
 from caffe_prototxt.schema import NetParameter
 
 OURS, CAFFE = "caffe-py", "BVLC Caffe"
-TURNS = 3
+ROUNDS = 3
 
-Contender = Callable[[float], Times]  # takes a turn of about so many seconds
+Contender = Callable[[float], Times]  # samples for about the given seconds, and returns the medians
 
 
 @dataclass
@@ -35,37 +35,37 @@ class Result:
 class Bench:
     folder: Path  # for files that last as long as the run
     gpu: int | None = None
-    seconds: float = 0.01  # of a turn
+    seconds: float = 0.01  # for each contender in each round
     caffe: BvlcCaffe | None = None
     torch: bool = False
 
     def contender(self, sample: Sampler) -> Contender:
-        """Its first sample, which compiles and allocates, is taken here."""
+        """Make a sampler a contender. Its first sample, which compiles and allocates, is taken here and dropped."""
 
-        def take_turn(seconds: float) -> Times:
-            times = turn(sample, seconds)
+        def run_round(seconds: float) -> Times:
+            times = sample_for(sample, seconds)
             if self.gpu is None:
-                let_threads_rest()
+                wait_for_idle_threads()
             return times
 
         sample()
-        return take_turn
+        return run_round
 
     def in_caffe(self, work: Callable[..., Sampler], *arguments: object) -> dict[str, Contender]:
-        """Nothing, if Caffe is not at hand or refuses the work."""
+        """BVLC Caffe as a contender, or no contender if it is not installed or refuses the work."""
         with suppress(Refused):
             if self.caffe:
                 self.caffe.ask(work.__name__, *arguments)
-                return {CAFFE: functools.partial(self.caffe.ask, "turn")}
+                return {CAFFE: functools.partial(self.caffe.ask, "sample")}
         return {}
 
     def in_both(self, work: Callable[..., Sampler], *arguments: object) -> dict[str, Contender]:
         return self.in_caffe(work, *arguments) | {OURS: self.contender(work(*arguments))}
 
-    def race(self, contenders: Mapping[str, Contender], parts: Iterable[str] = ("",)) -> list[Result]:
+    def measure(self, contenders: Mapping[str, Contender], parts: Iterable[str] = ("",)) -> list[Result]:
         """A result for each part of the work."""
-        turns = [{name: take_turn(self.seconds) for name, take_turn in contenders.items()} for _ in range(TURNS)]
-        peers = {name: medians(each[name] for each in turns) for name in contenders}
+        rounds = [{name: contender(self.seconds) for name, contender in contenders.items()} for _ in range(ROUNDS)]
+        peers = {name: medians(each[name] for each in rounds) for name in contenders}
         ours = peers.pop(OURS)
         return [
             Result(part, ms, {name: times[index] for name, times in peers.items() if index < len(times)})
@@ -85,4 +85,4 @@ class Bench:
         return stem
 
 
-Job = Callable[[Bench], list[Result]]
+Benchmark = Callable[[Bench], list[Result]]

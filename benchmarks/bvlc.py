@@ -2,8 +2,8 @@
 
 import json
 import os
-import subprocess
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen, check_output
 
 from benchmarks.pycaffe_work import Times
 
@@ -19,20 +19,15 @@ class BvlcCaffe:
         self.python = python
         self.environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
         self.environment["GLOG_minloglevel"] = "2"
-        self._process: subprocess.Popen[str] | None = None
+        self._process: Popen[str] | None = None
         listing = [python, "-c", "import caffe; print(*caffe.layer_type_list())"]
-        self.layer_types = subprocess.check_output(listing, env=self.environment, cwd=_HERE, text=True).split()
+        self.layer_types = check_output(listing, env=self.environment, cwd=_HERE, text=True).split()
 
     def ask(self, *request: object) -> Times:
-        """Start one of `pycaffe_work`'s jobs, or take a "turn" at the last one."""
-        self._process = self._process or subprocess.Popen(
-            [self.python, _HERE / "pycaffe_work.py"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env=self.environment,
-            text=True,
-        )
+        """Start one of `pycaffe_work`'s functions, by name and arguments, or "sample" the last one for some seconds."""
+        if not self._process:
+            command = [self.python, _HERE / "pycaffe_work.py"]
+            self._process = Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=self.environment, text=True)
         print(json.dumps(request), file=self._process.stdin, flush=True)
         if not (answer := self._process.stdout.readline()):
             self.close()

@@ -1,4 +1,4 @@
-"""Time nets in caffe-py and in its peers, taking turns in one process, and print Markdown tables.
+"""Time nets in caffe-py and in its peers, alternating in one process, and print Markdown tables.
 
     python -m benchmarks.compare [--gpu 0] [--precision tf32 ...] [--peers ...] [--work infer:1 ...] [NET ...]
 
@@ -20,16 +20,16 @@ from typing import NamedTuple
 import torch
 
 from benchmarks import pycaffe_work
-from benchmarks.bench import CAFFE, OURS, TURNS, Bench
+from benchmarks.bench import CAFFE, OURS, ROUNDS, Bench
 from benchmarks.bvlc import BvlcCaffe
+from benchmarks.device_lock import DeviceLock
 from benchmarks.peers import PEERS, peer_pass
 from benchmarks.pycaffe_work import Sampler, timed
-from benchmarks.turns import Turn
 from caffe_cli.devices import hardware
 from caffe_cli.nets.model import configured, load_model
 from caffe_cli.options import Request
 from caffe_cli.timing.measuring import Runner
-from caffe_cli.timing.timed_net import timed_net
+from caffe_cli.timing.sweep import timed_net
 from caffe_core import cuda, current_device
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -59,7 +59,7 @@ def queued(run: Callable[[], object]) -> Sampler:
 
 def pycaffe_model(request: Request, train: bool, bench: Bench) -> str:
     definition = load_model(request, "TRAIN" if train else "TEST", bench.folder).definition
-    definition.layer[-1].loss_weight[:] = [1] * train  # Backward starts from a loss.
+    definition.layer[-1].loss_weight[:] = [1] if train else []  # Backward starts from a loss.
     return bench.written(definition)
 
 
@@ -88,29 +88,29 @@ def compare(options: argparse.Namespace, case: tuple[str, str, Path]) -> Result:
     train, batch, gpu = work.startswith("train"), int(work.split(":")[1]), options.gpu
     request = Request(model=str(path), gpu=gpu, precision=precision, batch_size=batch)
     peers = [peer for peer in options.peers if peer not in ("onnxruntime", "openvino") or (not train and gpu is None)]
-    with configured(request) as folder, current_device().active(), Turn() as turn:
+    with configured(request) as folder, current_device().active(), DeviceLock() as lock:
         makers = {OURS: partial(our_pass, request, train, folder)}
-        makers |= {peer: partial(peer_pass, peer, path, batch, train, gpu, precision, turn.take) for peer in peers}
+        makers |= {peer: partial(peer_pass, peer, path, batch, train, gpu, precision, lock.acquire) for peer in peers}
         allocated = torch.cuda.memory_allocated if gpu is not None else int
         passes, own_bytes, peaks = {}, {}, {}
-        for name in sorted(makers, key=lambda name: name == "compile"):  # Only that one runs as it is made.
+        for name in sorted(makers, key=lambda name: name == "compile"):  # torch.compile runs as it is made.
             before, passes[name] = allocated(), makers[name]()
             own_bytes[name] = allocated() - before
-        turn.take()
+        lock.acquire()
         for name, run in passes.items():
             before = allocated() - own_bytes[name]
             run()
             if gpu is not None and name in (OURS, "eager"):
                 peaks[name] = gpu_peak(name, run, before)
-        bench = Bench(folder, gpu, options.seconds / TURNS, options.caffe and BvlcCaffe(options.caffe))
+        bench = Bench(folder, gpu, options.seconds / ROUNDS, options.caffe and BvlcCaffe(options.caffe))
         model = pycaffe_model(request, train, bench) if bench.caffe else ""
-        with turn.alone():
+        with lock.others_paused():
             contenders = {name: bench.contender((timed if gpu is None else queued)(passes[name])) for name in makers}
-            (race,) = bench.race(contenders | bench.in_caffe(pycaffe_work.iteration, model, train))
+            (timing,) = bench.measure(contenders | bench.in_caffe(pycaffe_work.iteration, model, train))
         if bench.caffe:
             bench.caffe.close()
             peaks = {OURS: host_peak(sys.executable, model, train), CAFFE: host_peak(options.caffe, model, train)}
-        times = {OURS: race.ms} | race.peers
+        times = {OURS: timing.ms} | timing.peers
         result = Result(times, peaks, hardware.device_facts(current_device())["name"])
     print(precision, work, path.stem, times, peaks, file=sys.stderr, flush=True)
     return result
@@ -140,7 +140,7 @@ def main() -> int:
     parser.add_argument("--caffe", metavar="PYTHON", help="adds BVLC Caffe, under this Python")
     parser.add_argument("--work", nargs="+", help="infer:BATCH or train:BATCH; default infer:1 and a large train")
     parser.add_argument("--seconds", type=float, default=1.0, help="of sampling, for each contender")
-    parser.add_argument("--jobs", type=int, default=1, help="nets that may compile while another has its turn")
+    parser.add_argument("--jobs", type=int, default=1, help="nets that may compile while another has the device")
     parser.add_argument("--target", type=float, default=1.0)
     options = parser.parse_args()
 

@@ -88,7 +88,7 @@ class Net(nn.Module):
         super().__init__()
         source, *layers = read_net(path).layer
         self.input, self.shape = source.top[0], [batch, *source.input_param.shape[0].dim[1:]]
-        self.steps, self.wires = nn.ModuleList(), list[tuple[list[str], str]]()
+        self.steps, self.blob_names = nn.ModuleList(), list[tuple[list[str], str]]()
         blobs = {self.input: torch.zeros(1, *self.shape[1:])}
         absorbed = {("BatchNorm", "Scale")} | (set() if train else {("Convolution", "BatchNorm")})
         for previous, layer in zip([source, *layers], layers, strict=False):
@@ -96,10 +96,10 @@ class Net(nn.Module):
             if (previous.type, layer.type) in absorbed and bottoms == list(previous.top):
                 if isinstance(conv := self.steps[-1], nn.Conv2d) and conv.bias is None:
                     conv.bias = nn.Parameter(torch.randn(conv.out_channels) / 10)
-                blobs[top], self.wires[-1] = blobs[bottoms[0]], (self.wires[-1][0], top)
+                blobs[top], self.blob_names[-1] = blobs[bottoms[0]], (self.blob_names[-1][0], top)
                 continue
             self.steps.append(translate(layer, blobs[bottoms[0]]).eval())
-            self.wires.append((bottoms, top))
+            self.blob_names.append((bottoms, top))
             with torch.no_grad():
                 blobs[top] = self.steps[-1](*(blobs[name] for name in bottoms))
         self.output_shape = blobs[top].shape
@@ -107,15 +107,15 @@ class Net(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         blobs = {self.input: x}
-        for step, (bottoms, top) in zip(self.steps, self.wires, strict=True):
+        for step, (bottoms, top) in zip(self.steps, self.blob_names, strict=True):
             x = blobs[top] = step(*[blobs[name] for name in bottoms])
         return x
 
 
 def peer_pass(
-    peer: str, path: Path, batch: int, train: bool, gpu: int | None, precision: str, take_turn: Callable[[], None]
+    peer: str, path: Path, batch: int, train: bool, gpu: int | None, precision: str, acquire_device: Callable[[], None]
 ) -> Callable[[], object]:
-    """A function that does one iteration. `take_turn` is called after compiling, and before anything is tuned."""
+    """A function that does one iteration. `acquire_device` is called between compiling and autotuning."""
     net = Net(path, batch, train)
     x = torch.randn(net.shape)
     if peer in ("onnxruntime", "openvino"):
@@ -134,7 +134,7 @@ def peer_pass(
 
         with torch._functorch.config.patch(force_non_lazy_backward_lowering=True):
             compiled = compile_fx(graph, inputs)
-        take_turn()
+        acquire_device()
         return compiled
 
     model = torch.compile(net, backend=inductor, dynamic=False) if peer == "compile" else net

@@ -18,7 +18,7 @@ import caffe
 Times = List[float]  # noqa: UP006  # milliseconds, one for each part of the work
 Sampler = Callable[[], Times]
 
-_GLANCE = 0.01  # seconds
+_POLL = 0.01  # seconds
 
 
 def timed(*parts: Callable[[], object]) -> Sampler:
@@ -34,8 +34,8 @@ def medians(samples: Iterable[Times]) -> Times:
     return [statistics.median(part) for part in zip(*samples)]  # noqa: B905
 
 
-def turn(sample: Sampler, seconds: float) -> Times:
-    """The first sample only warms the caches, unless it takes so long that they do not matter."""
+def sample_for(sample: Sampler, seconds: float) -> Times:
+    """The medians over about `seconds`. The first sample is dropped as a warm-up, unless it takes very long."""
     start, samples = time.perf_counter(), [sample()]
     if time.perf_counter() - start < 10 * seconds:
         end, samples = time.perf_counter() + seconds, [sample()]
@@ -44,12 +44,12 @@ def turn(sample: Sampler, seconds: float) -> Times:
     return medians(samples)
 
 
-def let_threads_rest() -> None:
+def wait_for_idle_threads() -> None:
     """Idle threads spin for a while, on the cores that the next contender needs."""
     for _ in range(50):
         used = time.process_time()
-        time.sleep(_GLANCE)
-        if time.process_time() - used < _GLANCE / 2:
+        time.sleep(_POLL)
+        if time.process_time() - used < _POLL / 2:
             return
 
 
@@ -71,7 +71,7 @@ def layer(stem: str, name: str, backward: bool) -> Sampler:
 
 
 def batches(model: str, count: int) -> Sampler:
-    """The mean of several, since a data layer has a few ready."""
+    """The mean time of `count` batches, since a data layer has prefetched the first few."""
     net = caffe.Net(model, caffe.TRAIN)
     if net.layers[0].type == "MemoryData":
         shape = (4 * len(net.blobs["data"].data), *net.blobs["data"].data.shape[1:])
@@ -98,7 +98,7 @@ def iteration(model: str, train: bool) -> Sampler:
 
 
 def peak_mebibytes(model: str, train: bool) -> Sampler:
-    """Of the whole process, so it must be the first work that a process does."""
+    """The whole process's peak memory, so this must be the first work that the process does."""
     run = iteration(model, train)
     run(), run()
     status = Path("/proc/self/status").read_text()  # The peak that getrusage gives is inherited from the parent.
@@ -140,13 +140,13 @@ def serve() -> None:
     sample = timed()
     for line in sys.stdin:
         name, *arguments = json.loads(line)
-        if name == "turn":
-            answer = turn(sample, *arguments)
+        if name == "sample":
+            answer = sample_for(sample, *arguments)
         else:
             sample = timed()  # The last net's memory is freed first.
             sample = globals()[name](*arguments)
             answer = sample()
-        let_threads_rest()
+        wait_for_idle_threads()
         print(json.dumps(answer), flush=True)
 
 

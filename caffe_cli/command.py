@@ -14,7 +14,7 @@ CHECK_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 class Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Caffe's flags take one dash as well as two."""
+        """Accept flags with one dash as well as two, as Caffe does."""
         names = {name for param in self.get_params(ctx) for name in param.opts}
 
         def is_flag(word: str) -> bool:
@@ -30,8 +30,25 @@ class Command(click.Command):
                 traceback.print_exc()
             message = str(error) if isinstance(error, CaffeError) else shortage(error)
             click.echo("\n".join(map(printable, f"error: {message}".split("\n"))), err=True)
-            if isinstance(error, DeviceError):  # CuPy would report the same fault for each thing that it frees.
+            if isinstance(error, DeviceError):  # At exit, CuPy would report the fault again for every array it frees.
                 sys.excepthook, sys.unraisablehook = lambda *ignored: None, lambda ignored: None
             ctx.exit(BAD_INPUT)
         except KeyboardInterrupt:
             ctx.exit(INTERRUPTED)
+
+
+class ToolCommand(Command):
+    """One of Caffe's data tools, whose scripts may write a switch as --shuffle=true, --shuffle=false or --noshuffle."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = (param for param in self.params if isinstance(param, click.Option) and param.is_flag)
+        switches = {option.opts[0].lstrip("-") for option in options}
+        words = []
+        for word in args:
+            flag, equals, value = word.partition("=")
+            name = flag.lstrip("-").replace("_", "-") if flag.startswith("-") else ""
+            if name in switches and equals:
+                words += [flag] if click.BOOL(value, None, ctx) else []
+            elif not (name.startswith("no") and name[2:] in switches):
+                words.append(word)
+        return super().parse_args(ctx, words)

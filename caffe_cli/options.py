@@ -1,10 +1,10 @@
-"""The options that commands share, and the request that they add up to."""
+"""The command-line options that several commands share, and `Request`, which holds their values."""
 
 import dataclasses
 import functools
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +14,11 @@ Handler = Callable[..., None]
 Option = Callable[[Handler], Handler]
 NamedShape = tuple[str | None, tuple[int, ...]]
 
-SWEPT = ("batch_size", "precision", "threads")
+_SWEPT = ("batch_size", "precision", "threads")  # the options for which `time` takes lists
 
 _COUNT = click.IntRange(1, 2**31 - 1)
 _PRECISION = click.Choice(["fp32", "tf32", "bf16", "fp16", "fp64"], case_sensitive=False)
-_FORMS = {
+_FORMATS = {
     "json": "a JSON report",
     "csv": "the rows as CSV",
     "markdown": "the tables as Markdown",
@@ -35,7 +35,7 @@ class Request:
     gpu: int | None = None
     precision: str = "fp32"
     phase: str | None = None
-    level: int = 0
+    level: int | None = None
     stages: tuple[str, ...] = ()
     batch_size: int | None = None
     shapes: tuple[NamedShape, ...] = ()
@@ -55,7 +55,7 @@ def parse_shape(text: str) -> NamedShape:
 
 
 def parse_gpus(text: str) -> list[int]:
-    """An empty list stands for all."""
+    """The GPUs' numbers, or an empty list for "all"."""
     if not re.fullmatch(r"all|\s*\d{1,9}(\s*,\s*\d{1,9})*\s*", text):
         raise click.BadParameter(f"expected a GPU's number, several such as 0,1, or all, not {text!r}")
     return [] if text == "all" else [int(gpu) for gpu in text.split(",")]
@@ -66,7 +66,7 @@ def _stage_names(context: click.Context, option: click.Parameter, texts: tuple[s
 
 
 class _List(click.ParamType):  # type: ignore[type-arg]  # It is generic only in the newest click.
-    """Values with commas between them."""
+    """Comma-separated values, without repeats."""
 
     name = "list"
 
@@ -90,25 +90,26 @@ def option(*flags: str, **attributes: Any) -> Option:
     return click.option(*flags, cls=_OptionWithoutRange, **attributes)
 
 
-def decorated(handler: Handler, options: Sequence[Option]) -> Handler:
-    return functools.reduce(lambda command, decorate: decorate(command), reversed(options), handler)
+def _combined(*options: Option) -> Option:
+    """One decorator that adds all the options, in this order."""
+    return lambda handler: functools.reduce(lambda command, decorate: decorate(command), reversed(options), handler)
 
 
-def _report_option(form: str) -> Option:
-    return option(f"--{form}", f"{form}_path", metavar="FILE", help=f"Write {_FORMS[form]} (- for stdout).")
+def _report_option(name: str) -> Option:
+    return option(f"--{name}", f"{name}_path", metavar="FILE", help=f"Write {_FORMATS[name]} (- for stdout).")
 
 
 json_option = _report_option("json")
 gpu_option = option("--gpu", type=click.IntRange(min=0), metavar="ID", help="Run on this GPU instead of the CPU.")
-_STAGE_HELP = "A stage for the layers' include and exclude rules. Repeat it, or use commas."
-stage_option = option("--stage", "stages", multiple=True, callback=_stage_names, metavar="NAME", help=_STAGE_HELP)
 seed_option = option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Seed for all random values.")
 debug_option = option("--debug", is_flag=True, help="Show tracebacks, and name the layer behind a GPU fault (slower).")
-
-
-def level_option(default: int | None = 0) -> Option:
-    meaning = "The level for the layers' include and exclude rules."
-    return option("--level", type=click.IntRange(-(2**31), 2**31 - 1), default=default, metavar="N", help=meaning)
+overwrite_option = option("--overwrite", is_flag=True, help="Replace the output if it exists.")
+_RULES = "the layers' include and exclude rules"
+_STAGE_HELP = f"A stage for {_RULES}. Repeat it, or use commas."
+state_options = _combined(
+    option("--level", type=click.IntRange(-(2**31), 2**31 - 1), metavar="N", help=f"The level for {_RULES}."),
+    option("--stage", "stages", multiple=True, callback=_stage_names, metavar="NAME", help=_STAGE_HELP),
+)
 
 
 def shape_option(meaning: str) -> Option:
@@ -133,58 +134,71 @@ def _swept_option(flag: str, item: "click.ParamType[Any]", metavar: str, lists: 
     return option(flag, type=_List(item) if lists else item, metavar=f"{metavar},..." if lists else metavar, **more)
 
 
-def report_options(*forms: str) -> Option:
-    """Add an option for each form of report. The command gets `paths`: by form, those that were given."""
+solver_options = _combined(
+    option("--gpu", "gpus", type=parse_gpus, metavar="ID", help="Run on this GPU. `train` also takes 0,1 or all."),
+    state_options,
+    precision_option(),
+    threads_option(),
+    option("--log-dir", metavar="FOLDER", help="Also write the log to a new file in this folder."),
+    debug_option,
+)
+
+
+def report_options(*formats: str) -> Option:
+    """Add an option for each report format. The command gets `paths`, which maps the chosen formats to their files."""
 
     def decorate(handler: Handler) -> Handler:
         @functools.wraps(handler)
         def with_paths(*arguments: Any, **options: Any) -> None:
-            paths = {form: path for form in forms if (path := options.pop(f"{form}_path"))}
+            paths = {name: path for name in formats if (path := options.pop(f"{name}_path"))}
             handler(*arguments, paths=paths, **options)
 
-        return decorated(with_paths, list(map(_report_option, forms)))
+        return _combined(*map(_report_option, formats))(with_paths)
 
     return decorate
 
 
 def selection_options(*orders: str) -> Option:
-    """Add --sort and --top."""
-    options = [
+    return _combined(
         option("--sort", type=click.Choice(orders), help="Sort the rows by this, largest first."),
         option("--top", type=_COUNT, metavar="N", help=f"Show only the N largest rows, by {orders[0]} or by --sort."),
-    ]
-    return lambda handler: decorated(handler, options)
+    )
 
 
 def request_options(handler: Handler) -> Handler:
-    """Add the options of a Request, and pass them to the command as one."""
+    """Add the options that make up a Request, and pass that Request to the command as its first argument."""
 
     @functools.wraps(handler)
     def with_request(**options: Any) -> None:
-        request = _take_request(options)
-        handler(request, **options)
+        handler(_take_request(options), **options)
 
-    return decorated(with_request, _request_options(lists=False))
+    return _request_options(lists=False)(with_request)
 
 
 def sweep_options(handler: Handler) -> Handler:
-    """As `request_options`, but some take lists, and the command gets a request for each combination."""
+    """Like `request_options`, but some options take lists, and the command gets a Request for each combination."""
 
     @functools.wraps(handler)
     def with_requests(**options: Any) -> None:
-        lists = [options[name] or [None] for name in SWEPT]
+        lists = [options[name] or [None] for name in _SWEPT]
         request = _take_request(options)
-        choices = (dict[str, Any](zip(SWEPT, values, strict=True)) for values in itertools.product(*lists))
+        choices = (dict[str, Any](zip(_SWEPT, values, strict=True)) for values in itertools.product(*lists))
         handler([dataclasses.replace(request, **choice) for choice in choices], **options)
 
-    return decorated(with_requests, _request_options(lists=True))
+    return _request_options(lists=True)(with_requests)
+
+
+def given_once(name: str, argument: str | None, flag: str | None) -> str:
+    """The file that was given either as an argument or, as Caffe has it, with a flag such as --model."""
+    if bool(argument) == bool(flag):
+        raise click.UsageError(f"Give one {name} file, either as an argument or with --{name}.")
+    return str(argument or flag)
 
 
 def _take_request(options: dict[str, Any]) -> Request:
-    model_flag = options.pop("model_flag")
-    if model_flag and options["model"]:
-        raise click.UsageError("Give one model file, either as an argument or with --model.")
-    options["model"] = options["model"] or model_flag
+    """Remove a Request's fields from `options`, and return them as a Request."""
+    if model_flag := options.pop("model_flag"):
+        options["model"] = given_once("model", options["model"], model_flag)
     request = Request(**{field.name: options.pop(field.name) for field in dataclasses.fields(Request)})
     if request.model and request.layer_type:
         raise click.UsageError("Give a MODEL or --type, not both.")
@@ -193,16 +207,15 @@ def _take_request(options: dict[str, Any]) -> Request:
     return request
 
 
-def _request_options(lists: bool) -> list[Option]:
+def _request_options(lists: bool) -> Option:
     phases = click.Choice(["TRAIN", "TEST"], case_sensitive=False)
-    return [
+    return _combined(
         click.argument("model", required=False),
         option("--model", "model_flag", hidden=True),
         gpu_option,
         precision_option(lists),
         option("--phase", type=phases, metavar="TRAIN|TEST", help="Use the layers of this phase."),
-        level_option(),
-        stage_option,
+        state_options,
         batch_size_option(lists),
         shape_option("Set an input's shape. For a data layer's top, random values then replace the data. Repeatable."),
         option("--layer", "layers", multiple=True, metavar="NAME", help="Only this layer. Repeatable; globs work."),
@@ -211,4 +224,4 @@ def _request_options(lists: bool) -> list[Option]:
         seed_option,
         threads_option(lists),
         debug_option,
-    ]
+    )

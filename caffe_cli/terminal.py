@@ -1,26 +1,27 @@
-"""Text on its way to a terminal, and the progress line."""
+"""Writing to the terminal: escaping names, and showing progress and warnings."""
 
 import logging
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.status import Status
 
 _PIPED_WIDTH = 120
-_SECONDS_BETWEEN_LINES = 5  # of progress, where they cannot replace each other
+_SECONDS_BETWEEN_LINES = 5  # of progress, when standard error is a file or a pipe
 
 
 def printable(text: str) -> str:
-    """Names come from files, and must not steer the terminal."""
+    """Escape control characters, so that a name from a file cannot send commands to the terminal."""
     return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
 
 
 def console(stderr: bool = False) -> "Console":
-    """It takes no text for markup."""
+    """A rich Console that prints text as it is, without reading markup or emoji codes in it."""
     from rich.console import Console
 
     width = None if (sys.stderr if stderr else sys.stdout).isatty() else _PIPED_WIDTH
@@ -28,37 +29,35 @@ def console(stderr: bool = False) -> "Console":
 
 
 class _Reporter(logging.Handler):
-    def __init__(self, show_progress: Callable[[str], None], show_warning: Callable[[str], None]) -> None:
+    """Prints each distinct warning once. Progress goes to the `status` line if there is one."""
+
+    def __init__(self, errors: "Console", status: "Status | None") -> None:
         super().__init__()
-        self.show_progress, self.show_warning, self.warned = show_progress, show_warning, set[str]()
+        self.errors, self.status = errors, status
+        self.warned: set[str] = set()
+        self.last_line = time.monotonic()
 
     def emit(self, record: logging.LogRecord) -> None:
+        from rich.text import Text
+
         message = printable(record.getMessage())
-        if record.levelno < logging.WARNING:
-            self.show_progress(message)
-        elif message not in self.warned:
-            self.warned.add(message)
-            self.show_warning(f"warning: {message}")
+        if record.levelno >= logging.WARNING:
+            if message not in self.warned:
+                self.warned.add(message)
+                self.errors.print(f"warning: {message}", soft_wrap=True)
+        elif self.status:
+            self.status.update(Text(message, no_wrap=True, overflow="ellipsis"))
+        elif time.monotonic() - self.last_line > _SECONDS_BETWEEN_LINES:
+            self.last_line = time.monotonic()
+            self.errors.print(message, soft_wrap=True)
 
 
 @contextmanager
 def progress_shown() -> Iterator[None]:
     """Show the library's progress and warnings on standard error."""
-    from rich.text import Text
-
-    errors, logger, last_line = console(stderr=True), logging.getLogger("caffe"), time.monotonic()
+    errors, logger = console(stderr=True), logging.getLogger("caffe")
     with ExitStack() as stack:
-        status = stack.enter_context(errors.status("Loading")) if errors.is_terminal else None
-
-        def show_progress(message: str) -> None:
-            nonlocal last_line
-            if status:
-                status.update(Text(message, no_wrap=True, overflow="ellipsis"))
-            elif time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
-                last_line = time.monotonic()
-                errors.print(message, soft_wrap=True)
-
-        reporter = _Reporter(show_progress, lambda message: errors.print(message, soft_wrap=True))
+        reporter = _Reporter(errors, stack.enter_context(errors.status("Loading")) if errors.is_terminal else None)
         stack.callback(logger.setLevel, logger.level)
         stack.callback(logger.removeHandler, reporter)
         logger.setLevel(logging.INFO)

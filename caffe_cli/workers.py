@@ -1,4 +1,4 @@
-"""Long lists of work: done ahead on other cores, and counted as they go."""
+"""Processing long lists of items in thread or process pools, and reporting the progress."""
 
 import itertools
 import multiprocessing
@@ -22,21 +22,21 @@ R = TypeVar("R")
 _SECONDS_BETWEEN_COUNTS = 0.1
 
 
-def threads() -> Executor:
+def thread_pool() -> Executor:
     keep_freed_memory()
     return ThreadPoolExecutor(get_threads(), "caffe-worker")
 
 
-def processes() -> Executor:
-    """For long work that spends much of its time in Python, where threads would take turns."""
+def process_pool() -> Executor:
+    """For long work that spends much of its time in Python, where threads would wait for the GIL."""
     return ProcessPoolExecutor(get_threads(), multiprocessing.get_context("spawn"), _start_process)
 
 
-def ahead(pool: Executor, function: Callable[[T], R], items: Iterable[T], most: int = 0) -> Iterator[R]:
-    """`map` on a pool, which it uses up. No more than `most` results wait, or two for each worker."""
+def prefetched(pool: Executor, function: Callable[[T], R], items: Iterable[T], depth: int = 0) -> Iterator[R]:
+    """Like `map`, but computes ahead by `depth` items or two per worker, whichever is more. Shuts the pool down."""
     try:
         futures = (pool.submit(function, item) for item in items)
-        waiting = deque(itertools.islice(futures, max(most, 2 * get_threads())))
+        waiting = deque(itertools.islice(futures, max(depth, 2 * get_threads())))
         while waiting:
             result = waiting.popleft().result()
             waiting.extend(itertools.islice(futures, 1))
@@ -47,19 +47,19 @@ def ahead(pool: Executor, function: Callable[[T], R], items: Iterable[T], most: 
         pool.shutdown(cancel_futures=True)
 
 
-def groups(items: Iterable[T], size: int) -> Iterator[list[T]]:
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
     rest = iter(items)
     while group := list(itertools.islice(rest, size)):
         yield group
 
 
 def with_progress(items: Iterable[T], what: str, total: int | None = None) -> Iterator[T]:
-    """The items, with word of the progress: "Image 7 of 90, about 0:12 left"."""
+    """Yield the items, and report progress such as "Image 7 of 90, about 0:12 left"."""
     start = shown = time.monotonic()
     for number, item in enumerate(items, 1):
         yield item
         now = time.monotonic()
-        if number == 1:  # It bore the cost of setting up.
+        if number == 1:  # The first item includes setup time, which would skew the estimate.
             start = now
         elif now - shown > _SECONDS_BETWEEN_COUNTS:
             shown, rest = now, ""

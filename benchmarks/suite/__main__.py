@@ -2,7 +2,7 @@
 
     python -m benchmarks.suite [--gpu ID] [--caffe PYTHON] [--corpus FOLDER] [--json FILE] [NAME ...]
 
-All is float32 and on the same values, and the contenders take turns. A figure is a median in milliseconds.
+All is float32 and on the same values, and the contenders alternate. A figure is a median in milliseconds.
 
 A layer's figure is its own row in `caffe-py time`: no Python call, and no copies at the plan's ends, which a layer
 inside a net does not have. On a GPU that row is timed by events in a CUDA graph. Caffe's figure includes one call from
@@ -10,7 +10,7 @@ Python. PyTorch's is that of its better layout, and includes eager dispatch, and
 add to the parameters' gradients, and may pass a gradient on without copying it.
 
 Nets go through the same lines of pycaffe on both sides, with their inputs and outputs on the host.
-Scaling has no peer: it is set against ten times the time of a tenth of the work.
+Scaling has no peer: it is compared with ten times the time of a net that has a tenth of the work.
 """
 
 import argparse
@@ -21,7 +21,7 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks.bench import CAFFE, Bench, Job, Result
+from benchmarks.bench import CAFFE, Bench, Benchmark, Result
 from benchmarks.bvlc import BvlcCaffe
 from benchmarks.suite import layers, nets, sources
 from benchmarks.suite.layer_cases import LAYER_CASES, NOT_TIMED
@@ -30,19 +30,19 @@ from caffe_cli.options import Request
 from caffe_layers import LAYER_TYPES
 
 
-def all_jobs(corpus: Path | None) -> dict[str, Job]:
+def all_benchmarks(corpus: Path | None) -> dict[str, Benchmark]:
     """Each name starts with its group's."""
     timed = {name.split()[0] for name in (*LAYER_CASES, *sources.SOURCE_CASES)}
     if missing := sorted(LAYER_TYPES.keys() - timed - NOT_TIMED.keys()):
         raise SystemExit(f"these layer types have no case, and no reason in NOT_TIMED: {', '.join(missing)}")
-    groups = {"layer ": layers.jobs(), "data ": sources.jobs(), "": nets.jobs(corpus)}
-    return {group + name: job for group, jobs in groups.items() for name, job in jobs.items()}
+    groups = {"layer ": layers.benchmarks(), "data ": sources.benchmarks(), "": nets.benchmarks(corpus)}
+    return {group + name: benchmark for group, benchmarks in groups.items() for name, benchmark in benchmarks.items()}
 
 
-def attempt(name: str, job: Job, bench: Bench) -> list[Result]:
+def attempt(name: str, benchmark: Benchmark, bench: Bench) -> list[Result]:
     print(name, file=sys.stderr, flush=True)
     try:
-        return [dataclasses.replace(each, name=f"{name}, {each.name}".rstrip(", ")) for each in job(bench)]
+        return [dataclasses.replace(each, name=f"{name}, {each.name}".rstrip(", ")) for each in benchmark(bench)]
     except Exception as error:
         return [Result(name, error=" ".join(f"{type(error).__name__}: {error}".split())[:200])]
 
@@ -67,24 +67,21 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--caffe", metavar="PYTHON", help="a Python that has BVLC Caffe, which runs on the CPU")
     parser.add_argument("--corpus", type=Path, metavar="FOLDER", help="also time FOLDER/deploy/*.prototxt")
     parser.add_argument("--no-torch", action="store_true", help="leave PyTorch out, even if it is installed")
-    parser.add_argument("--seconds", type=float, default=Bench.seconds, help="of each of a contender's turns")
+    parser.add_argument("--seconds", type=float, default=Bench.seconds, help="for each contender in each round")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results here too")
     parser.add_argument("--list", action="store_true", help="only print the names")
     options = parser.parse_args(arguments)
-    jobs = {
-        name: job
-        for name, job in all_jobs(options.corpus).items()
-        if any(fnmatch.fnmatchcase(name, f"{pattern}*") for pattern in options.names or [""])
-    }
-    if not jobs:
+    available, patterns = all_benchmarks(options.corpus), options.names or [""]
+    names = [name for name in available if any(fnmatch.fnmatchcase(name, f"{pattern}*") for pattern in patterns)]
+    if not names:
         parser.error("no work has such a name; see --list")
     if options.list:
-        print("\n".join(jobs))
+        print("\n".join(names))
         return 0
     torch = not options.no_torch and bool(importlib.util.find_spec("torch"))
     with configured(Request(gpu=options.gpu)) as folder:
         bench = Bench(folder, options.gpu, options.seconds, options.caffe and BvlcCaffe(options.caffe), torch)
-        results = [result for name, job in jobs.items() for result in attempt(name, job, bench)]
+        results = [result for name in names for result in attempt(name, available[name], bench)]
         if bench.caffe:
             bench.caffe.close()
     results.sort(key=lambda each: (not each.error, each.speed_up or float("inf"), -(each.ms or 0)))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from benchmarks import pycaffe_work
-from benchmarks.bench import OURS, Bench, Job, Result
+from benchmarks.bench import OURS, Bench, Benchmark, Result
 from benchmarks.pycaffe_work import Sampler, Times
 from benchmarks.suite.layer_cases import LAYER_CASES
 from caffe import TRAIN, Gradients, Net
@@ -21,7 +21,7 @@ from caffe_prototxt.schema import LayerParameter, NetParameter
 _UNFORCED = ("BatchReindex", "Embed", "InfogainLoss")
 
 
-def jobs() -> dict[str, Job]:
+def benchmarks() -> dict[str, Benchmark]:
     return {
         f"{name}, {size}": functools.partial(time_layer, name, shapes)
         for name, case in LAYER_CASES.items()
@@ -44,20 +44,21 @@ def time_layer(name: str, shapes: Sequence[Shape], bench: Bench) -> list[Result]
         from benchmarks.suite.torch_layers import samplers
 
         arrays = [blob.cpu_data() for blob in (*map(net.blobs.get, net.inputs), *node.layer.blobs)]
-        graded = [*node.propagate_down, *node.layer.param_propagate_down]
-        contenders |= {peer: bench.contender(each) for peer, each in samplers(name, arrays, graded, bench.gpu).items()}
+        needs_diff = [*node.propagate_down, *node.layer.param_propagate_down]
+        peers = samplers(name, arrays, needs_diff, bench.gpu)
+        contenders |= {peer: bench.contender(sampler) for peer, sampler in peers.items()}
     if bench.caffe and kind in bench.caffe.layer_types and kind not in ("HDF5Output", "Python"):
         stem = bench.saved(unforced(definition) if kind in _UNFORCED else definition, net, net.outputs)
         contenders |= bench.in_caffe(pycaffe_work.layer, stem, spec.name, node.backward)
-    return bench.race(contenders | {OURS: bench.contender(own_rows(net))}, ["forward", "backward"])
+    return bench.measure(contenders | {OURS: bench.contender(own_rows(net))}, ["forward", "backward"])
 
 
 def unforced(lone: NetParameter) -> NetParameter:
-    """The layer between one that learns and a loss, which never run, but make Caffe give it a backward pass."""
+    """Put the layer between a Bias and a loss. Neither runs, but they make Caffe give the layer a backward pass."""
     source, layer = lone.layer
-    learning = [LayerParameter(name="learning", type="Bias", bottom=layer.bottom[:1], top=layer.bottom[:1])]
+    bias = LayerParameter(name="learning", type="Bias", bottom=layer.bottom[:1], top=layer.bottom[:1])
     loss = LayerParameter(name="loss", type="Power", bottom=layer.top, top=["loss"], loss_weight=[1])
-    return NetParameter(layer=[source, *learning * (layer.type != "Embed"), layer, loss])
+    return NetParameter(layer=[source, layer, loss] if layer.type == "Embed" else [source, bias, layer, loss])
 
 
 def own_rows(net: Net) -> Sampler:

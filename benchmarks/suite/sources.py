@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks import pycaffe_work
-from benchmarks.bench import Bench, Job, Result
+from benchmarks.bench import Bench, Benchmark, Result
 from caffe_cli.nets.lone_layer import describe_layer, lone_net
 from caffe_prototxt.schema import Datum
 
@@ -29,7 +29,7 @@ SOURCE_CASES = {
 }
 
 
-def jobs() -> dict[str, Job]:
+def benchmarks() -> dict[str, Benchmark]:
     return {name: functools.partial(time_source, name) for name in SOURCE_CASES}
 
 
@@ -38,7 +38,7 @@ def time_source(name: str, bench: Bench) -> list[Result]:
     if "FOLDER" in param:
         write_data(bench.folder)
     spec = describe_layer(name.split()[0], param.replace("FOLDER", bench.folder.as_posix()), 0, 2)
-    return bench.race(bench.in_both(pycaffe_work.batches, bench.written(lone_net(spec, [])), _BATCHES))
+    return bench.measure(bench.in_both(pycaffe_work.batches, bench.written(lone_net(spec, [])), _BATCHES))
 
 
 def photo() -> Image.Image:

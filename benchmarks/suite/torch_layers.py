@@ -17,14 +17,9 @@ _GPU_QUEUE = 5  # calls between two waits for the GPU
 
 
 @functools.cache
-def _lstm(inputs: int, outputs: int, device: torch.device) -> torch.nn.LSTM:
-    """The module keeps its weights as cuDNN wants them."""
-    return torch.nn.LSTM(inputs, outputs, device=device)
-
-
-@functools.cache
-def _rnn(inputs: int, outputs: int, device: torch.device) -> torch.nn.RNN:
-    return torch.nn.RNN(inputs, outputs, device=device)
+def _recurrent(kind: str, inputs: int, device: torch.device) -> torch.nn.Module:
+    """An "LSTM" or "RNN" module, which keeps its weights as cuDNN wants them."""
+    return getattr(torch.nn, kind)(inputs, 256, device=device)
 
 
 def _pyramid(x: Tensor) -> Tensor:
@@ -80,7 +75,7 @@ FUNCTIONS: dict[str, Callable[..., Tensor | Sequence[Tensor]]] = {
     "Log": torch.log,
     "LRN": functools.partial(F.local_response_norm, size=5, alpha=1),
     "LRN within": lambda x: x * (1 + F.avg_pool2d(x * x, 5, 1, 2)) ** -0.75,
-    "LSTM": lambda x, *_: _lstm(x.shape[2], 256, x.device)(x)[0],
+    "LSTM": lambda x, *_: _recurrent("LSTM", x.shape[2], x.device)(x)[0],
     "MultinomialLogisticLoss": lambda x, labels: -x.gather(1, labels[:, None]).log().mean(),
     "MVN": F.instance_norm,
     "Normalize": lambda x, scale: F.normalize(x) * scale[:, None, None],
@@ -95,7 +90,7 @@ FUNCTIONS: dict[str, Callable[..., Tensor | Sequence[Tensor]]] = {
     "ReLU6": F.relu6,
     "Reorg": functools.partial(F.pixel_unshuffle, downscale_factor=2),
     "Reverse": lambda x: x.flip(0),
-    "RNN": lambda x, *rest: F.linear(_rnn(x.shape[2], 256, x.device)(x)[0], *rest[-2:]).tanh(),
+    "RNN": lambda x, *rest: F.linear(_recurrent("RNN", x.shape[2], x.device)(x)[0], *rest[-2:]).tanh(),
     "Scale": lambda x, scale, shift: torch.addcmul(shift[:, None, None], x, scale[:, None, None]),
     "Scale by a bottom": lambda x, scale: x * scale[:, :, None, None],
     "ShuffleChannel": functools.partial(F.channel_shuffle, groups=2),
@@ -119,10 +114,9 @@ FUNCTIONS: dict[str, Callable[..., Tensor | Sequence[Tensor]]] = {
 _INDICES = dict.fromkeys(
     ["Accuracy", "BatchReindex", "CenterLoss", "HingeLoss", "InfogainLoss", "MultinomialLogisticLoss"], 1
 ) | {"Embed": 0, "SoftmaxWithLoss": 1, "SoftmaxWithLoss by pixel": 1, "Upsample to positions": 1}
-_MODULES = {"LSTM": _lstm, "RNN": _rnn}
 
 
-def samplers(name: str, arrays: Sequence[Array], graded: Sequence[bool], gpu: int | None) -> dict[str, Sampler]:
+def samplers(name: str, arrays: Sequence[Array], needs_diff: Sequence[bool], gpu: int | None) -> dict[str, Sampler]:
     """PyTorch in each layout that applies, in true float32."""
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
@@ -135,15 +129,15 @@ def samplers(name: str, arrays: Sequence[Array], graded: Sequence[bool], gpu: in
     if tensors[0].ndim == 4:
         last = [each.to(memory_format=torch.channels_last) if each.ndim == 4 else each for each in tensors]
         layouts["PyTorch, channels last"] = last
-    return {layout: _sampler(name, inputs, graded) for layout, inputs in layouts.items()}
+    return {layout: _sampler(name, inputs, needs_diff) for layout, inputs in layouts.items()}
 
 
-def _sampler(name: str, tensors: Sequence[Tensor], graded: Sequence[bool]) -> Sampler:
+def _sampler(name: str, tensors: Sequence[Tensor], needs_diff: Sequence[bool]) -> Sampler:
     function, device = FUNCTIONS[name], tensors[0].device
-    inputs = [tensor.detach().requires_grad_(wanted) for tensor, wanted in zip(tensors, graded, strict=True)]
+    inputs = [tensor.detach().requires_grad_(wanted) for tensor, wanted in zip(tensors, needs_diff, strict=True)]
     wanted = [tensor for tensor in inputs if tensor.requires_grad]
-    if name in _MODULES:
-        wanted += _MODULES[name](inputs[0].shape[2], 256, device).parameters()
+    if name in ("LSTM", "RNN"):
+        wanted += _recurrent(name, inputs[0].shape[2], device).parameters()
     results = function(*inputs)
     outputs = [each for each in ([results] if isinstance(results, Tensor) else results) if each.requires_grad]
     seeds, totals = [torch.randn_like(each) for each in outputs], [torch.zeros_like(each) for each in wanted]

@@ -8,10 +8,10 @@ import numpy as np
 from caffe_core import Array, Blob, caffe_copy, caffe_set
 from caffe_layers import Layer
 
-_STEPS = (1e-6, 5e-7, 2e-7, 1e-7, 1e-7, 1e-7)  # A loss has one output, so a kink means trying again.
-_KINK = 1e-4  # A second difference above this share of the typical first one is no smooth curve's.
-_ROUNDING = 1e-13
-PRIOR_DIFF = 0.25  # Backward must add to this in a parameter, and overwrite it in a bottom.
+_STEPS = (1e-6, 5e-7, 2e-7, 1e-7, 1e-7, 1e-7)  # The later steps are retries, for when most outputs cross a kink.
+_KINK = 1e-4  # A second difference above this fraction of the typical first difference marks a kink, as in ReLU.
+_ROUNDING = 1e-13  # float64's relative rounding error, with room to spare
+PRIOR_DIFF = 0.25  # Diffs start at this value, to check that backward adds to a parameter's and overwrites a bottom's.
 
 
 def gradient_errors(
@@ -19,20 +19,20 @@ def gradient_errors(
 ) -> dict[str, float]:
     """The relative error of each gradient of a float64 layer that has just run forward.
 
-    `recompute` holds random draws still. Outputs that cross a kink get no weight in the comparison.
+    `layer.recompute` repeats forward with the same random draws. Outputs that cross a kink are left out.
     """
-    xp, graded = layer.xp, top[: layer.graded_tops]
-    exact = [index for index in range(len(layer.blobs)) if layer.learns(index) and layer.diffs_are_gradients]
+    xp, differentiable = layer.xp, top[: layer.graded_tops]
     targets = {f"bottom {index}": blob for index, blob in enumerate(bottom) if propagate_down[index]}
-    targets |= {f"parameter {index}": blob for index, blob in enumerate(layer.blobs) if index in exact}
+    if layer.diffs_are_gradients:
+        targets |= {f"parameter {index}": blob for index, blob in enumerate(layer.blobs) if layer.learns(index)}
     if not targets:
         return {}
 
     def outputs() -> Array:
         layer.recompute(bottom, top)
-        return xp.concatenate([layer.data(blob).ravel() for blob in graded])
+        return xp.concatenate([layer.data(blob).ravel() for blob in differentiable])
 
-    def moved(blob: Blob, shift: Array) -> Array:
+    def perturbed(blob: Blob, shift: Array) -> Array:
         original = layer.data(blob).copy()
         layer.set_data(blob, original + shift)
         result = outputs()
@@ -41,21 +41,22 @@ def gradient_errors(
 
     centre = outputs()
     for step in _STEPS:
-        weights, directions, slopes = xp.asarray(rng.standard_normal(centre.size)), {}, {}
+        weights = xp.asarray(rng.standard_normal(centre.size))  # They will be the tops' diffs.
+        directions, slopes = {}, {}
         for name, blob in targets.items():
             directions[name] = xp.asarray(rng.standard_normal(blob.shape))
-            ahead, behind = moved(blob, step * directions[name]), moved(blob, -step * directions[name])
-            slopes[name] = (ahead - behind) / (2 * step)
+            plus, minus = perturbed(blob, step * directions[name]), perturbed(blob, -step * directions[name])
+            slopes[name] = (plus - minus) / (2 * step)
             typical = step * _norm(slopes[name]) / math.sqrt(centre.size)
-            weights[abs(ahead - 2 * centre + behind) > _KINK * typical + _ROUNDING * abs(centre)] = 0
+            weights[abs(plus - 2 * centre + minus) > _KINK * typical + _ROUNDING * abs(centre)] = 0
         if 2 * int((weights != 0).sum()) >= centre.size:
             break
     else:
-        return dict.fromkeys(targets, math.inf)  # With most outputs left out, a pass would mean nothing.
+        return dict.fromkeys(targets, math.inf)  # With most outputs left out, passing would mean nothing.
 
     layer.recompute(bottom, top)
-    ends = np.cumsum([blob.count for blob in graded]).tolist()
-    for blob, end in zip(graded, ends, strict=True):
+    ends = np.cumsum([blob.count for blob in differentiable]).tolist()
+    for blob, end in zip(differentiable, ends, strict=True):
         caffe_copy(weights[end - blob.count : end], layer.mutable_diff(blob))
     for blob in targets.values():
         caffe_set(PRIOR_DIFF, layer.mutable_diff(blob))
@@ -64,8 +65,8 @@ def gradient_errors(
     errors = {}
     for name, blob in targets.items():
         gradient = layer.diff(blob) - (PRIOR_DIFF if blob in layer.blobs else 0)
-        claimed, measured = gradient * directions[name], weights * slopes[name]
-        errors[name] = abs(float(claimed.sum() - measured.sum())) / (max(_norm(claimed), _norm(measured)) or 1)
+        analytic, numeric = gradient * directions[name], weights * slopes[name]
+        errors[name] = abs(float(analytic.sum() - numeric.sum())) / (max(_norm(analytic), _norm(numeric)) or 1)
     return errors
 
 

@@ -1,4 +1,4 @@
-"""Everything that `test-layer` finds out about one layer."""
+"""Checking one layer: its gradients, its kernel against the plain layer, and the GPU against the CPU."""
 
 import io
 import math
@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 import caffe
-from caffe_cli.checking import gradient_check
-from caffe_cli.checking.check import Check, worst
+from caffe_cli.checking import Check, gradient_check, worst
 from caffe_cli.checking.python_layers.gradients import GradientCheck
-from caffe_cli.checking.python_layers.trial import Range, Trial
-from caffe_cli.checking.subject import Subject
+from caffe_cli.checking.python_layers.harness import Harness, Range
+from caffe_cli.checking.subjects import Subject
 from caffe_cli.nets.lone_layer import lone_net
+from caffe_cli.nets.model import Model
 from caffe_cli.nets.random_values import randomize_inputs, randomize_output_diffs, randomize_params
 from caffe_cli.options import Request
 from caffe_cli.timing.measuring import measure
@@ -29,12 +29,12 @@ _TIMING_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
-class Findings:
-    """A check is None where it does not apply."""
+class LayerResult:
+    """An entry of `checks` is None if that check does not apply."""
 
     subject: Subject
     tops: list[Shape]
-    row: Row | None  # An Input has none.
+    row: Row | None  # its timing; an Input has none
     checks: dict[str, Check | None]
     ranges: Sequence[Range] = ()  # of the values on which a Python layer was checked
 
@@ -43,29 +43,29 @@ class Findings:
         return all(check.passed for check in self.checks.values() if check)
 
 
-def examine(subject: Subject, request: Request) -> Findings:
+def examine(subject: Subject, request: Request) -> LayerResult:
     if subject.spec.type == "Python":
         return _examine_python(subject, request)
     tolerance = TOLERANCES[request.precision]
-    plain = _Trial(subject, request, "fp64", tuned=False)
+    plain = _Run(subject, request, "fp64", tuned=False)
     gradient = _worst(plain.gradient_errors(), plain.node.layer.gradient_tolerance)
-    fast = _Trial(subject, request, request.precision, tuned=True)
+    fast = _Run(subject, request, request.precision, tuned=True)
     checks = {"gradient": gradient, "kernel": _worst(fast.errors_against(plain), tolerance), "gpu": None}
     if request.gpu is not None:
         with _on_cpu():
-            judge = _Trial(subject, request, "fp64", tuned=False)
-        errors = fast.errors_against(judge)
-        errors |= {f"plain {part}": error for part, error in plain.errors_against(judge).items()}
+            reference = _Run(subject, request, "fp64", tuned=False)
+        errors = fast.errors_against(reference)
+        errors |= {f"plain {part}": error for part, error in plain.errors_against(reference).items()}
         checks["gpu"] = _worst(errors, tolerance)
-    return Findings(subject, [blob.shape for blob in fast.top], _timed(fast.net), checks)
+    return LayerResult(subject, [blob.shape for blob in fast.top], _timed(fast.net), checks)
 
 
-def _examine_python(subject: Subject, request: Request) -> Findings:
-    """It has no kernel, and runs on the host in either mode, so only its gradients are checked."""
+def _examine_python(subject: Subject, request: Request) -> LayerResult:
+    """A Python layer has no kernel and always runs on the host, so only its gradients are checked."""
 
     def checked(precision: str) -> tuple[GradientCheck, Check | None]:
-        check = GradientCheck(Trial(_net(subject, request, precision, tuned=False), request.seed), subject)
-        with _running(subject, check.trial.layer):
+        check = GradientCheck(Harness(_net(subject, request, precision, tuned=False), request.seed), subject)
+        with _running(subject, check.harness.layer):
             return check, check.run()
 
     with redirect_stdout(io.StringIO()):  # The layer runs hundreds of times, and may print each time.
@@ -73,20 +73,21 @@ def _examine_python(subject: Subject, request: Request) -> Findings:
             check, gradient = checked("fp64")
         except CaffeError:  # Compiled code in it may take only float32.
             check, gradient = checked("fp32")
-        trial = Trial(net := _net(subject, request, request.precision, tuned=True), request.seed)
-        for value, graded in zip(trial.node.bottoms, check.graded, strict=True):
-            value.needs_diff = graded
-        with _running(subject, trial.layer):
-            trial.prepare(check.usual, check.integers)
+        harness = Harness(net := _net(subject, request, request.precision, tuned=True), request.seed)
+        for value, needed in zip(harness.node.bottoms, check.propagate_down, strict=True):
+            value.needs_diff = needed
+        with _running(subject, harness.layer):
+            harness.prepare(check.main_range, check.integers)
         row = _timed(net)
     checks = {"gradient": gradient, "kernel": None, "gpu": None}
-    return Findings(subject, [blob.shape for blob in trial.top], row, checks, check.ranges)
+    return LayerResult(subject, [blob.shape for blob in harness.top], row, checks, check.ranges)
 
 
 def _net(subject: Subject, request: Request, precision: str, tuned: bool) -> caffe.Net:
     caffe.set_random_seed(request.seed)
-    options = {"precision": precision, "tuned": tuned, "debug": request.debug, "source": subject.source}
-    return caffe.Net(lone_net(subject.spec, subject.bottoms), subject.spec.phase, **options)  # type: ignore[arg-type]
+    definition = lone_net(subject.spec, subject.bottoms)
+    definition.state.phase = subject.spec.phase
+    return Model(subject.source, definition).net(request, precision=precision, tuned=tuned)
 
 
 @contextmanager
@@ -99,16 +100,15 @@ def _timed(net: caffe.Net) -> Row | None:
     return next((row for row in measure(net, seconds=_TIMING_SECONDS).rows if row.layers), None)
 
 
-class _Trial:
-    """The layer, run once on the current device. Every trial of a subject draws the same random values."""
+class _Run:
+    """One forward and backward pass of the layer on the current device. Every run gets the same random values."""
 
     def __init__(self, subject: Subject, request: Request, precision: str, tuned: bool) -> None:
         self.rng, self.subject = np.random.default_rng(request.seed), subject
         self.net = net = _net(subject, request, precision, tuned)
         self.node = net.graph.nodes[-1]
-        self.bottom, self.top = (
-            [net.blobs[value.name] for value in side] for side in (self.node.bottoms, self.node.tops)
-        )
+        self.bottom = [net.blobs[value.name] for value in self.node.bottoms]
+        self.top = [net.blobs[value.name] for value in self.node.tops]
         randomize_params(net, self.rng, only_zeros=False)
         randomize_inputs(net, self.rng)
         net.forward()
@@ -128,8 +128,8 @@ class _Trial:
         with _running(self.subject, layer):
             return gradient_check.gradient_errors(layer, self.bottom, self.top, self.node.propagate_down, self.rng)
 
-    def errors_against(self, judge: "_Trial") -> dict[str, float]:
-        return {part: relative_error(self.results[part], expected) for part, expected in judge.results.items()}
+    def errors_against(self, reference: "_Run") -> dict[str, float]:
+        return {part: relative_error(self.results[part], expected) for part, expected in reference.results.items()}
 
 
 def relative_error(found: Array, expected: Array) -> float:

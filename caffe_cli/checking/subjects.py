@@ -1,22 +1,39 @@
-"""Which layers `test-layer` examines."""
+"""The layers that `test-layer` checks: those of a model, or the built-in cases of every type."""
 
-import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from google.protobuf import text_encoding
 
 from caffe import Gradients
 from caffe.graph import Graph, Node, Value
-from caffe_cli.checking.layer_checks import Findings, examine
-from caffe_cli.checking.subject import Subject
 from caffe_cli.nets.lone_layer import describe_layer, select_nodes
 from caffe_cli.nets.model import Model
-from caffe_cli.options import Request
-from caffe_core.progress import report_progress
+from caffe_core import Shape
 from caffe_layers import LAYER_TYPES
 from caffe_prototxt.errors import located, require
 from caffe_prototxt.schema import LayerParameter, Phase
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A layer under test. The last two fields are for Python layers, which cannot declare such things themselves."""
+
+    source: str  # the file's name, for error messages
+    spec: LayerParameter
+    bottoms: Sequence[Shape]
+    needs_diff: frozenset[int] = frozenset()  # the bottoms whose gradients the net uses
+    takes_probabilities: bool = False
+
+    def key(self) -> object:
+        """A value that is equal for subjects that differ only in the names of the layer and of its blobs."""
+        spec = LayerParameter()
+        spec.CopyFrom(self.spec)
+        if spec.bottom:  # A data layer's top names matter, since HDF5Data reads the datasets of those names.
+            spec.name, spec.bottom[:], spec.top[:] = "", [], [""] * len(spec.top)
+        definition = spec.SerializePartialToString(deterministic=True)
+        return definition, tuple(self.bottoms), self.needs_diff, self.takes_probabilities
 
 
 def of_model(model: Model, patterns: tuple[str, ...]) -> list[Subject]:
@@ -56,24 +73,3 @@ def cases_of(type_name: str, folder: Path) -> Iterator[Subject]:
         spec = describe_layer(type_name, case.param.replace("FOLDER", path), len(case.bottoms), case.tops)
         spec.name, spec.phase = f"{type_name} {number}", Phase.Value(case.phase)
         yield Subject("the built-in cases", spec, case.bottoms)
-
-
-def examine_all(subjects: list[Subject], request: Request) -> list[Findings]:
-    """Layers that differ only in their names are examined once."""
-    seen: dict[object, Findings] = {}
-    results = []
-    for number, subject in enumerate(subjects, 1):
-        key = _essence(subject.spec), tuple(subject.bottoms), subject.needs_diff, subject.takes_probabilities
-        if key not in seen:
-            report_progress(f"Checking layer {number} of {len(subjects)}: {subject.spec.name}")
-            seen[key] = examine(subject, request)
-        results.append(dataclasses.replace(seen[key], subject=subject))
-    return results
-
-
-def _essence(spec: LayerParameter) -> bytes:
-    copy = LayerParameter()
-    copy.CopyFrom(spec)
-    if spec.bottom:  # A source's tops name its datasets.
-        copy.name, copy.bottom[:], copy.top[:] = "", [], [""] * len(spec.top)
-    return copy.SerializePartialToString(deterministic=True)

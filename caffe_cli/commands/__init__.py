@@ -1,4 +1,1 @@
-"""One module for each command, which has the module's name.
-
-Each imports the library only when it runs, so that --help is instant.
-"""
+"""One module per command, named after it. Each imports the library only when it runs, so that --help is instant."""

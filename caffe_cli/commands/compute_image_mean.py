@@ -2,8 +2,9 @@ from pathlib import Path
 
 import click
 
-from caffe_cli.data_tools.usage import ToolCommand, check_output, overwrite_option
-from caffe_cli.options import option
+from caffe_cli.command import ToolCommand
+from caffe_cli.options import option, overwrite_option
+from caffe_cli.reports.output import check_output, print_lines
 from caffe_cli.terminal import progress_shown
 from caffe_prototxt.errors import require, shape_text
 
@@ -30,6 +31,5 @@ def compute_image_mean(database: str, output: str | None, backend: str | None, o
         mean, count = mean_image(Path(database), backend)
         if output:
             write_mean(output, mean)
-    click.echo(f"Processed {count:,} images of {shape_text(mean.shape)}")
-    for channel, value in enumerate(mean.mean(axis=(1, 2))):
-        click.echo(f"mean_value channel [{channel}]: {value:g}")
+    means = (f"mean_value channel [{channel}]: {value:g}" for channel, value in enumerate(mean.mean(axis=(1, 2))))
+    print_lines(f"Processed {count:,} images of {shape_text(mean.shape)}", *means)

@@ -1,8 +1,11 @@
+from typing import Any
+
 import click
 
-from caffe_cli.data_tools.usage import ToolCommand, check_output, overwrite_option
-from caffe_cli.options import option
-from caffe_cli.terminal import printable, progress_shown
+from caffe_cli.command import ToolCommand
+from caffe_cli.options import option, overwrite_option
+from caffe_cli.reports.output import check_output, print_lines
+from caffe_cli.terminal import progress_shown
 
 _EXAMPLE = """\b
 Example:
@@ -27,37 +30,20 @@ _SIDE = click.IntRange(0, 1 << 14)
 @option("--skip-unreadable", is_flag=True, help="Leave out missing or broken images, with a warning.")
 @overwrite_option
 def convert_imageset(
-    root_folder: str,
-    list_file: str,
-    database: str,
-    backend: str,
-    gray: bool,
-    resize_height: int,
-    resize_width: int,
-    check_size: bool,
-    encoded: bool,
-    encode_type: str,
-    shuffle: bool,
-    seed: int,
-    skip_unreadable: bool,
-    overwrite: bool,
+    root_folder: str, list_file: str, database: str, backend: str, overwrite: bool, **options: Any
 ) -> None:
     """Make a database from a list of images.
 
     Each line of LIST_FILE holds an image's path, relative to ROOT_FOLDER, and its label, such as `cats/1.jpg 0`.
     """
-    if bool(resize_height) != bool(resize_width):
+    if bool(options["resize_height"]) != bool(options["resize_width"]):
         raise click.UsageError("Give both --resize-height and --resize-width, or neither.")
     check_output(database, overwrite)
     with progress_shown():
         from caffe_cli.data_tools import imageset
         from caffe_cli.data_tools.databases import write_database
 
-        if encode_type:
-            imageset.image_format(encode_type)
+        conversion = imageset.Conversion(**options)
         entries = imageset.read_list(list_file, root_folder)
-        size = (resize_height, resize_width) if resize_height else None
-        encoding = encode_type if encoded or encode_type else None
-        conversion = imageset.Conversion(not gray, size, encoding, check_size, skip_unreadable)
-        write_database(database, backend, conversion.records(imageset.shuffled(entries, seed) if shuffle else entries))
-    click.echo(printable(f"Wrote {conversion.written:,} of {len(entries):,} images to {database}"))
+        write_database(database, backend, conversion.records(entries))
+    print_lines(f"Wrote {conversion.written:,} of {len(entries):,} images to {database}")

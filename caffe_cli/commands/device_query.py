@@ -22,6 +22,7 @@ def device_query(chosen: list[int] | None, measure: bool, json_path: str | None)
     check_destination(json_path)
     from caffe_cli.devices import ceilings, hardware
     from caffe_cli.reports.tables import draw_devices
+    from caffe_cli.timing.measuring import launch_overheads
     from caffe_core import CPU, Device, cuda
 
     gpus, problem, versions = [], None, hardware.library_versions()
@@ -35,7 +36,9 @@ def device_query(chosen: list[int] | None, measure: bool, json_path: str | None)
     devices = {"cpu": CPU} if chosen is None else {}
     devices |= {f"gpu {gpu['device_id']}": Device(gpu["device_id"]) for gpu in gpus}
     with progress_shown():
-        find = ceilings.measure_ceilings if measure else ceilings.saved_ceilings
-        found = {name: find(device) for name, device in devices.items()}
+        found = {
+            name: ceilings.measure_ceilings(device, launch_overheads) if measure else ceilings.saved_ceilings(device)
+            for name, device in devices.items()
+        }
     report = {"schema": SCHEMA, "cpu": hardware.cpu_facts(), "gpus": gpus, "gpu_problem": problem, "versions": versions}
     publish(report | {"ceilings": found}, draw_devices, json_path)

@@ -26,8 +26,8 @@ def inspect(request: Request, json_path: str | None) -> None:
     if not request.model and not request.layer_type:
         raise click.UsageError("Give a MODEL or --type.")
     check_destination(json_path, request.model)
+    from caffe_cli.nets.inspection import inspect_document, unsupported_document
     from caffe_cli.nets.model import configured, load_model
-    from caffe_cli.reports.inspection import inspect_document, unsupported_document
     from caffe_cli.reports.inspection_table import draw_inspection
     from caffe_prototxt.syntax.unsupported import UnsupportedError
 
@@ -41,7 +41,7 @@ def inspect(request: Request, json_path: str | None) -> None:
     publish(report, draw_inspection, json_path)
 
 
-# These change nothing here. They are accepted so that a `time` command can be inspected as it stands.
-for option in inspect.params:
-    if isinstance(option, click.Option) and option.name in ("gpu", "seed", "threads"):
-        option.hidden = True
+# These options have no effect here. They are accepted so that `time` can be replaced by `inspect` in a command line.
+for param in inspect.params:
+    if isinstance(param, click.Option) and param.name in ("gpu", "seed", "threads"):
+        param.hidden = True

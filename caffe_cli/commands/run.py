@@ -4,22 +4,11 @@ from typing import Any
 
 import click
 
+from caffe_cli import options as shared
 from caffe_cli.command import CHECK_FAILED, Command
-from caffe_cli.options import (
-    Request,
-    batch_size_option,
-    debug_option,
-    gpu_option,
-    json_option,
-    level_option,
-    option,
-    precision_option,
-    shape_option,
-    stage_option,
-    threads_option,
-)
-from caffe_cli.reports.output import STANDARD_OUTPUT, check_destination, printing, publish
-from caffe_cli.running.job import Job, parse_numbers, parse_resize
+from caffe_cli.options import Request, option
+from caffe_cli.reports.output import STANDARD_OUTPUT, check_destination, print_lines, publish
+from caffe_cli.running.options import RunOptions, parse_numbers, parse_resize
 from caffe_cli.terminal import progress_shown
 from caffe_prototxt.errors import located, require
 
@@ -35,13 +24,7 @@ Examples:
 @click.argument("files", nargs=-1, metavar="MODEL [INPUT]...")
 @option("--model", hidden=True)
 @option("--weights", metavar="FILE", help="A .caffemodel or HDF5 file, with weights for every layer.")
-@option(
-    "--input",
-    "inputs",
-    multiple=True,
-    metavar="[NAME=]FILE",
-    help="An image, a folder, or a .npy, .npz or .h5 file. Repeatable.",
-)
+@option("--input", "inputs", multiple=True, metavar="[NAME=]FILE", help="Image, folder, .npy, .npz or .h5. Repeatable.")
 @option("--output", metavar="FILE", help="Write the blobs to a .npz, .npy or .h5 file.")
 @option("--blob", "blobs", multiple=True, metavar="NAME", help="Compute this blob, not the outputs. Repeatable.")
 @option("--mean", metavar="B,G,R|FILE", help="Subtract these values, or a .binaryproto or .npy mean.")
@@ -57,48 +40,47 @@ Examples:
 @option("--top", type=click.IntRange(min=1), metavar="N", help="List each item's N best classes.  [default: 5]")
 @option("--threshold", default=0.5, metavar="X", help="Drop detections that score below this.  [default: 0.5]")
 @option("--draw", metavar="FOLDER|FILE", help="Draw the detections on copies of the images.")
-@json_option
-@batch_size_option()
-@shape_option("Set an input's shape. Repeatable.")
-@gpu_option
-@precision_option()
-@level_option()
-@stage_option
-@threads_option()
-@debug_option
-def run(files: tuple[str, ...], model: str | None, inputs: tuple[str, ...], **options: Any) -> None:
+@shared.json_option
+@shared.batch_size_option()
+@shared.shape_option("Set an input's shape. Repeatable.")
+@shared.gpu_option
+@shared.precision_option()
+@shared.state_options
+@shared.threads_option()
+@shared.debug_option
+def run(files: tuple[str, ...], model: str | None, **values: Any) -> None:
     """Run a trained net on images or arrays.
 
     MODEL is a .prototxt file. By default, images are prepared as Caffe's data layers prepare them: BGR, from 0 to 255,
     and resized to the input's size. An unreadable image is left out with a warning, and the exit status is then 1.
     """
-    model, *more_inputs = [model, *files] if model else files or [None]
-    if not model or not (inputs or more_inputs):
+    if not model and files:
+        model, files = files[0], files[1:]
+    values["inputs"] += files
+    if not model or not values["inputs"]:
         raise click.UsageError("Give a MODEL and an --input.")
-    own = {field.name: options.pop(field.name) for field in dataclasses.fields(Job) if field.name != "inputs"}
-    job = Job(inputs=(*inputs, *map(str, more_inputs)), **own)
-    request = Request(model, **options)
-    _check_destinations(job)
+    options = RunOptions(**{field.name: values.pop(field.name) for field in dataclasses.fields(RunOptions)})
+    request = Request(model, **values)
+    _check_destinations(options)
     with progress_shown():
         from caffe_cli.nets.model import configured
         from caffe_cli.running import summary
         from caffe_cli.running.inference import infer
 
         with configured(request):
-            report = infer(request, job)
-    publish(report, lambda _: (), job.json_path)
-    if job.json_path != STANDARD_OUTPUT:
-        with printing():
-            click.echo("\n".join(summary.lines(report)))
+            report = infer(request, options)
+    publish(report, lambda _: (), options.json_path)
+    if options.json_path != STANDARD_OUTPUT:
+        print_lines(*summary.lines(report))
     if report["unreadable"]:
         click.get_current_context().exit(CHECK_FAILED)
 
 
-def _check_destinations(job: Job) -> None:
-    check_destination(job.json_path, job.output, job.draw)
-    if job.output:
-        path = Path(job.output)
-        with located(job.output):
+def _check_destinations(options: RunOptions) -> None:
+    check_destination(options.json_path, options.output, options.draw)
+    if options.output:
+        path = Path(options.output)
+        with located(options.output):
             require(path.suffix.lower() in (".npz", ".npy", ".h5", ".hdf5"), "--output writes .npz, .npy or .h5 files")
             require(path.resolve().parent.is_dir(), "its folder does not exist")
             require(path.is_file() or not path.exists(), "this is not a regular file")

@@ -31,14 +31,14 @@ def test_layer(request: Request, everything: bool, json_path: str | None) -> Non
     check_destination(json_path, request.model)
     with progress_shown():
         from caffe_cli.checking import subjects
+        from caffe_cli.checking.report import check_all
         from caffe_cli.nets.model import configured, load_model
-        from caffe_cli.reports.documents import check_document
         from caffe_cli.reports.tables import draw_checks
 
         with configured(request) as folder:
             model = None if everything else load_model(request, "TRAIN", folder)
             chosen = subjects.of_model(model, request.layers) if model else subjects.built_in(folder)
-            report = check_document(subjects.examine_all(chosen, request), model, request)
+            report = check_all(chosen, model, request)
     publish(report, draw_checks, json_path)
     if not report["passed"]:
         click.get_current_context().exit(CHECK_FAILED)

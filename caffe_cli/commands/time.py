@@ -1,3 +1,5 @@
+from typing import Any
+
 import click
 
 from caffe_cli.command import Command
@@ -23,18 +25,7 @@ Examples:
 @option("--no-fuse", is_flag=True, help="Do not fuse layers, so that each has a row of its own.")
 @selection_options("time", "forward", "backward", "macs", "bytes")
 @report_options("json", "csv", "markdown", "html", "trace")
-def time(
-    requests: list[Request],
-    forward_only: bool,
-    weights: str | None,
-    iterations: int | None,
-    max_seconds: float | None,
-    cold_cache: bool,
-    no_fuse: bool,
-    sort: str | None,
-    top: int | None,
-    paths: dict[str, str],
-) -> None:
+def time(requests: list[Request], sort: str | None, top: int | None, paths: dict[str, str], **options: Any) -> None:
     """Time a net and its layers, forward and backward.
 
     MODEL is a .prototxt file; it needs no weights or data. Without --iterations, timing goes on until the median is
@@ -44,14 +35,15 @@ def time(
     """
     if not requests[0].model and not requests[0].layer_type:
         raise click.UsageError("Give a MODEL or --type.")
-    if iterations and max_seconds is not None:
+    if options["iterations"] and options["max_seconds"] is not None:
         raise click.UsageError("Give --iterations or --max-seconds, not both.")
-    check_destinations(paths, requests[0].model, weights)
+    check_destinations(paths, requests[0].model, options["weights"])
     with progress_shown():
-        from caffe_cli.reports.forms import publish_timing
+        from caffe_cli.reports import spreadsheet, text, time_view, trace
+        from caffe_cli.reports.html.page import timing_page
         from caffe_cli.reports.view import Selection
-        from caffe_cli.timing.sweep import Method, time_all
+        from caffe_cli.timing.sweep import TimeOptions, time_all
 
-        method = Method(not forward_only, weights, not no_fuse, iterations, max_seconds, cold_cache)
-        report = of_runs(time_all(requests, method))
-    publish_timing(report, Selection(sort, top), paths)
+        report = of_runs(time_all(requests, TimeOptions(**options)))
+    view = time_view.time_view(report, Selection(sort, top))
+    text.publish_view(report, view, paths, csv=spreadsheet.timing_csv, html=timing_page, trace=trace.timing_trace)

@@ -3,8 +3,7 @@ from typing import Any
 import click
 
 from caffe_cli.command import Command
-from caffe_cli.options import option
-from caffe_cli.training.options import given_once, solver_options
+from caffe_cli.options import given_once, option, solver_options
 
 _EXAMPLES = """\b
 Examples:
@@ -36,8 +35,8 @@ def train(solver: str | None, solver_flag: str | None, sigint_effect: str, sighu
         raise click.UsageError("Give --snapshot to resume or --weights to fine-tune, not both.")
     if options["cpu"] and options["gpus"] is not None:
         raise click.UsageError("Give --cpu or --gpu, not both.")
-    from caffe_cli.training.job import Job, run
+    from caffe_cli.training.training import TrainOptions, run
 
     effects = {"SIGINT": sigint_effect, "SIGHUP": sighup_effect, "SIGTERM": "stop"}
-    if signal := run(Job(solver, effects=effects, **options)):
+    if signal := run(TrainOptions(solver, effects=effects, **options)):
         click.get_current_context().exit(_SIGNALLED + signal)

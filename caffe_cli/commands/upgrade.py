@@ -1,9 +1,8 @@
 import click
 
-from caffe_cli.data_tools.usage import ToolCommand, check_output, overwrite_option
-from caffe_cli.terminal import printable
-from caffe_prototxt.errors import located
-from caffe_prototxt.files import replacing
+from caffe_cli.command import ToolCommand
+from caffe_cli.options import overwrite_option
+from caffe_cli.reports.output import check_output, print_lines, write_file
 
 
 @click.command(cls=ToolCommand, epilog="\b\nExample:\n  caffe-py upgrade old.prototxt new.prototxt")
@@ -20,6 +19,5 @@ def upgrade(old: str, new: str, overwrite: bool) -> None:
     from caffe_cli.data_tools.upgrading import upgraded
 
     kind, content = upgraded(old)
-    with located(new), replacing(new) as temporary:
-        temporary.write_bytes(content)
-    click.echo(printable(f"Wrote the upgraded {kind} to {new}"))
+    write_file(new, content)
+    print_lines(f"Wrote the upgraded {kind} to {new}")

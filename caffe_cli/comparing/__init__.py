@@ -1,1 +1,1 @@
-"""Two saved timings, row by row: reading them, matching their rows, and telling change from noise."""
+"""The `compare` command: reading two saved timings, matching their rows, and telling change from noise."""

@@ -1,22 +1,22 @@
-"""The report of `compare`."""
+"""The JSON report of `compare`: a ratio and a verdict for each row, notes, and the outcome of --fail-above."""
 
 import math
 from collections.abc import Iterator, Sequence
 
 from caffe_cli.comparing.estimates import Estimator, of_total
-from caffe_cli.comparing.matching import Match, match_steps
-from caffe_cli.comparing.saved import SavedRun, SavedStep, read_runs
-from caffe_cli.comparing.verdicts import Interval, Judge, Pair
+from caffe_cli.comparing.matching import match_steps
+from caffe_cli.comparing.saved import SavedRun, read_runs
+from caffe_cli.comparing.verdicts import Interval, NoiseModel, Pair
 from caffe_cli.reports.output import SCHEMA, Document, of_runs
 from caffe_cli.reports.wording import counted
 from caffe_cli.timing.samples import margin
 from caffe_prototxt.errors import require, shape_text
 
 DRIFT, STEADY_GPU_DRIFT = 30.0, 5.0  # percent
-_USUAL_PACE = 1.3  # Up to here the reference job may differ, and the rows still move alike.
-_JITTER_MS = {"gpu": 0.002, "cpu": 0.005, "python": 0.04}
-_UNJUDGED = ("unmatched_runs", "passes_differ", "baseline_disturbed", "few_samples")  # keys of notes
-_UNSTEADY = {  # by the key of a note of `time`
+_USUAL_SPEED_RATIO = 1.3  # If the reference task's time differs by less than this, all rows still drift alike.
+_JITTER_MS = {"gpu": 0.002, "cpu": 0.005, "python": 0.04}  # how much even the briefest step varies between runs
+_UNJUDGED = ("unmatched_runs", "passes_differ", "baseline_disturbed", "few_samples")  # notes that fail --fail-above
+_UNSTEADY = {  # by the key of the note in the report of `time`
     "noisy": "noisy, so small changes may go unseen",
     "throttled": "throttled, so the times may be longer than usual",
     "launch_bound": "dominated by launch overhead, which hides changes in the kernels",
@@ -24,7 +24,7 @@ _UNSTEADY = {  # by the key of a note of `time`
 
 
 def compare_files(a_path: str, b_path: str, drift: float | None, fail_above: float | None) -> Document:
-    """Two sweeps are compared run by run."""
+    """If the files hold several runs, those with the same batch size, precision and threads are compared."""
     a_runs, b_runs = read_runs(a_path), read_runs(b_path)
     if len(a_runs) == len(b_runs) == 1:
         pairs = [(a_runs[0], b_runs[0])]
@@ -43,33 +43,34 @@ def compare_files(a_path: str, b_path: str, drift: float | None, fail_above: flo
 
 
 def compare_runs(a: SavedRun, b: SavedRun, drift: float | None = None, fail_above: float | None = None) -> Document:
-    ways = [way for way in ("forward", "backward") if way in a.passes and way in b.passes]
+    directions = [direction for direction in ("forward", "backward") if direction in a.passes and direction in b.passes]
     drift = _usual_drift(a, b) if drift is None else drift
     differences = _differences(a, b)
-    pace = 1.0 if differences.keys() & {"machines_differ", "threads_differ"} else _change_of_pace(a, b)
-    rows = list(_rows(a, b, ways, alike=not differences))
-    names = [*ways, "total"] if "backward" in ways else ways
+    slowdown = 1.0 if differences.keys() & {"machines_differ", "threads_differ"} else _machine_slowdown(a, b)
+    rows = list(_rows(a, b, directions, alike=not differences))
+    names = [*directions, "total"] if "backward" in directions else directions
     totals = {name: Pair(of_total(a.passes[name]), of_total(b.passes[name]), jitter_ms=_jitter_ms(b)) for name in names}
     whole = totals[names[-1]]
     in_both = [pair for _, pair in rows if pair.a.ms and pair.b.ms]
-    judge = Judge(in_both, whole, drift / 100, _crowding(a, b) + abs(math.log(pace)))
+    noise = NoiseModel(in_both, whole, drift / 100, _contention(a, b) + abs(math.log(slowdown)))
     outside_rows = abs(1 - sum(pair.a.ms for _, pair in rows) / whole.a.ms)
-    judged_rows = [_outcome(row, pair, judge.row(pair) if pair.a.ms and pair.b.ms else None) for row, pair in rows]
-    judged_totals = [_outcome({"pass": name}, pair, judge.total(pair, outside_rows)) for name, pair in totals.items()]
-    limit, notes = math.inf if fail_above is None else 1 + fail_above / 100, differences | _notes(a, b, pace)
+    judged_rows = [_outcome(row, pair, noise.row(pair) if pair.a.ms and pair.b.ms else None) for row, pair in rows]
+    judged_totals = [_outcome({"pass": name}, pair, noise.total(pair, outside_rows)) for name, pair in totals.items()]
+    limit = math.inf if fail_above is None else 1 + fail_above / 100
+    notes = differences | _notes(a, b, slowdown)
     for outcome in (outcomes := judged_rows + judged_totals):
         # If all the rest got faster, a row that stayed as it was has not failed.
-        surely = outcome["verdict"] == "slower" and outcome["ratio"] > 1 and outcome["adjusted"] > limit
-        outcome["inconclusive"] = not surely and "layers" not in outcome and outcome["ratio"] > limit
-        outcome["failed"] = surely or outcome["inconclusive"]
+        significant = outcome["verdict"] == "slower" and outcome["ratio"] > 1 and outcome["adjusted"] > limit
+        outcome["inconclusive"] = not significant and "layers" not in outcome and outcome["ratio"] > limit
+        outcome["failed"] = significant or outcome["inconclusive"]
     if (ratio := whole.b.ms / whole.a.ms) <= limit:
-        notes |= {key: note for key, factor, note in _blind_spots(a, b, whole, pace) if ratio * factor > limit}
+        notes |= {key: note for key, factor, note in _hidden_slowdowns(a, b, whole, slowdown) if ratio * factor > limit}
     report = {
         "schema": SCHEMA,
         "a": dict(a.conditions),
         "b": dict(b.conditions),
         "drift_percent": drift,
-        "shift": None if judge.shift is None else math.exp(judge.shift),
+        "shift": None if noise.shift is None else math.exp(noise.shift),
         "rows": judged_rows,
         "totals": judged_totals,
         "changed": any(outcome["verdict"] in ("slower", "faster") for outcome in outcomes),
@@ -80,7 +81,7 @@ def compare_runs(a: SavedRun, b: SavedRun, drift: float | None = None, fail_abov
 
 
 def _gate(report: Document) -> Document:
-    """What cannot be judged does not pass."""
+    """The outcome of --fail-above. A comparison that cannot be judged does not pass."""
     unjudged = [key for key in _UNJUDGED if key in report["notes"] and report["fail_above"] is not None]
     failed = [outcome for outcome in report["rows"] + report["totals"] if outcome["failed"]]
     passed = not (failed or unjudged)
@@ -88,54 +89,34 @@ def _gate(report: Document) -> Document:
     return {"unjudged": unjudged, "inconclusive": inconclusive, "passed": passed}
 
 
-def _blind_spots(a: SavedRun, b: SavedRun, whole: Pair, pace: float) -> Iterator[tuple[str, float, str]]:
+def _hidden_slowdowns(a: SavedRun, b: SavedRun, whole: Pair, slowdown: float) -> Iterator[tuple[str, float, str]]:
     """What could hide a slowdown of the total: a key for the note, the factor that it could hide, and the note."""
-    handicap = max(1 / pace, math.exp(_crowding(a) - _crowding(b)))
-    if handicap > _USUAL_PACE:
-        yield (
-            "baseline_disturbed",
-            handicap,
-            "The machine was busy during A, which could hide a slowdown. Time A again.",
-        )
+    factor = max(1 / slowdown, math.exp(_contention(a) - _contention(b)))
+    if factor > _USUAL_SPEED_RATIO:
+        yield "baseline_disturbed", factor, "The machine was busy during A, which could hide a slowdown. Time A again."
     if any(margin(run.passes["total"].samples) is None for run in (a, b)):
         yield "few_samples", math.exp(whole.error), "Too few iterations to rule out a slowdown. Raise --iterations."
 
 
-def _rows(a: SavedRun, b: SavedRun, ways: Sequence[str], alike: bool) -> Iterator[tuple[Document, Pair]]:
-    estimators = Estimator(a), Estimator(b)
+def _rows(a: SavedRun, b: SavedRun, directions: Sequence[str], alike: bool) -> Iterator[tuple[Document, Pair]]:
+    estimator_a, estimator_b = Estimator(a), Estimator(b)
     for number, match in enumerate(match_steps(a.steps, b.steps)):
         kernels = [[step.kernel for step in side] for side in match]
-        layers = [_layers(side) for side in match]
+        layers = [[name for step in side for name in step.layers] for side in match]
         row = {"layers": list(dict.fromkeys(layers[0] + layers[1])), "blob": (match.a or match.b)[-1].blob}
         row |= {"a_kernels": kernels[0], "b_kernels": kernels[1]}
-        is_witness = alike and layers[0] and layers[0] == layers[1] and kernels[0] == kernels[1]
+        is_control = alike and layers[0] and layers[0] == layers[1] and kernels[0] == kernels[1]
         jitter_ms = _jitter_ms(b, kernels[0] + kernels[1])
-        for way in ways:
-            pair = _pair(match, way, estimators)._replace(witness=number if is_witness else None, jitter_ms=jitter_ms)
+        for direction in directions:
+            in_a, in_b = estimator_a.of_steps(match.a, direction), estimator_b.of_steps(match.b, direction)
+            pair = Pair(in_a, in_b, number if is_control else None, jitter_ms)
             if pair.a.ms or pair.b.ms:
-                yield row | {"pass": way}, pair
+                yield row | {"pass": direction}, pair
 
 
 def _jitter_ms(run: SavedRun, kernels: Sequence[str] = ()) -> float:
-    on_gpu = _is_on_gpu(run)
-    in_python = "host" in kernels or ("plain" in kernels and not on_gpu)
-    return _JITTER_MS["python" if in_python else "gpu" if on_gpu else "cpu"]
-
-
-def _is_on_gpu(run: SavedRun) -> bool:
-    return run.conditions["device"].get("kind") == "gpu"
-
-
-def _layers(steps: Sequence[SavedStep]) -> list[str]:
-    return [name for step in steps for name in step.layers]
-
-
-def _pair(match: Match, way: str, estimators: Sequence[Estimator]) -> Pair:
-    a, b = (
-        estimator.of_steps([step.passes[way] for step in side if way in step.passes])
-        for estimator, side in zip(estimators, match, strict=True)
-    )
-    return Pair(a, b)
+    in_python = "host" in kernels or ("plain" in kernels and not run.on_gpu)
+    return _JITTER_MS["python" if in_python else "gpu" if run.on_gpu else "cpu"]
 
 
 def _outcome(subject: Document, pair: Pair, interval: Interval | None) -> Document:
@@ -146,31 +127,32 @@ def _outcome(subject: Document, pair: Pair, interval: Interval | None) -> Docume
 
 
 def _by_point(runs: Sequence[SavedRun]) -> dict[tuple[object, ...], SavedRun]:
-    """A point that a sweep has several times goes by its turn."""
+    """The runs by batch size, precision and threads. Repeats of one combination are numbered."""
     facts = [run.conditions for run in runs]
     points = [(each["batch_size"], each["precision"], each["device"].get("threads")) for each in facts]
     return {(*points[index], points[:index].count(points[index])): run for index, run in enumerate(runs)}
 
 
 def _usual_drift(*runs: SavedRun) -> float:
-    steady_gpu = all(_is_on_gpu(run) and not _UNSTEADY.keys() & run.notes for run in runs)
+    steady_gpu = all(run.on_gpu and not _UNSTEADY.keys() & run.notes for run in runs)
     return STEADY_GPU_DRIFT if steady_gpu else DRIFT
 
 
-def _crowding(*runs: SavedRun) -> float:
+def _contention(*runs: SavedRun) -> float:
+    """The logarithm of the factor by which waiting for a core slowed the worst of the runs."""
     return -math.log1p(-min(max(run.waiting_share for run in runs), 0.99))
 
 
-def _change_of_pace(a: SavedRun, b: SavedRun) -> float:
-    """The ratio of the reference job's times, or 1 if that is not remarkable."""
+def _machine_slowdown(a: SavedRun, b: SavedRun) -> float:
+    """The ratio of the reference task's time in B to that in A, or 1 if the ratio is within the usual range."""
     if not (a.reference and a.reference.median and b.reference and b.reference.median):
         return 1.0
     ratio = b.reference.median / a.reference.median
-    return ratio if max(ratio, 1 / ratio) > _USUAL_PACE else 1.0
+    return ratio if max(ratio, 1 / ratio) > _USUAL_SPEED_RATIO else 1.0
 
 
 def _differences(a: SavedRun, b: SavedRun) -> dict[str, str]:
-    """In what could move all rows alike, and is no drift."""
+    """Notes on differing conditions. These move all rows alike, but must not be mistaken for drift."""
 
     def facts(run: SavedRun) -> dict[str, object]:
         own = run.conditions
@@ -187,15 +169,15 @@ def _differences(a: SavedRun, b: SavedRun) -> dict[str, str]:
     return {f"{name}_differ": f"The {name} differ: {x} in A, {y} in B." for name, (x, y) in pairs.items() if x != y}
 
 
-def _notes(a: SavedRun, b: SavedRun, pace: float) -> dict[str, str]:
+def _notes(a: SavedRun, b: SavedRun, slowdown: float) -> dict[str, str]:
     notes, old, new = {}, a.conditions["versions"], b.conditions["versions"]
     if changed := [
         f"{name} {old[name]} in A, {new[name]} in B" for name in old if new.get(name, old[name]) != old[name]
     ]:
         notes["versions_differ"] = f"The versions differ: {'; '.join(changed)}."
-    if pace != 1:
+    if slowdown != 1:
         notes["pace_differs"] = (
-            f"The machine's own speed changed: a fixed reference task took {pace:.2f} times as long in B as in A. "
+            f"The machine's own speed changed: a fixed reference task took {slowdown:.2f} times as long in B as in A. "
             "That widens the ranges; time both again to narrow them."
         )
     if a.passes.keys() != b.passes.keys():

@@ -1,49 +1,51 @@
-"""How long some steps take within one run, and how surely."""
+"""Estimating a row's time from one run's samples, and how much that estimate would vary between runs."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from caffe_cli.comparing.saved import SavedRun, Series
-from caffe_cli.timing.samples import STRETCHES, margin
+from caffe_cli.comparing.saved import SavedRun, SavedStep, Series
+from caffe_cli.timing.samples import BLOCKS, margin
 from caffe_core import Array
 
-FEWEST_WITNESSES = 3  # So many rows can outvote one that changes.
-WITNESS_SHARE = 0.002  # of the time: briefer rows say little about the machine
-_UNKNOWN_ERROR = 0.4  # of one or two samples, which may both have been interrupted
-_MARGINS = 0.75  # in a standard deviation between runs, which is more than within one
-_MIDDLE_HALF = 1.349  # standard deviations
-_MEDIANS_ERROR = 1.253  # times that of a mean
+FEWEST_CONTROLS = 3  # It takes this many rows to measure the machine's drift, so that one changed row is outvoted.
+CONTROL_SHARE = 0.002  # Rows with a smaller share of the time say little about the machine.
+_UNKNOWN_ERROR = 0.4  # the error assumed for one or two samples, which may both have been interrupted
+_ERROR_PER_MARGIN = 0.75  # The standard deviation between runs is this fraction of one run's 95% margin.
+_IQR_PER_DEVIATION = 1.349  # A normal distribution's interquartile range, in standard deviations.
+_MEDIANS_ERROR = 1.253  # A median's standard error is this many times a mean's.
 
 
 class Estimate(NamedTuple):
     ms: float  # the median
-    steadied_ms: float  # with the machine's changes of pace taken out
-    error: float  # how much that would differ in another run: a standard deviation, as a fraction
+    detrended_ms: float  # the median after dividing out the machine's changes of speed during the run
+    error: float  # the relative standard deviation between runs
 
 
 class Estimator:
-    """When the machine slows down for a while, all rows do, so each is judged against the others' pace."""
+    """A slow spell of the machine slows all rows. `slowdown` holds its factor in each iteration, to divide out."""
 
     def __init__(self, run: SavedRun) -> None:
-        least, self.iterations = WITNESS_SHARE * run.passes["total"].median, len(run.passes["total"].samples)
+        least = CONTROL_SHARE * run.passes["total"].median
+        self.iterations = len(run.passes["total"].samples)
         series = [each for step in run.steps for each in step.passes.values() if each.median > least]
         self.length = max((len(each.samples) for each in series), default=0)
-        paces = [each.samples / each.median for each in series if len(each.samples) == self.length]
-        self.pace: Array = np.maximum(np.median(paces, axis=0), 1e-3) if len(paces) >= FEWEST_WITNESSES else 1.0
+        ratios = [each.samples / each.median for each in series if len(each.samples) == self.length]
+        self.slowdown: Array = np.maximum(np.median(ratios, axis=0), 1e-3) if len(ratios) >= FEWEST_CONTROLS else 1.0
 
-    def of_steps(self, parts: Sequence[Series]) -> Estimate:
+    def of_steps(self, steps: Sequence[SavedStep], direction: str) -> Estimate:
+        parts = [step.passes[direction] for step in steps if direction in step.passes]
         ms = sum(part.median for part in parts)
         if ms and self.length and all(len(part.samples) == self.length for part in parts):
             samples = np.sum([part.samples for part in parts], axis=0)
-            if (usual := np.median(samples)) > 0:
-                steadied = samples / self.pace
-                return Estimate(ms, ms * float(np.median(steadied) / usual), _error(steadied))
+            if (median := np.median(samples)) > 0:
+                detrended = samples / self.slowdown
+                return Estimate(ms, ms * float(np.median(detrended) / median), _error(detrended))
         if not ms or self.iterations < 3:
             return Estimate(ms, ms, _UNKNOWN_ERROR)
-        deviation = sum(part.middle_half for part in parts) / _MIDDLE_HALF / ms
-        return Estimate(ms, ms, _MEDIANS_ERROR * deviation / min(self.iterations, STRETCHES) ** 0.5)
+        deviation = sum(part.iqr for part in parts) / _IQR_PER_DEVIATION / ms
+        return Estimate(ms, ms, _MEDIANS_ERROR * deviation / min(self.iterations, BLOCKS) ** 0.5)
 
 
 def of_total(series: Series) -> Estimate:
@@ -51,4 +53,4 @@ def of_total(series: Series) -> Estimate:
 
 
 def _error(samples: Array) -> float:
-    return _UNKNOWN_ERROR if (found := margin(samples)) is None else _MARGINS * found
+    return _UNKNOWN_ERROR if (found := margin(samples)) is None else _ERROR_PER_MARGIN * found

@@ -35,11 +35,11 @@ def match_steps(a: Sequence[SavedStep], b: Sequence[SavedStep]) -> list[Match]:
 
 
 def _keys(steps: Sequence[SavedStep]) -> list[list[Hashable]]:
-    """A copy goes by its blob. A name that comes again goes by its turn."""
-    turns = Counter[Hashable]()
+    """Each step's keys: its layers' names, or for a copy its kernel and blob. Repeated names are numbered."""
+    repeats = Counter[Hashable]()
 
     def numbered(name: Hashable) -> Hashable:
-        turns[name] += 1
-        return name, turns[name]
+        repeats[name] += 1
+        return name, repeats[name]
 
     return [[numbered(name) for name in step.layers or [(step.kernel, step.blob)]] for step in steps]

@@ -20,7 +20,7 @@ class Series:
     """The timings of one pass of a step or of the net."""
 
     median: float
-    middle_half: float  # its width
+    iqr: float  # the interquartile range
     samples: Array  # none for the steps of version 0.1.0
 
 
@@ -40,6 +40,10 @@ class SavedRun:
     reference: Series | None
     passes: dict[str, Series]
     steps: list[SavedStep]
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.conditions["device"].get("kind") == "gpu"
 
 
 def read_runs(path: str) -> list[SavedRun]:
@@ -86,7 +90,7 @@ def _run(report: Document) -> SavedRun:
 
 
 def _passes(holder: Document) -> dict[str, Series]:
-    return {way: _series(holder[f"{way}_ms"]) for way in ("forward", "backward") if holder[f"{way}_ms"]}
+    return {name: _series(holder[f"{name}_ms"]) for name in ("forward", "backward") if holder[f"{name}_ms"]}
 
 
 def _series(summary: dict[str, Any]) -> Series:

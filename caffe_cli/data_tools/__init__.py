@@ -1,1 +1,1 @@
-"""What is behind `convert-imageset`, `compute-image-mean` and `upgrade`."""
+"""The commands `convert-imageset`, `compute-image-mean` and `upgrade`."""

@@ -1,4 +1,4 @@
-"""Writing a new database, which appears whole or not at all."""
+"""Writing an LMDB or LevelDB database atomically: it appears complete or not at all."""
 
 import re
 import secrets

@@ -1,4 +1,4 @@
-"""From a list of labelled images to a database's records."""
+"""Converting a list of labelled images to a database's records."""
 
 import io
 import logging
@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from caffe_cli.data_tools.databases import LONGEST_KEY
-from caffe_cli.pictures import FORMATS, as_picture, save_picture
-from caffe_cli.workers import ahead, groups, processes, threads, with_progress
+from caffe_cli.images import FORMATS, save_image, to_pillow
+from caffe_cli.workers import batched, prefetched, process_pool, thread_pool, with_progress
 from caffe_core import Array, Shape
 from caffe_layers.data.image_data import ImageData
 from caffe_layers.data.images.decoding import decode_image, resize_image
@@ -25,7 +25,7 @@ from caffe_prototxt.strings import as_bytes, as_text
 from caffe_prototxt.syntax.text import read_text
 
 WORTH_PROCESSES = 1000  # images; for fewer, starting them costs more than they save
-_GROUP_VALUES, _LARGEST_GROUP = 1 << 20, 128  # what a worker takes at a time
+_GROUP_VALUES, _LARGEST_GROUP = 1 << 20, 128  # A worker's task is at most this many values and images.
 
 
 class Entry(NamedTuple):
@@ -51,20 +51,28 @@ def read_list(path: str, root: str) -> list[Entry]:
     return entries
 
 
-def shuffled(entries: Sequence[Entry], seed: int) -> list[Entry]:
-    return [entries[index] for index in np.random.default_rng(seed).permutation(len(entries))]
-
-
 @dataclass
 class Conversion:
-    color: bool
-    size: tuple[int, int] | None
-    encoding: str | None  # a file extension, or "" for each file's own
+    """The fields are the options of `convert-imageset`, apart from `written`."""
+
+    gray: bool
+    resize_height: int
+    resize_width: int
     check_size: bool
+    encoded: bool
+    encode_type: str  # a file extension, or "" for each file's own
+    shuffle: bool
+    seed: int
     skip_unreadable: bool
     written: int = 0
 
+    def __post_init__(self) -> None:
+        if self.encode_type:
+            _image_format(self.encode_type)
+
     def records(self, entries: Sequence[Entry]) -> Iterator[tuple[bytes, bytes]]:
+        if self.shuffle:
+            entries = [entries[index] for index in np.random.default_rng(self.seed).permutation(len(entries))]
         first_shape = None
         for index, result in enumerate(with_progress(self._results(entries), "Image", len(entries))):
             if isinstance(result, CaffeError):
@@ -83,8 +91,8 @@ class Conversion:
         (first,) = self._attempt(entries[:1])
         yield first
         size = _GROUP_VALUES // math.prod(first.shape) if isinstance(first, Converted) else 1
-        pool = processes() if len(entries) >= WORTH_PROCESSES else threads()
-        for group in ahead(pool, self._attempt, groups(entries[1:], min(max(size, 1), _LARGEST_GROUP))):
+        pool = process_pool() if len(entries) >= WORTH_PROCESSES else thread_pool()
+        for group in prefetched(pool, self._attempt, batched(entries[1:], min(max(size, 1), _LARGEST_GROUP))):
             yield from group
 
     def _attempt(self, entries: Sequence[Entry]) -> list[Converted | CaffeError]:
@@ -99,10 +107,10 @@ class Conversion:
 
     def _convert(self, entry: Entry) -> Converted:
         content = Path(entry.path).read_bytes()
-        image = decode_image(content, self.color, entry.place)
-        if self.size:
-            image = resize_image(image, *self.size)
-        if self.encoding is None:
+        image = decode_image(content, not self.gray, entry.place)
+        if self.resize_height:
+            image = resize_image(image, self.resize_height, self.resize_width)
+        if not (self.encoded or self.encode_type):
             channels, height, width = image.shape
             datum = Datum(channels=channels, height=height, width=width, data=image.tobytes(), encoded=False)
         else:
@@ -112,17 +120,17 @@ class Conversion:
         return Converted(image.shape, datum.SerializeToString())
 
     def _encoded(self, image: Array, content: bytes, name: str) -> bytes:
-        """The file's own bytes, where nothing about it is to change."""
+        """The image as a file. The original bytes are kept if its format, size and channels stay the same."""
         own = name.rpartition(".")[2]
-        kind = image_format(self.encoding or own)
-        unchanged = kind == FORMATS.get(own.lower()) and not self.size
-        if unchanged and (self.color or without_metadata(content).open().mode in ("1", "L")):
+        kind = _image_format(self.encode_type or own)
+        unchanged = kind == FORMATS.get(own.lower()) and not self.resize_height
+        if unchanged and (not self.gray or without_metadata(content).open().mode in ("1", "L")):
             return content
-        save_picture(as_picture(image), file := io.BytesIO(), kind)
+        save_image(to_pillow(image), file := io.BytesIO(), kind)
         return file.getvalue()
 
 
-def image_format(extension: str) -> str:
+def _image_format(extension: str) -> str:
     kind = FORMATS.get(extension.lower().lstrip("."), "")
     require(kind, f"cannot encode an image as '{extension}'; give --encode-type as one of {', '.join(FORMATS)}")
     return kind

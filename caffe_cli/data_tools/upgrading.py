@@ -36,7 +36,7 @@ def _binary(content: bytes) -> bytes:
     except DecodeError:
         raise CaffeError("this is neither text nor a whole binary net") from None
     require(net.layer or net.layers, "it holds no layers")
-    if net.layers:  # Fields that we do not know last only in layers that are not rewritten.
+    if net.layers:  # Upgrading rewrites V1 layers, which would drop any fields that are not in our schema.
         size = net.ByteSize()
         net.DiscardUnknownFields()
         require(net.ByteSize() == size, "its old layers have a fork's fields, which upgrading would lose")

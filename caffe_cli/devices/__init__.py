@@ -1,1 +1,1 @@
-"""Describing the CPU and the GPUs, and measuring the most that they can do."""
+"""Describing the CPU and the GPUs, and measuring their peak compute and bandwidth."""

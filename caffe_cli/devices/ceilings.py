@@ -1,11 +1,10 @@
-"""The most that a device can do: measured on request, and kept in the cache."""
+"""A device's roofline ceilings (peak FLOP/s and bandwidth), measured by `device-query --measure` and cached."""
 
 import contextlib
 import datetime
 import json
-import statistics
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,37 +14,37 @@ import caffe
 from caffe.plan import Settings
 from caffe_cli.devices import hardware
 from caffe_cli.devices.probes import Probe, probes_for
-from caffe_cli.nets.lone_layer import input_layer
-from caffe_cli.timing.measuring import measure
 from caffe_core import Device, Timer, get_threads
 from caffe_core.cores import usable_cores
 from caffe_core.precision import PRECISIONS
 from caffe_core.progress import report_progress
 from caffe_kernels.cache import entry_path, read_entry, write_entry
 from caffe_prototxt.errors import CaffeError
-from caffe_prototxt.schema import NetParameter
 
 Ceilings = dict[str, Any]
 
-SECONDS = 0.3  # for each figure
-_LONG_ENOUGH_MS = 5  # A larger probe would be no faster.
-_GPU_QUEUE = 4  # runs timed together, so that the first one's launch counts for little
+SECONDS = 0.3  # spent on each probe
+_LONG_ENOUGH_MS = 5  # Once a probe takes this long, a larger one would reach no higher rate.
+_GPU_QUEUE = 4  # runs timed together, so that the first one's launch latency counts for little
 _LARGEST_BUFFER = 2 << 30
-_TINY_LAYERS = 200
 
 
-def measure_ceilings(device: Device) -> list[Ceilings]:
-    """One set for a GPU. For the CPU, one for each power of two of threads, and for all the cores."""
+def measure_ceilings(device: Device, overheads: Callable[[float], Ceilings]) -> list[Ceilings]:
+    """Measure and save one set for a GPU; for the CPU, one each for 1, 2, 4... threads and for all cores.
+
+    `overheads` measures the cost of a launch and of a timer on the current device, in the given seconds.
+    """
     if device.gpu is not None:
         caffe.set_device(device.gpu)
         caffe.set_mode_gpu()
-        measured = [_measure(device)]
+        measured = [_measure(device, overheads)]
     else:
         caffe.set_mode_cpu()
-        measured, cores, before = [], usable_cores(), get_threads()
+        measured = []
+        cores, before = usable_cores(), get_threads()
         for threads in sorted({cores, *(1 << power for power in range(cores.bit_length()))}):
             caffe.set_threads(threads)
-            measured.append({"threads": threads} | _measure(device))
+            measured.append({"threads": threads} | _measure(device, overheads))
         caffe.set_threads(before)
     write_entry(_path(device), json.dumps(measured).encode())
     return measured
@@ -62,14 +61,11 @@ def ceilings_for(settings: Settings) -> Ceilings | None:
         return None
     saved = [each | {"flops_per_second": each["flops_per_second"][settings.precision]} for each in saved]
     threads = [each.pop("threads", 1) for each in saved]
-    return saved[0] | {
-        key: float(np.interp(settings.threads, threads, [each[key] for each in saved]))
-        for key in saved[0]
-        if key != "measured"
-    }
+    figures = {key: [each[key] for each in saved] for key in saved[0] if key != "measured"}
+    return saved[0] | {key: float(np.interp(settings.threads, threads, values)) for key, values in figures.items()}
 
 
-def _measure(device: Device) -> Ceilings:
+def _measure(device: Device, overheads: Callable[[float], Ceilings]) -> Ceilings:
     probes, ceilings = probes_for(device), dict[str, Any](flops_per_second={})
     where = f"GPU {device.gpu}" if device.is_gpu else f"{get_threads()} of the CPU's threads"
     with device.active():
@@ -81,7 +77,7 @@ def _measure(device: Device) -> Ceilings:
 
             for name, probe in zip(("to_gpu", "to_host"), transfers(device), strict=True):
                 ceilings[f"{name}_bytes_per_second"] = _best_rate([probe], device)
-        ceilings |= _launch_costs()
+        ceilings |= overheads(SECONDS)
         for precision in _precisions(device):
             report_progress(f"Measuring {precision} arithmetic on {where}")
             ceilings["flops_per_second"][precision] = _best_rate(probes.arithmetic(precision), device)
@@ -89,13 +85,14 @@ def _measure(device: Device) -> Ceilings:
 
 
 def _precisions(device: Device) -> Iterator[str]:
+    """The precisions that the device supports, which are those that Settings accepts."""
     for precision in PRECISIONS:
         with contextlib.suppress(CaffeError):
             yield Settings(device, 1, precision).precision
 
 
 def _best_rate(probes: Iterable[Probe], device: Device) -> float:
-    """Noise only ever slows a run, so the fastest is the nearest to the truth."""
+    """The highest rate per second of any run of the probes. Noise only ever slows a run down."""
     best, queue = 0.0, _GPU_QUEUE if device.is_gpu else 1
     for probe in probes:
         end, times = time.perf_counter() + SECONDS, list[float]()
@@ -108,17 +105,6 @@ def _best_rate(probes: Iterable[Probe], device: Device) -> float:
         if min(times) > _LONG_ENOUGH_MS:
             break
     return best
-
-
-def _launch_costs() -> dict[str, float]:
-    """From a chain of layers with next to nothing to do: a launch, and what a row's timer adds to it."""
-    definition = NetParameter(layer=[input_layer("input", ["x"], [(1, 4)])])
-    for index in range(_TINY_LAYERS):
-        definition.layer.add(name=str(index), type="ReLU", bottom=["x"], top=["x"])
-    timing = measure(caffe.Net(definition, caffe.TEST, fuse=False), seconds=SECONDS)
-    launch = statistics.median(timing.total) / sum(row.launches for row in timing.rows)
-    timed = statistics.median(statistics.median(row.forward) for row in timing.rows)
-    return {"launch_ms": launch, "timer_ms": max(timed - launch, 0)}
 
 
 def _path(device: Device) -> Path:

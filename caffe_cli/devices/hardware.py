@@ -69,21 +69,18 @@ def cuda_versions() -> dict[str, str]:
     from caffe_kernels.cuda.cudnn import api
 
     cupy = cuda.cupy()
-    driver, runtime, neural = (
-        cupy.cuda.runtime.driverGetVersion(),
-        cupy.cuda.runtime.runtimeGetVersion(),
-        api.version(),
-    )
+    driver, runtime = cupy.cuda.runtime.driverGetVersion(), cupy.cuda.runtime.runtimeGetVersion()
+    cudnn = api.version()
     return {
         "cuda_driver": f"{driver // 1000}.{driver % 1000 // 10}",
         "cuda_runtime": f"{runtime // 1000}.{runtime % 1000 // 10}",
         "cupy": cupy.__version__,
-        "cudnn": f"{neural // 10000}.{neural % 10000 // 100}.{neural % 100}",
+        "cudnn": f"{cudnn // 10000}.{cudnn % 10000 // 100}.{cudnn % 100}",
     }
 
 
 def process_peak_bytes() -> int | None:
-    """The most of the host's memory that this process has held."""
+    """This process's peak resident set size."""
     if sys.platform == "win32":
         return None
     import resource

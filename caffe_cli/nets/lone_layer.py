@@ -1,4 +1,4 @@
-"""Nets cut down to some of their layers, or made of just one."""
+"""Building the small nets behind --type (a single layer) and --layer (some layers of a net)."""
 
 import fnmatch
 import re
@@ -31,7 +31,7 @@ def param_field(type_name: str) -> str | None:
 
 
 def describe_layer(type_name: str, param: str, bottoms: int, tops: int | None = None) -> LayerParameter:
-    """`param` is the inside of the type's own block, or else whole blocks such as `loss_param { ... }`."""
+    """A layer of this type. `param` holds fields of its own block, or whole blocks such as `loss_param { ... }`."""
     kind, spec = layer_class(type_name), LayerParameter(name=type_name, type=type_name)
     if re.match(r"\s*(\w+_param|top)\b", param):
         parse_text(param, spec, "--param")
@@ -42,14 +42,13 @@ def describe_layer(type_name: str, param: str, bottoms: int, tops: int | None = 
     spec.bottom.extend(f"bottom{index}" for index in range(bottoms))
     if not spec.top:
         count = kind.tops[0] if tops is None else tops
-        spec.top.extend(
-            [*("data", "label")[:count]] if kind.on_host and not bottoms else [f"top{index}" for index in range(count)]
-        )
+        is_data_layer = kind.on_host and not bottoms
+        spec.top.extend(["data", "label"][:count] if is_data_layer else [f"top{index}" for index in range(count)])
     return spec
 
 
 def lone_net(spec: LayerParameter, shapes: Sequence[Shape]) -> NetParameter:
-    """The layer after an Input, out of place, with every gradient that it has."""
+    """A net of an Input and this layer. The layer is never in place, and computes all of its gradients."""
     layer = LayerParameter()
     layer.CopyFrom(spec)
     for field in ("include", "exclude", "param", "propagate_down"):
@@ -61,7 +60,7 @@ def lone_net(spec: LayerParameter, shapes: Sequence[Shape]) -> NetParameter:
 
 
 def select_nodes(graph: Graph, patterns: Sequence[str]) -> list[Node]:
-    """The layers whose names are, or match, one of the patterns. Inputs are never among them."""
+    """The layers that match a name or a glob, or all layers if there are no patterns. Inputs are left out."""
     nodes, chosen = [node for node in graph.nodes if not node.is_input], set()
     for pattern in patterns:
         exact = [node for node in nodes if node.layer.name == pattern]
@@ -72,14 +71,15 @@ def select_nodes(graph: Graph, patterns: Sequence[str]) -> list[Node]:
 
 
 def excerpt(graph: Graph, nodes: Sequence[Node]) -> tuple[NetParameter, frozenset[str]]:
-    """A net that does the nodes' share of the graph's work, and its inputs that need gradients."""
-    inside, net, names, graded = set(nodes), NetParameter(), dict[Value, str](), set()
-    taken: set[str] = set()
+    """A net of only these nodes, doing the same work as in the graph, and the names of its inputs that need diffs."""
+    inside, net = set(nodes), NetParameter()
+    names: dict[Value, str] = {}
+    taken, needs_diff = set[str](), set[str]()
 
     def name(value: Value) -> str:
         if value not in names:
             names[value] = value.name
-            while names[value] in taken:  # An in-place layer's bottom and top part ways here.
+            while names[value] in taken:  # An in-place layer's top gets a name of its own.
                 names[value] += "'"
             taken.add(names[value])
         return names[value]
@@ -88,11 +88,12 @@ def excerpt(graph: Graph, nodes: Sequence[Node]) -> tuple[NetParameter, frozense
         for value in node.bottoms:
             if value.producer not in inside:
                 net.layer.append(input_layer(name(value), [name(value)], [graph.shapes[value]]))
-                graded |= {name(value)} if value.needs_diff else set()
+                needs_diff |= {name(value)} if value.needs_diff else set()
         spec = net.layer.add()
         spec.CopyFrom(node.layer.spec)
-        spec.bottom[:], spec.top[:] = ([name(value) for value in node.bottoms], [name(value) for value in node.tops])
+        spec.bottom[:] = [name(value) for value in node.bottoms]
+        spec.top[:] = [name(value) for value in node.tops]
         spec.loss_weight[:] = [float(node.backward and value.consumer not in inside) for value in node.tops]
         for index, learns in enumerate(node.layer.param_propagate_down):
             (spec.param[index] if index < len(spec.param) else spec.param.add()).lr_mult = learns
-    return net, frozenset(graded)
+    return net, frozenset(needs_diff)

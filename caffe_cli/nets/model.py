@@ -1,10 +1,11 @@
-"""From a request to a net's definition: its state, its shapes, and stand-ins for data that is not at hand."""
+"""Loading the net definition that a Request asks for, and setting up the device on which it will run."""
 
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import caffe
 from caffe.graph import Gradients, Graph, build_graph
@@ -26,8 +27,8 @@ from caffe_prototxt.syntax.unsupported import UnsupportedError
 
 @dataclass
 class Model:
-    source: str  # what errors call it
-    definition: NetParameter  # with only the layers of its state
+    source: str  # the file's name, for error messages
+    definition: NetParameter  # already filtered by phase, level and stages
     stand_ins: list[StandIn] = field(default_factory=list)
 
     @property
@@ -39,10 +40,16 @@ class Model:
         with located(self.source):
             return build_graph(self.definition, PRECISIONS["fp32"].blobs, gradients)
 
+    def net(self, request: Request, **options: Any) -> caffe.Net:
+        """`options` are further arguments of caffe.Net."""
+        options = {"precision": request.precision, **options}
+        phase = self.definition.state.phase
+        return caffe.Net(self.definition, phase, debug=request.debug, source=self.source, **options)
+
 
 @contextmanager
 def configured(request: Request) -> Iterator[Path]:
-    """Choose the device, the threads and the seed. Gives a temporary folder."""
+    """Set the device, the threads and the seed, and yield a temporary folder."""
     if request.gpu is None:
         caffe.set_mode_cpu()
     else:
@@ -50,16 +57,16 @@ def configured(request: Request) -> Iterator[Path]:
         caffe.set_mode_gpu()
     caffe.set_threads(request.threads or get_threads())  # BLAS does not heed a CPU quota by itself.
     caffe.set_random_seed(request.seed)
-    # CUDA maps host memory by rules of its own, which a bound could upset.
+    # The memory limit is for the CPU only, since it could break CUDA's own large mappings of host memory.
     bounded = allocations_bounded() if request.gpu is None else nullcontext()
     with bounded, tempfile.TemporaryDirectory(prefix="caffe-py-") as folder:
         yield Path(folder)
 
 
 def load_model(request: Request, default_phase: str | None, outputs: Path, shapes_only: bool = False) -> Model:
-    """Layers that write files are pointed into the folder `outputs`. With `shapes_only`, the net will not be run.
+    """Layers that write files are redirected to the folder `outputs`. `shapes_only` says that the net will not be run.
 
-    Without a `default_phase`, it is the one that the net seems to be written for.
+    Without --phase or a `default_phase`, the phase is TRAIN if any layer is included only for it, and otherwise TEST.
     """
     if request.layer_type:
         shapes = [shape for _, shape in request.shapes]

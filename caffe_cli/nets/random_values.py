@@ -26,25 +26,25 @@ def randomize_inputs(net: Net, rng: np.random.Generator) -> None:
             node.layer.set_arrays(*(_values_for(net, value, rng) for value in node.tops))
         elif isinstance(node.layer, DummyData):  # No filler gives a valid `im_info`, and few give valid labels.
             for index, value in enumerate(node.tops):
-                if (values := _special_values(net, value, rng)) is not None:
+                if (values := _constrained_values(net, value, rng)) is not None:
                     node.layer.hold(index)
                     net.blobs[value.name].data[...] = _as_float32(values).reshape(net.graph.shapes[value])
 
 
 def randomize_output_diffs(net: Net, rng: np.random.Generator) -> None:
-    """A loss keeps its weight."""
+    """Give each output a random diff, except for losses, whose diff is their loss weight."""
     for name in net.outputs:
         if not net.blob_loss_weights[name]:
             net.blobs[name].diff[...] = rng.standard_normal(net.blobs[name].shape, np.float32)
 
 
 def _values_for(net: Net, value: Value, rng: np.random.Generator) -> Array:
-    shape, special = net.graph.shapes[value], _special_values(net, value, rng)
-    return rng.standard_normal(shape, np.float32) if special is None else _as_float32(special).reshape(shape)
+    shape, constrained = net.graph.shapes[value], _constrained_values(net, value, rng)
+    return rng.standard_normal(shape, np.float32) if constrained is None else _as_float32(constrained).reshape(shape)
 
 
-def _special_values(net: Net, value: Value, rng: np.random.Generator) -> Array | None:
-    """What a layer asks of this value, also through splits and reshapes."""
+def _constrained_values(net: Net, value: Value, rng: np.random.Generator) -> Array | None:
+    """Valid values, such as labels, if a layer that reads `value` needs them, even behind a Split or a Reshape."""
     waiting = [value]
     while waiting:
         if node := (value := waiting.pop()).consumer:
@@ -57,5 +57,5 @@ def _special_values(net: Net, value: Value, rng: np.random.Generator) -> Array |
 
 
 def _as_float32(values: Array) -> Array:
-    """So that a float64 net gets the very same numbers."""
+    """Rounding to float32 gives a float64 net exactly the same numbers as a float32 one."""
     return np.asarray(values, np.float32)

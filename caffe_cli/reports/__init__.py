@@ -1,1 +1,1 @@
-"""Results as documents for scripts, and as tables and pages for people."""
+"""Turning the commands' JSON reports into terminal text, Markdown, CSV, HTML and traces."""

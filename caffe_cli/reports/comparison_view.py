@@ -1,4 +1,4 @@
-"""What people are shown of a comparison."""
+"""The tables and sentences that show a comparison."""
 
 from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
@@ -29,8 +29,10 @@ def heading(run: Document) -> Iterator[Block]:
 
 
 def row_table(run: Document, selection: Selection) -> Iterator[Block]:
-    chosen, labels = selection.apply(run["rows"], _ORDERS), [Column("Layers", row_name, is_label=True)]
-    labels += [Column("Pass", itemgetter("pass"), _abbreviated)] * (len(run["totals"]) > 1)
+    chosen = selection.apply(run["rows"], _ORDERS)
+    labels = [Column("Layers", row_name, is_label=True)]
+    if len(run["totals"]) > 1:
+        labels.append(Column("Pass", lambda row: "fwd" if row["pass"] == "forward" else "bwd"))
     yield Table("Rows", labels + _figures(run, chosen), chosen, _tone)
     if left_out := len(run["rows"]) - len(chosen):
         yield Line(f"Not shown: {counted(left_out, 'row')}.")
@@ -51,7 +53,7 @@ def _figures(run: Document, rows: Sequence[Document]) -> list[Column]:
         Column("A ms", itemgetter("a_ms"), milliseconds),
         Column("B ms", itemgetter("b_ms"), milliseconds),
         Column("B/A", itemgetter("ratio"), _ratio),
-        *[Column("Adjusted", itemgetter("adjusted"), _ratio)] * (run["shift"] is not None),
+        *([] if run["shift"] is None else [Column("Adjusted", itemgetter("adjusted"), _ratio)]),
         Column("Range", lambda row: row["ratio"] and (row["low"], row["high"]), _range),
         Column("Verdict", itemgetter("verdict")),
     ]
@@ -63,10 +65,6 @@ def _ratio(ratio: float) -> str:
 
 def _range(ends: Sequence[float]) -> str:
     return "–".join(map(_ratio, ends))
-
-
-def _abbreviated(way: str) -> str:
-    return {"forward": "fwd", "backward": "bwd"}[way]
 
 
 def _tone(row: Document) -> Tone:
@@ -106,7 +104,7 @@ def _named(run: Document, outcomes: Sequence[Document], figure: str = "adjusted"
     def name(outcome: Document) -> str:
         if "layers" not in outcome:
             return "the total" if outcome["pass"] == "total" else f"the {outcome['pass']} pass"
-        return row_name(outcome) + f" {outcome['pass']}" * (len(run["totals"]) > 1)
+        return f"{row_name(outcome)} {outcome['pass']}" if len(run["totals"]) > 1 else row_name(outcome)
 
     names = [f"{name(outcome)} ({outcome[figure] - 1:+.0%})" for outcome in outcomes[:_MOST_NAMED]]
-    return ", ".join(names) + f" and {len(outcomes) - len(names)} more" * (len(outcomes) > len(names))
+    return ", ".join(names) + (f" and {len(outcomes) - len(names)} more" if len(outcomes) > len(names) else "")

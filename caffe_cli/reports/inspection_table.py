@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 
-from rich.cells import cell_len
 from rich.console import RenderableType
 from rich.segment import Segment, Segments
 from rich.style import Style
 from rich.text import Text
 
 from caffe_cli.reports.output import Document
+from caffe_cli.reports.text import aligned
 from caffe_cli.terminal import printable
 from caffe_prototxt.errors import bytes_text, shape_text
 
 _HEADINGS = ("Layer", "Type", "Output", "Parameters", "MACs", "Memory")
-_WORD_COLUMNS = 3  # The others hold figures.
-_WIDEST = 44  # A longer cell pushes only its own row aside.
+_IS_NUMERIC = (False, False, False, True, True, True)
+_WIDEST = 44  # A longer cell does not widen its column, and only pushes the rest of its own row aside.
 
 
 def draw_inspection(report: Document) -> Iterator[RenderableType]:
@@ -22,9 +22,8 @@ def draw_inspection(report: Document) -> Iterator[RenderableType]:
     for note in report["assumed_shapes"]:
         yield Text(printable(f"ASSUMED SHAPES for {note}. --shape sets them."), "yellow")
     rows = [_row(layer) for layer in report["layers"] if layer["type"] != "Split"]
-    widths = [min(max(map(cell_len, column)), _WIDEST) for column in zip(_HEADINGS, *rows, strict=True)]
-    heading = Segment(f"\n{_line(_HEADINGS, widths)}", Style(bold=True))
-    yield Segments([heading, Segment("".join(_line(row, widths) for row in rows) + "\n")])
+    heading, *lines = aligned([_HEADINGS, *rows], _IS_NUMERIC, _WIDEST)
+    yield Segments([Segment(f"\n{heading}\n", Style(bold=True)), Segment("\n".join([*lines, "\n"]))])
     yield from _totals(report)
 
 
@@ -35,14 +34,6 @@ def _row(layer: Document) -> tuple[str, ...]:
     memory = layer["param_bytes"] + layer["output_bytes"]
     counts = (f"{layer[figure]:,}" if layer[figure] else "" for figure in ("params", "macs"))
     return (*names, ", ".join(map(shape_text, layer["shapes"])), *counts, bytes_text(memory) if memory else "")
-
-
-def _line(cells: tuple[str, ...], widths: list[int]) -> str:
-    padded = []
-    for column, (cell, width) in enumerate(zip(cells, widths, strict=True)):
-        blanks = " " * (width - cell_len(cell))
-        padded.append(cell + blanks if column < _WORD_COLUMNS else blanks + cell)
-    return "  ".join(padded).rstrip() + "\n"
 
 
 def _totals(report: Document) -> Iterator[Text]:

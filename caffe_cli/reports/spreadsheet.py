@@ -17,19 +17,14 @@ _STEP_KEYS = (
 
 
 def timing_csv(report: Document) -> str:
-    return _csv(
-        _run(run)
-        | {
-            "layers": row_name(step),
-            "types": " + ".join(step["types"]),
-            "kernel": step["kernel"],
-            "shape": None if step["shape"] is None else shape_text(step["shape"]),
-        }
-        | {key: step[key] and step[key]["median"] for key in ("forward_ms", "backward_ms")}
-        | {key: step.get(key) for key in _STEP_KEYS}
-        for run in runs_of(report)
-        for step in run["steps"] + run["transfers"]
-    )
+    return _csv(_run(run) | _step(step) for run in runs_of(report) for step in run["steps"] + run["transfers"])
+
+
+def _step(step: Document) -> Document:
+    shape = None if step["shape"] is None else shape_text(step["shape"])
+    labels = {"layers": row_name(step), "types": " + ".join(step["types"]), "kernel": step["kernel"], "shape": shape}
+    times = {key: step[key] and step[key]["median"] for key in ("forward_ms", "backward_ms")}
+    return labels | times | {key: step.get(key) for key in _STEP_KEYS}
 
 
 def comparison_csv(report: Document) -> str:
@@ -49,7 +44,9 @@ def _run(run: Document) -> Document:
 def _csv(records: Iterable[Document]) -> str:
     writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     for index, record in enumerate(records):
-        writer.writerows([record] * (not index) + [map(_cell, record.values())])
+        if index == 0:
+            writer.writerow(record.keys())
+        writer.writerow(map(_cell, record.values()))
     return text.getvalue()
 
 

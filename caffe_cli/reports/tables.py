@@ -19,17 +19,8 @@ _CHECK_NAMES = {
     "kernel": "the kernel against the plain layer",
     "gpu": "the GPU against the CPU",
 }
-_WORDS = {
-    "cpu": "CPU",
-    "gpu": "GPU",
-    "cuda": "CUDA",
-    "cupy": "CuPy",
-    "cudnn": "cuDNN",
-    "khz": "(kHz)",
-    "numpy": "NumPy",
-    "numba": "Numba",
-    "python": "Python",
-}
+_SPELLINGS = {word.lower(): word for word in ("CPU", "GPU", "CUDA", "CuPy", "cuDNN", "NumPy", "Numba", "Python")}
+_SPELLINGS["khz"] = "(kHz)"
 
 
 def draw_checks(report: Document) -> Iterator[RenderableType]:
@@ -87,7 +78,7 @@ def draw_devices(report: Document) -> Iterator[RenderableType]:
         yield Text(title, "bold")
         grid = Table(Column(width=33), Column(overflow="fold"), box=None, show_header=False, padding=(0, 0, 0, 2))
         for key, value in facts.items():
-            label = " ".join(_WORDS.get(word, word) for word in key.removesuffix("_bytes").split("_"))
+            label = " ".join(_SPELLINGS.get(word, word) for word in key.removesuffix("_bytes").split("_"))
             grid.add_row(label[0].upper() + label[1:] if title != "Libraries" else label, _text(_fact(key, value)))
         yield grid
     if not any(report["ceilings"].values()):
@@ -105,7 +96,7 @@ def _ceilings(device: str, ceilings: Document) -> tuple[str, Document]:
 
 
 def _table(wrapping: Iterable[str], words: Iterable[str], figures: Iterable[str]) -> Table:
-    """Only names give way on a narrow terminal, and they wrap rather than lose letters."""
+    """On a narrow terminal only the `wrapping` columns shrink, and their text wraps instead of being cut."""
     columns = [Column(heading, overflow="fold") for heading in wrapping]
     columns += [Column(heading, no_wrap=True) for heading in words]
     columns += [Column(heading.replace(" ", "\n"), justify="right", no_wrap=True) for heading in figures]

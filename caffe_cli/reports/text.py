@@ -1,25 +1,28 @@
 """A view as text: for a terminal of any width, or as Markdown."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from caffe_cli.reports.view import Block, Line, Table, Title, Tone
-from caffe_cli.terminal import printable
+from caffe_cli.reports.output import Document, Writer, as_json, publish_all
+from caffe_cli.reports.view import Block, Line, Table, Title
+from caffe_cli.terminal import console, printable
 
-_STYLES: dict[Tone, str] = {
-    "": "",
-    "strong": "bold",
-    "faint": "dim",
-    "warning": "yellow",
-    "good": "green",
-    "bad": "red",
-}
+_STYLES = {"": "", "strong": "bold", "faint": "dim", "warning": "yellow", "good": "green", "bad": "red"}
 _INDENT = "  "
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])")  # Within a word, _ means nothing.
+
+
+def publish_view(report: Document, view: Iterable[Block], paths: Mapping[str, str], **writers: Writer) -> None:
+    """Show the view, and write each format in `paths`. Only Markdown follows the view's --sort and --top."""
+    blocks = list(view)
+    writers |= {"json": as_json, "markdown": lambda _: as_markdown(blocks)}
+    reports = [(path, writers[name]) for name, path in paths.items()]
+    publish_all(report, lambda _: for_terminal(blocks, console()), reports)
 
 
 def for_terminal(blocks: Iterable[Block], console: Console) -> Iterator[Text]:
@@ -52,10 +55,8 @@ def _table(table: Table, width: int) -> Iterator[Text]:
     """No letter or figure is ever cut. Labels that do not fit beside their figures go above them."""
     grid = [[column.heading for column in table.columns]]
     grid += [[printable(column.text(record)) for column in table.columns] for record in table.records]
-    widths, labels = (
-        [max(map(cell_len, cells)) for cells in zip(*grid, strict=True)],
-        sum(c.is_label for c in table.columns),
-    )
+    widths = [max(map(cell_len, cells)) for cells in zip(*grid, strict=True)]
+    labels = sum(column.is_label for column in table.columns)
     gap = 2 if sum(widths) + 2 * len(widths) - 2 <= width else 1
     figures_width = sum(widths[labels:]) + gap * len(widths[labels:])
     room = min(max(width - figures_width, 0), sum(widths[:labels]) + gap * max(labels - 1, 0))
@@ -69,19 +70,25 @@ def _table(table: Table, width: int) -> Iterator[Text]:
 
 
 def _label_lines(cells: Sequence[str], widths: Sequence[int], room: int, gap: int) -> list[str]:
-    """The last line fits in `room`."""
+    """A row's labels, on one line or on two. The last line fits in `room` columns, since the figures go beside it."""
     name, *details = cells
-    aligned = "".join(" " * gap + _padded(cell, size) for cell, size in zip(details, widths[1:], strict=True))
-    if (name_room := room - cell_len(aligned)) >= min(widths[0], 12):
-        return (
-            [_padded(name, name_room) + aligned] if cell_len(name) <= name_room else [name, " " * name_room + aligned]
-        )
+    tail = "".join(" " * gap + _padded(cell, size) for cell, size in zip(details, widths[1:], strict=True))
+    if (name_room := room - cell_len(tail)) >= min(widths[0], 12):
+        return [_padded(name, name_room) + tail] if cell_len(name) <= name_room else [name, " " * name_room + tail]
     while details and cell_len(_INDENT + " ".join(details)) > room:
         name += f", {details.pop(0)}"
     if not details:
         return [name, ""]
     start = _INDENT + " ".join(details[:-1])
     return [name, _padded(start, room - cell_len(details[-1])) + details[-1]]
+
+
+def aligned(rows: Sequence[Sequence[str]], right: Sequence[bool], widest: int = sys.maxsize) -> Iterator[str]:
+    """The rows as lines, with each column padded to one width. `right` marks the right-aligned columns."""
+    widths = [min(max(map(cell_len, column)), widest) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = zip(row, widths, right, strict=True)
+        yield "  ".join(cell.rjust(size) if flush else _padded(cell, size) for cell, size, flush in cells).rstrip()
 
 
 def _padded(text: str, width: int) -> str:

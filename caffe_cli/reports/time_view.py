@@ -1,10 +1,9 @@
-"""What people are shown of a timing, and of a sweep of timings."""
+"""The tables and sentences that show a timing, or a sweep of timings."""
 
 from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
 
-from caffe_cli.reports.output import Document, runs_of
-from caffe_cli.reports.roofline import median, step_ms
+from caffe_cli.reports.output import Document, median, runs_of, step_ms
 from caffe_cli.reports.view import Block, Column, Line, Selection, Table, Title
 from caffe_cli.reports.wording import conditions, counted, decimals, duration, row_name, scaled, warnings
 from caffe_prototxt.errors import shape_text
@@ -68,7 +67,7 @@ def throughput(report: Document) -> list[tuple[str, str]]:
 
 
 def shown_steps(report: Document) -> list[Document]:
-    """A Split that does nothing is not worth a row: most were never in the file."""
+    """The steps without the Splits that take no time. Most of those were inserted, and are not in the user's file."""
     return [step for step in report["steps"] if step_ms(step) or step["types"] != ["Split"]]
 
 
@@ -121,9 +120,8 @@ def method(report: Document) -> Iterator[Line]:
     margin = "" if total["margin"] is None else ", and ± is a median's 95% confidence interval"
     yield Line(f"Times are medians of {iterations}{outliers}{margin}.")
     if not report["settled"]:
-        yield Line(
-            "Timing ended before the median was known to ±1%. To narrow it, raise --max-seconds or --iterations."
-        )
+        advice = "To narrow it, raise --max-seconds or --iterations."
+        yield Line(f"Timing ended before the median was known to ±1%. {advice}")
     yield Line(_gap(report))
     if report["inputs_to_gpu_ms"]:
         up, down = (duration(median(report[key])) for key in ("inputs_to_gpu_ms", "outputs_to_host_ms"))
@@ -156,7 +154,7 @@ def sweep_view(report: Document) -> Iterator[Block]:
 
 
 def _subject(report: Document) -> str:
-    return f"{report['name'] or report['model']}, {report['phase']}" + ", cold cache" * report["cold_cache"]
+    return f"{report['name'] or report['model']}, {report['phase']}" + (", cold cache" if report["cold_cache"] else "")
 
 
 def _rate(images_per_second: float) -> str:

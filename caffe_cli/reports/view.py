@@ -18,7 +18,7 @@ class Title(NamedTuple):
 
 
 class Column(NamedTuple):
-    """`value` is what sorts a record's cell, or None for an empty one. `show` words it."""
+    """`value` is what sorts a record's cell, or None for an empty one. `show` formats it."""
 
     heading: str
     value: Callable[[Document], Any]
@@ -44,7 +44,7 @@ class Selection(NamedTuple):
     top: int | None = None
 
     def apply(self, records: Iterable[Document], orders: Mapping[str, Callable[[Document], float]]) -> list[Document]:
-        """The first of the orders serves where `top` is given alone."""
+        """Sort and cut the records. With `top` but no `sort`, they are sorted by the first of the `orders`."""
         if self.sort or self.top:
             records = sorted(records, key=orders[self.sort or next(iter(orders))], reverse=True)
         return list(records)[: self.top]

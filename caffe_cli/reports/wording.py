@@ -1,4 +1,4 @@
-"""Figures and phrases, as every report words them."""
+"""Formatting figures and phrases the same way in every report."""
 
 import math
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ def scaled(value: float, unit: str | None = None) -> str:
 
 
 def decimals(milliseconds: Iterable[float]) -> int:
-    """So many that the largest takes six characters, and all line up."""
+    """The number of decimals for a column of times, chosen so that the largest takes about six characters."""
     largest = max(milliseconds, default=0)
     return 4 if largest < 1 else max(3 - sum(largest >= limit for limit in (100, 1000, 10000)), 0)
 

@@ -1,1 +1,1 @@
-"""What is behind `run`: files in, through a net, and arrays, classes and boxes out."""
+"""The `run` command: reading images or arrays, running a net on them, and writing blobs, classes and boxes."""

@@ -29,7 +29,7 @@ class StoredArray:
         return f"{self.path}" if self.member is None else f"{self.path}: '{self.member}'"
 
     def pieces(self, rows: int) -> Iterator[Array]:
-        """A scalar comes as one piece."""
+        """The array in pieces of `rows` rows. A scalar comes as one piece."""
         with _opened(self.path, self.member) as array:
             for start in range(0, self.shape[0], rows) if self.shape else ():
                 with nullcontext() if isinstance(array, _Npy) else uninterrupted():
@@ -72,16 +72,14 @@ class _Npy:
     """The rows of a .npy stream, which may be compressed, and so must be taken in order."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        formats = np.lib.format
-        read_header = (
-            formats.read_array_header_1_0 if formats.read_magic(file) == (1, 0) else formats.read_array_header_2_0
-        )
-        self.shape, self.by_columns, self.dtype = read_header(file)
+        npy = np.lib.format
+        read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+        self.shape, self.fortran_order, self.dtype = read_header(file)
         self.file = file
         self.whole: Array = None
 
     def __getitem__(self, rows: Any) -> Array:
-        if self.by_columns or not self.shape:
+        if self.fortran_order or not self.shape:
             self.whole = self._read(self.shape[::-1]).T if self.whole is None else self.whole
             return self.whole[rows]
         return self._read((len(range(self.shape[0])[rows]), *self.shape[1:]))

@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
-from caffe_cli.pictures import as_picture, format_of, save_picture
-from caffe_cli.running.findings import CORNERS, Row
+from caffe_cli.images import format_of, save_image, to_pillow
+from caffe_cli.reports.output import write_file
 from caffe_cli.running.inputs import DRAWN
+from caffe_cli.running.predictions import CORNERS, Row
 from caffe_cli.terminal import printable
-from caffe_cli.workers import ahead, threads, with_progress
+from caffe_cli.workers import prefetched, thread_pool, with_progress
 from caffe_layers.data.images.decoding import decode_image
 from caffe_prototxt.errors import located, require
-from caffe_prototxt.files import replacing
 
 _HUE_STEP = 137.5  # degrees: the golden angle keeps neighbouring classes apart
 
@@ -26,7 +26,7 @@ def drawing_paths(images: Sequence[Path], destination: Path) -> list[Path]:
     require(images, "--draw needs images as the first input")
     if format_of(destination) and not destination.is_dir():
         require(len(images) == 1, f"--draw needs a folder for {len(images)} images")
-        # `--draw *.jpg` must not cost the first photograph.
+        # The shell expands `--draw *.jpg` to existing photographs, and the first must not be overwritten.
         is_free = destination.stem.endswith(DRAWN) or not destination.exists()
         require(is_free, f"{destination}: it exists, and --draw replaces only files named *{DRAWN}{destination.suffix}")
         return [destination]
@@ -44,17 +44,16 @@ def draw_all(images: Sequence[Path], paths: Sequence[Path], detections: Sequence
 
     def draw(item: int) -> None:
         with located(images[item]):
-            picture = as_picture(decode_image(images[item].read_bytes(), color=True))
+            picture = to_pillow(decode_image(images[item].read_bytes(), color=True))
         for row in reversed(found.get(item, [])):  # The best lie on top.
             _draw_box(picture, row)
         with located(paths[item]):
             # Pillow does not notice if a file's last bytes fail to reach the disk.
-            save_picture(picture, content := io.BytesIO(), str(format_of(paths[item])))
+            save_image(picture, content := io.BytesIO(), str(format_of(paths[item])))
             paths[item].parent.mkdir(parents=True, exist_ok=True)
-            with replacing(paths[item]) as temporary:
-                temporary.write_bytes(content.getbuffer())
+        write_file(paths[item], content.getvalue())
 
-    for _ in with_progress(ahead(threads(), draw, range(len(images))), "Drawing image", len(images)):
+    for _ in with_progress(prefetched(thread_pool(), draw, range(len(images))), "Drawing image", len(images)):
         pass
 
 
@@ -64,10 +63,8 @@ def _draw_box(picture: Image.Image, row: Row) -> None:
     pen, thickness = ImageDraw.Draw(picture), max(round(max(picture.size) / 400), 2)
     color = ImageColor.getrgb(f"hsv({row['class'] * _HUE_STEP % 360:.0f},90%,100%)")
     pen.rectangle((left, top, right, bottom), outline=color, width=thickness)
-    caption, font = (
-        f"{printable(row['name'] or str(row['class']))} {row['score']:.2f}",
-        ImageFont.load_default(6 * thickness),
-    )
+    caption = f"{printable(row['name'] or str(row['class']))} {row['score']:.2f}"
+    font = ImageFont.load_default(6 * thickness)
     *_, width, height = pen.textbbox((0, 0), caption, font)
     x, y = max(min(left, picture.width - width - 2), 0), max(top - height - 2, 0)
     pen.rectangle((x, y, x + width + 2, y + height + 2), fill=color)

@@ -1,4 +1,4 @@
-"""The batches of each input, read ahead of the net and never all at once."""
+"""Feeds, each of which reads one input's files in batches. Images are decoded ahead of the net, in threads."""
 
 import bisect
 import itertools
@@ -10,38 +10,38 @@ import numpy as np
 
 from caffe_cli.running.arrays import StoredArray
 from caffe_cli.running.inputs import as_batch
-from caffe_cli.running.preparation import Preparation, Scaling, View
-from caffe_cli.workers import ahead, groups, threads
+from caffe_cli.running.preprocessing import Preprocessing, Region, Scaling
+from caffe_cli.workers import batched, prefetched, thread_pool
 from caffe_core import Array, Shape
 from caffe_prototxt.errors import CaffeError, located, shape_text
 
-_GROUP_VALUES, _LARGEST_GROUP = 1 << 16, 16  # what a thread decodes at a time
+_GROUP_VALUES, _LARGEST_GROUP = 1 << 16, 16  # A thread's task is at most this many values and images.
 
 
 class ImageFeed:
-    def __init__(self, paths: Sequence[Path], preparation: Preparation) -> None:
-        self.paths, self.preparation, self.count = paths, preparation, len(paths)
-        self.views: dict[int, View] = {}  # of the images given so far, by position
+    def __init__(self, paths: Sequence[Path], preprocessing: Preprocessing) -> None:
+        self.paths, self.preprocessing, self.count = paths, preprocessing, len(paths)
+        self.regions: dict[int, Region] = {}  # of the images given so far, by position
         self.unreadable: dict[int, CaffeError] = {}  # Zeros take their places, so that all inputs stay in step.
 
     def batches(self, size: int) -> Iterator[Array]:
-        group = min(max(_GROUP_VALUES // math.prod(self.preparation.size), 1), _LARGEST_GROUP)
+        group = min(max(_GROUP_VALUES // math.prod(self.preprocessing.size), 1), _LARGEST_GROUP)
         return _regrouped(self._images(group, 2 * size // group), size)
 
-    def place(self, index: int) -> str:
+    def source_of(self, index: int) -> str:
         return str(self.paths[index])
 
-    def _images(self, group: int, most: int) -> Iterator[Array]:
-        def load(paths: Sequence[Path]) -> list[tuple[Array, View] | CaffeError]:
-            return list(map(self.preparation.load, paths))
+    def _images(self, group: int, depth: int) -> Iterator[Array]:
+        def load(paths: Sequence[Path]) -> list[tuple[Array, Region] | CaffeError]:
+            return list(map(self.preprocessing.load, paths))
 
-        loads = itertools.chain.from_iterable(ahead(threads(), load, groups(self.paths, group), most))
-        for position, loaded in enumerate(loads):
+        groups = prefetched(thread_pool(), load, batched(self.paths, group), depth)
+        for position, loaded in enumerate(itertools.chain.from_iterable(groups)):
             if isinstance(loaded, CaffeError):
                 self.unreadable[position] = loaded
-                yield np.zeros(self.preparation.usual_shape, np.float32)
+                yield np.zeros(self.preprocessing.usual_shape, np.float32)
             else:
-                values, self.views[position] = loaded
+                values, self.regions[position] = loaded
                 yield values
 
 
@@ -61,7 +61,7 @@ class ArrayFeed:
     def batches(self, size: int) -> Iterator[Array]:
         return _regrouped(self._pieces(size), size)
 
-    def place(self, index: int) -> str:
+    def source_of(self, index: int) -> str:
         which = bisect.bisect_right(self._ends, index)
         length = self.shapes[which][0]
         return f"{self.arrays[which].path}" + (f"[{index - self._ends[which] + length}]" if length > 1 else "")

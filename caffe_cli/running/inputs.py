@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from caffe_cli.pictures import format_of
+from caffe_cli.images import format_of
 from caffe_cli.running.arrays import ARRAY_SUFFIXES, StoredArray, members, stored_array
 from caffe_core import Shape
 from caffe_prototxt.errors import CaffeError, located, require, shape_text, some_names, suggestion
@@ -19,7 +19,7 @@ DRAWN = ".boxes"  # comes before the extension of an image that `run` drew on
 
 @dataclass
 class Files:
-    """Those of one input: images or arrays."""
+    """The files of one input: either images or arrays."""
 
     images: list[Path] = field(default_factory=list)
     arrays: list[StoredArray] = field(default_factory=list)
@@ -56,11 +56,11 @@ def assign_files(arguments: Sequence[str], inputs: Sequence[str]) -> dict[str, F
 def _expanded(path: Path) -> list[Path]:
     """A folder stands for the images in and below it, or else for its array files, in order of their names."""
     with located(path):
-        if format_of(path) and not os.path.isdir(path):  # noqa: PTH112 - Its errors come when it is read.
+        if format_of(path) and not os.path.isdir(path):  # noqa: PTH112 - A missing image is reported when read.
             return [path]
         if not stat.S_ISDIR(path.stat().st_mode):
             return [path]
-        files = [file for file in _walk(path) if not file.stem.endswith(DRAWN)]
+        files = [file for file in _files_below(path) if not file.stem.endswith(DRAWN)]
         chosen = list(filter(format_of, files)) or [file for file in files if file.suffix.lower() in ARRAY_SUFFIXES]
         require(chosen, "this folder holds no images or arrays")
     if others := sorted({file.suffix for file in files} - {file.suffix for file in chosen}):
@@ -68,12 +68,12 @@ def _expanded(path: Path) -> list[Path]:
     return chosen
 
 
-def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+def _files_below(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
     """Hidden files are passed over, and links are followed unless they lead back."""
     if (real := folder.resolve()) not in above:
         for path in sorted(folder.iterdir(), key=lambda path: path.name):
             if not path.name.startswith("."):
-                yield from _walk(path, above | {real}) if path.is_dir() else [path]
+                yield from _files_below(path, above | {real}) if path.is_dir() else [path]
 
 
 def _members_for(inputs: Sequence[str], path: Path) -> dict[str, str | None]:

@@ -1,4 +1,4 @@
-"""The wanted blobs of all passes, kept on disk until they become one file."""
+"""--output: spooling each batch's blobs to disk, and joining them into one .npy, .npz or HDF5 file."""
 
 import io
 import math
@@ -38,7 +38,7 @@ class Spool:
 
     @property
     def shape(self) -> Shape | None:
-        """That of the whole, or None if the passes' do not fit together. Scalars make a list."""
+        """The shape of the joined array, or None if the batches' shapes do not fit together. Scalars make a list."""
         first, axis = self.shapes[0], self.axis
         if len({shape[axis + 1 :] for shape in self.shapes}) > 1:
             return None
@@ -47,7 +47,7 @@ class Spool:
         return (*first[:axis], sum(math.prod(shape[: axis + 1]) for shape in self.shapes), *first[axis + 1 :])
 
     def arrays(self, name: str) -> Iterator[tuple[str, Array]]:
-        """The whole, or else each pass's array as NAME/NUMBER. They are views of the file."""
+        """The joined array, or else each batch's array as NAME/NUMBER. They are memory-mapped from the file."""
         assert self.file
         self.file.flush()
         values = np.memmap(self.file, self.dtype, "r") if self.file.tell() else np.empty(0, self.dtype)
@@ -57,7 +57,7 @@ class Spool:
             start += math.prod(shape)
 
 
-def require_room_for(names: Sequence[str], output: str) -> None:
+def require_storable(names: Sequence[str], output: str) -> None:
     suffix = Path(output).suffix.lower()
     if suffix == ".npy":
         require(len(names) == 1, f"{output}: it can hold only one of {some_names(names, 5)}; use .npz or --blob")
@@ -83,25 +83,21 @@ def spools(axes: Mapping[str, int], output: str | None) -> Iterator[dict[str, Sp
 
 
 def write_arrays(output: str, blobs: Mapping[str, Spool], image_files: list[str]) -> None:
-    arrays, suffix = (
-        dict(pair for name, spool in blobs.items() for pair in spool.arrays(name)),
-        Path(output).suffix.lower(),
-    )
-    names_images = image_files and IMAGE_FILES not in blobs
+    arrays = dict(pair for name, spool in blobs.items() for pair in spool.arrays(name))
+    suffix = Path(output).suffix.lower()
     if suffix == ".npy":
         require(len(arrays) == 1, "the results differ in shape, and a .npy file holds one array; use .npz")
         with replacing(output) as temporary, temporary.open("wb") as file:
             file.writelines(_as_npy(*arrays.values()))
-    elif suffix in HDF5_SUFFIXES:
+        return
+    if image_files and IMAGE_FILES not in blobs:
+        arrays[IMAGE_FILES] = list(map(os.fsencode, image_files)) if suffix in HDF5_SUFFIXES else np.array(image_files)
+    if suffix in HDF5_SUFFIXES:
         with replacing_hdf5(output) as target:
-            write_datasets(
-                target, arrays | ({IMAGE_FILES: list(map(os.fsencode, image_files))} if names_images else {})
-            )
+            write_datasets(target, arrays)
     else:
         with replacing(output) as temporary, uninterrupted() as heed_interrupts:
-            _write_npz(
-                temporary, arrays | ({IMAGE_FILES: np.array(image_files)} if names_images else {}), heed_interrupts
-            )
+            _write_npz(temporary, arrays, heed_interrupts)
 
 
 def _write_npz(path: Path, arrays: Mapping[str, Array], heed_interrupts: Callable[[], None]) -> None:

@@ -24,8 +24,8 @@ from caffe_prototxt.weights import read_weights
 _INFERENCE = Gradients(wanted=False)
 
 
-class Excerpt:
-    """`wanted` are the blobs asked for, or else the net's outputs. Any first layer's top can be `named` an input."""
+class Subnet:
+    """`wanted` are the blobs to compute, or none for the outputs. `named` are the blobs given in --input NAME=FILE."""
 
     def __init__(self, request: Request, wanted: Sequence[str], named: Collection[str]) -> None:
         self.request, self.source = request, str(request.model)
@@ -100,16 +100,7 @@ def _needed(layers: Sequence[LayerParameter], wanted: Sequence[str]) -> tuple[li
 
 def trained_net(model: Model, request: Request, weights: str | None) -> Net:
     _require_weights(model.graph(_INFERENCE), model.source, weights)
-    return Net(
-        model.definition,
-        TEST,
-        weights=weights,
-        level=request.level,
-        precision=request.precision,
-        gradients=_INFERENCE,
-        debug=request.debug,
-        source=model.source,
-    )
+    return model.net(request, weights=weights, level=request.level, gradients=_INFERENCE)
 
 
 def _require_weights(graph: Graph, source: str, weights: str | None) -> None:

@@ -1,1 +1,1 @@
-"""What `time` measures, and how."""
+"""The `time` command: measuring a net, and building the report."""

@@ -1,4 +1,4 @@
-"""Timing steps that find nothing of theirs in the caches."""
+"""--cold-cache: timing each step with none of its data in the processor's caches."""
 
 import weakref
 
@@ -13,7 +13,7 @@ from caffe_kernels.backend import Program, Task
 
 
 class ColdCache:
-    """A plan copies its inputs in, which warms them, so the caches are emptied anew before each of its steps."""
+    """Flushes the caches before every step. Once per plan would not do, since copying a plan's inputs caches them."""
 
     def __init__(self, device: Device, debug: bool) -> None:
         probes = probes_for(device)

@@ -1,24 +1,28 @@
-"""Measuring a net: its whole passes, and each of its steps in separate runs."""
+"""Timing a net. Passes and steps are timed in separate runs, so that the steps' timers do not inflate the total."""
 
+import statistics
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
-from caffe import Net
+from caffe import TEST, Net
 from caffe.plan import Plan
+from caffe_cli.nets.lone_layer import input_layer
 from caffe_cli.timing.cold_cache import ColdCache
-from caffe_cli.timing.disturbances import Disturbances, Watch
+from caffe_cli.timing.disturbances import Disturbances, Monitor
 from caffe_cli.timing.rows import Row, Stage, step_row, transfer_row
-from caffe_cli.timing.samples import STRETCHES, Samples, margin
+from caffe_cli.timing.samples import BLOCKS, Samples, margin
 from caffe_core import CPU, Blob, Device, Head, Timer
 from caffe_core.blob import Part
 from caffe_core.progress import report_progress
+from caffe_prototxt.schema import NetParameter
 
 SECONDS = 5.0  # of sampling at most, unless a number of iterations is given
 FEWEST_ITERATIONS, MOST_ITERATIONS = 3, 1000
-SETTLED = 0.01  # the median's margin
-_WARM_UP_SHARE, _LONGEST_WARM_UP = 0.1, 0.3  # of the seconds, and in seconds
-_SHORTEST_SHARE = 0.2  # of the seconds: a brief calm is no proof of a steady machine
+_TARGET_MARGIN = 0.01  # Sampling stops once the median is known to ±1%.
+_WARM_UP_SHARE, _LONGEST_WARM_UP = 0.1, 0.3  # Warm up for a tenth of the time limit, but at most 0.3 seconds.
+_SHORTEST_SHARE = 0.2  # Sample for at least a fifth of the time limit: a noisy machine can be quiet for a moment.
+_TINY_LAYERS = 200
 _GPU_QUEUE = 10  # iterations sent ahead, so that the GPU does not wait for Python between them
 _COPY_SAMPLES = 9
 
@@ -31,7 +35,7 @@ class Timing:
     warm_up_ms: float = 0
     forward: Samples = field(default_factory=list)
     backward: Samples = field(default_factory=list)
-    issuing: Samples = field(default_factory=list)  # Python's time to hand an iteration to the GPU
+    issuing: Samples = field(default_factory=list)  # the time that Python takes to queue an iteration on the GPU
     rows: list[Row] = field(default_factory=list)
     transfers: list[Row] = field(default_factory=list)  # of the inputs and outputs, which no iteration includes
     buffer_bytes: int = 0
@@ -43,11 +47,11 @@ class Timing:
 
     @property
     def settled(self) -> bool:
-        return len(self.forward) >= STRETCHES and (margin(self.total) or 0) <= SETTLED
+        return len(self.forward) >= BLOCKS and (margin(self.total) or 0) <= _TARGET_MARGIN
 
 
 def measure(net: Net, iterations: int | None = None, seconds: float = SECONDS, cold: bool = False) -> Timing:
-    """Backward is timed too if any layer needs it. With `cold`, the caches are emptied before all that is timed."""
+    """Time forward, and backward if any layer needs it. With `cold`, the caches are flushed before each timing."""
     runner, timing = Runner(net, cold), Timing(cold)
     with Timer(CPU) as compiling:
         runner.compile()
@@ -63,41 +67,54 @@ def measure(net: Net, iterations: int | None = None, seconds: float = SECONDS, c
         if runner.device.is_gpu:
             timing.transfers = [_transfer(name, net.blobs[name], CPU, runner.device) for name in net.inputs]
             timing.transfers += [_transfer(name, net.blobs[name], runner.device, CPU) for name in net.outputs]
-    timing.compile_ms, timing.first_pass_ms, timing.warm_up_ms = map(
-        Timer.milliseconds, (compiling, first_pass, warm_up)
-    )
+    timing.compile_ms = compiling.milliseconds()
+    timing.first_pass_ms = first_pass.milliseconds()
+    timing.warm_up_ms = warm_up.milliseconds()
     timing.rows, timing.buffer_bytes = list(runner.rows.values()), runner.buffer_bytes()
     return timing
 
 
+def launch_overheads(seconds: float) -> dict[str, float]:
+    """The cost of a kernel launch, and what a row's timer adds to it, from a chain of layers with almost no work."""
+    definition = NetParameter(layer=[input_layer("input", ["x"], [(1, 4)])])
+    for index in range(_TINY_LAYERS):
+        definition.layer.add(name=str(index), type="ReLU", bottom=["x"], top=["x"])
+    timing = measure(Net(definition, TEST, fuse=False), seconds=seconds)
+    launch = statistics.median(timing.total) / sum(row.launches for row in timing.rows)
+    timed = statistics.median(statistics.median(row.forward) for row in timing.rows)
+    return {"launch_ms": launch, "timer_ms": max(timed - launch, 0)}
+
+
 def _sample(runner: "Runner", timing: Timing, iterations: int | None, seconds: float) -> None:
-    """The runs with and without timers inside take turns, so that both meet the same noise."""
+    """Alternate between timing whole passes and timing steps, so that both see the same noise."""
     queue, count = _GPU_QUEUE if runner.device.is_gpu else 1, iterations or MOST_ITERATIONS
-    start, next_look = time.perf_counter(), seconds * _SHORTEST_SHARE
-    with Watch(runner.device) as watch:
+    start, next_check = time.perf_counter(), seconds * _SHORTEST_SHARE
+    with Monitor(runner.device) as monitor:
         while (done := len(timing.forward)) < count:
-            report_progress(f"Timing iteration {done + 1}" + f" of {count}" * bool(iterations))
+            report_progress(f"Timing iteration {done + 1}" + (f" of {count}" if iterations else ""))
             with Timer(CPU) as issuing:
                 queued = [runner.iterate() for _ in range(min(queue, count - done))]
-            watch.glance()
-            timing.issuing += [issuing.milliseconds() / len(queued)] * runner.device.is_gpu
+            monitor.poll()
+            if runner.device.is_gpu:
+                timing.issuing.append(issuing.milliseconds() / len(queued))
             timing.forward += [forward.milliseconds() for forward, _ in queued]
             timing.backward += [backward.milliseconds() for _, backward in queued if runner.has_backward]
             runner.profile()
             elapsed = time.perf_counter() - start
-            if iterations is None and elapsed >= next_look and len(timing.forward) >= FEWEST_ITERATIONS:
+            if iterations is None and elapsed >= next_check and len(timing.forward) >= FEWEST_ITERATIONS:
                 if elapsed >= seconds or timing.settled:
                     break
-                next_look = min(1.25 * elapsed, seconds)  # Looking often would catch a lucky moment.
-    timing.disturbances = watch.found
+                next_check = min(1.25 * elapsed, seconds)  # Frequent checks would stop at a lucky moment.
+    timing.disturbances = monitor.found
 
 
 class Runner:
     """Runs the stages that `net.forward` and `net.backward` run, and leaves the results on the device."""
 
     def __init__(self, net: Net, cold: bool = False) -> None:
-        self.passes, self.settings, self.last = net.passes, net.settings, len(net.layers) - 1
-        self.device, self.has_backward = self.settings.device, any(node.backward for node in net.graph.nodes)
+        self.passes, self.settings, self.device = net.passes, net.settings, net.settings.device
+        self.last = len(net.layers) - 1
+        self.has_backward = any(node.backward for node in net.graph.nodes)
         self.rows: dict[Hashable, Row] = {}
         self._names = {blob: name for name, blob in net.blobs.items()}
         self._cold = ColdCache(self.device, self.settings.debug) if cold else None
@@ -120,23 +137,23 @@ class Runner:
         while time.perf_counter() < end:
             self.iterate()
             self.device.synchronize()
-        if self.device.is_gpu:  # The first run of a timed program is not yet a graph.
+        if self.device.is_gpu:  # A timed program becomes a CUDA graph only after its first run.
             self.profile()
             self.rows.clear()
 
     def iterate(self) -> tuple[Timer, Timer]:
-        """Gives the times of the forward and the backward pass."""
+        """Run one iteration, and return the timers of its forward and backward passes."""
         if self._cold:
             self._cold.evict()
-        return self._walk(lambda stage, part: stage.run(part))
+        return self._run_stages(lambda stage, part: stage.run(part))
 
     def profile(self) -> None:
         """An iteration that adds a sample to each row."""
-        self._walk(self._profile)
+        self._run_stages(self._profile)
 
     def buffer_bytes(self) -> int:
         """The memory of the plans, and of the net's blobs between them."""
-        ports = {
+        boundary = {
             (blob, part)
             for stage in self._stages
             for side in (stage.reads, stage.writes)
@@ -145,9 +162,9 @@ class Runner:
             if part == "data" or stage.has_backward
         }
         plans = [stage for stage in self._stages if isinstance(stage, Plan)]
-        return sum(plan.nbytes for plan in plans) + sum(blob.nbytes for blob, _ in ports)
+        return sum(plan.nbytes for plan in plans) + sum(blob.nbytes for blob, _ in boundary)
 
-    def _walk(self, run: Callable[[Stage, Part], None]) -> tuple[Timer, Timer]:
+    def _run_stages(self, run: Callable[[Stage, Part], None]) -> tuple[Timer, Timer]:
         forward, backward, self._stages = Timer(self.device), Timer(self.device), []
         with forward:
             for stage in self.passes.planner.stages(0, self.last, self.settings):
@@ -175,7 +192,7 @@ class Runner:
                 (row.forward if part == "data" else row.backward).append(milliseconds.get(bound, 0.0))
 
     def _profile_uploads(self, plan: Plan, part: Part) -> None:
-        """What a host layer has left on the host, which the plan would fetch before its timers start."""
+        """Time the upload of blobs that a host layer wrote. The plan would copy them before its own timers start."""
         for blob in plan.reads[part]:
             if blob.memory[part].head is Head.HEAD_AT_CPU:
                 row = self.rows.setdefault((blob, plan.nodes), transfer_row(self._names[blob], blob, self.device))

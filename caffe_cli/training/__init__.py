@@ -1,1 +1,1 @@
-"""What `train` and `test` add to the solvers: overrides, signals, processes and the progress bar."""
+"""The commands `train` and `test`: solver overrides, signals, processes, the log and the progress bar."""

@@ -1,4 +1,4 @@
-"""--set FIELD=VALUE"""
+"""Applying --set FIELD=VALUE to a solver's definition."""
 
 from collections.abc import Iterable
 

@@ -10,7 +10,7 @@ from typing import Any
 from caffe.solvers.ranks import Ranks, T
 from caffe_prototxt.errors import CaffeError
 
-_PATIENCE = 5  # seconds for the others to finish, once the first has
+_EXIT_TIMEOUT = 5  # seconds that the other processes get to finish after rank 0
 
 
 class PipedRanks(Ranks):
@@ -53,12 +53,12 @@ def spawned(size: int, work: Callable[[Ranks], Any]) -> Iterator[Ranks]:
         for pipe in pipes:
             pipe.close()
         for process in processes:
-            process.join(_PATIENCE)
+            process.join(_EXIT_TIMEOUT)
             process.kill()
 
 
 def _serve(work: Callable[[Ranks], Any], ranks: PipedRanks) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Until training starts, rank 0 answers for all.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Until training starts, only rank 0 handles Ctrl-C.
     try:
         work(ranks)
     except CaffeError as error:

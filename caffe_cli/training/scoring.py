@@ -1,4 +1,4 @@
-"""One `test` command."""
+"""The `test` command: averaging a trained net's outputs over batches of its test data."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -7,38 +7,28 @@ import numpy as np
 from rich.text import Text
 
 import caffe
+from caffe.net import in_state
 from caffe.solvers.log import LOG, output_lines
 from caffe.solvers.runs import Runner, Score
 from caffe.weights import fixed_layers, left_to_fillers, load_weights
-from caffe_cli.nets.model import configured
+from caffe_cli.nets.model import Model, configured
 from caffe_cli.options import Request
 from caffe_cli.reports.output import SCHEMA, Document
 from caffe_cli.terminal import printable
 from caffe_cli.training.display import log_shown, progress_bar
 from caffe_core import Array
 from caffe_prototxt.errors import require, some_names
+from caffe_prototxt.nets import read_net
 
 
-def score(
-    model: str,
-    weights: Sequence[str],
-    iterations: int,
-    seed: int,
-    gpus: Sequence[int] | None,
-    level: int | None,
-    stages: Sequence[str],
-    precision: str,
-    threads: int | None,
-    log_dir: str | None,
-    debug: bool,
-) -> Document:
-    """As in Caffe, only the first of several GPUs is used."""
-    request = Request(gpu=None if gpus is None else (*gpus, 0)[0], precision=precision, seed=seed, threads=threads)
+def score(request: Request, weights: Sequence[str], iterations: int, log_dir: str | None) -> Document:
+    model = str(request.model)
     with configured(request), log_shown(log_dir):
-        gradients = caffe.Gradients(wanted=False)
-        net = caffe.Net(model, caffe.TEST, None, level, stages, precision=precision, gradients=gradients, debug=debug)
+        definition = in_state(read_net(model), caffe.TEST, None, request.stages)
+        net = Model(model, definition).net(request, level=request.level, gradients=caffe.Gradients(wanted=False))
         _load(net, weights)
-        result, logged = Score(Runner(net)), log_dir or not sys.stderr.isatty()
+        result = Score(Runner(net))
+        logged = log_dir or not sys.stderr.isatty()  # On a terminal, the progress bar replaces the log.
         LOG.info("Running for %d iterations.", iterations)
         with progress_bar(0, iterations) as show:
             for outputs in result.batches(iterations):
@@ -47,8 +37,9 @@ def score(
                     LOG.info("Batch %d, %s", result.count - 1, line)
         for line in [f"Loss: {result.loss:g}", *output_lines(result.outputs, net.blob_loss_weights)] if logged else ():
             LOG.info("%s", line)
-    means = {name: _plain(array) for name, array in result.outputs.items()}
-    return {"schema": SCHEMA, "model": model, "iterations": iterations, "loss": _plain(result.loss), "outputs": means}
+    means = {name: _json_safe(array) for name, array in result.outputs.items()}
+    loss = _json_safe(result.loss)
+    return {"schema": SCHEMA, "model": model, "iterations": iterations, "loss": loss, "outputs": means}
 
 
 def draw_scores(report: Document) -> Iterator[Text]:
@@ -62,12 +53,10 @@ def _load(net: caffe.Net, paths: Sequence[str]) -> None:
     paths = [path.strip() for path in paths]
     loaded = [blob for path in paths for blob in load_weights(layers, path)]
     missing = left_to_fillers(layers, loaded, fixed_layers(layers, paths))
-    require(
-        not missing,
-        f"{','.join(paths)}: the net cannot be scored without weights for {some_names(missing, len(missing))}",
-    )
+    names = some_names(missing, len(missing))
+    require(not missing, f"{','.join(paths)}: the net cannot be scored without weights for {names}")
 
 
-def _plain(values: Array) -> object:
+def _json_safe(values: Array) -> object:
     """JSON has no NaN or infinity."""
     return np.where(np.isfinite(values), values, np.array(None)).tolist()

@@ -4,7 +4,7 @@ import pytest
 from caffe.plan import Settings
 from caffe_cli.devices import ceilings
 from caffe_cli.devices.probes import probes_for
-from caffe_cli.reports.roofline import rates
+from caffe_cli.timing.report import rates
 from caffe_core import CPU, Device, get_threads
 from caffe_core.cores import usable_cores
 from caffe_kernels.cpu import launch

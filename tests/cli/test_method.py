@@ -2,7 +2,9 @@
 
 import itertools
 import statistics
+import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,11 +14,11 @@ from hypothesis import strategies as st
 import caffe
 from caffe_cli.devices import hardware
 from caffe_cli.devices.probes import Probe, probes_for
-from caffe_cli.reports.notes import run_notes
 from caffe_cli.timing import disturbances, measuring
+from caffe_cli.timing.notes import run_notes
 from caffe_cli.timing.rows import Row
 from caffe_cli.timing.samples import margin, summary
-from caffe_core import CPU
+from caffe_core import CPU, Device, cuda
 from caffe_kernels import cpu
 from caffe_kernels.backend import Task
 from caffe_kernels.jobs import Copy
@@ -96,27 +98,93 @@ def test_a_run_is_called_noisy_throttled_or_bound_by_launches_only_when_it_is():
     assert set(notes_of(steady, "gpu", issuing=[0.95])) == set(notes_of([0.02], rows_ms=0.005)) == {"launch_bound"}
 
 
-def test_waiting_and_throttling_are_read_from_linuxs_counters(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("membership", "mount", "group"),
+    [
+        ("0::/", " rw - cgroup2 cgroup2 rw", "."),
+        ("0::/pods/mine", " rw - cgroup2 cgroup2 rw", "pods/mine"),
+        ("0::/pods/mine", " rw - cgroup2 cgroup2 rw", "pods"),
+        ("4:cpu,cpuacct:/mine", "/cpu rw - cgroup cgroup rw,cpu,cpuacct", "cpu/mine"),
+    ],
+)
+def test_waiting_and_throttling_are_read_from_linuxs_counters(membership, mount, group, tmp_path, monkeypatch):
     def write(queued, stolen, throttled):
         files = {
             "proc/self/task/7/schedstat": f"900 {queued} 3\n",
             "proc/stat": f"cpu  1 2 3 4 5 6 7 {stolen} 0 0\ncpu0 1 2 3 4 5 6 7 {stolen} 0 0\n",
-            "sys/fs/cgroup/cpu.stat": f"nr_periods 99\nnr_throttled {throttled}\n",
+            "proc/self/cgroup": f"{membership}\n",
+            "proc/self/mountinfo": f"30 25 0:26 / /sys/fs/cgroup{mount}\n",
+            f"sys/fs/cgroup/{group}/cpu.stat": f"nr_periods 99\nnr_throttled {throttled}\n",
             "sys/devices/system/cpu/cpu0/thermal_throttle/core_throttle_count": "4\n",
         }
         for name, text in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
 
-    monkeypatch.setattr(disturbances, "SYSTEM", tmp_path)
+    monkeypatch.setattr("caffe_core.cores.ROOT", tmp_path)
     monkeypatch.setattr(disturbances, "get_threads", lambda: 2)
     monkeypatch.setattr("os.cpu_count", lambda: 4)
     monkeypatch.setattr(time, "perf_counter", itertools.count(0, 10).__next__)
     write(10**9, 50, 1)
-    with disturbances.Watch(CPU) as watch:
+    with disturbances.Monitor(CPU) as monitor:
         write(5 * 10**9, 450, 2)
-    assert watch.found.waiting_share == pytest.approx((4 / 2 + 4 / 4) / 10)
-    assert watch.found.throttled_by == ["its container's quota"]
+    assert monitor.found.waiting_share == pytest.approx((4 / 2 + 4 / 4) / 10)
+    assert monitor.found.throttled_by == ["its container's quota"]
+
+
+@pytest.fixture
+def gpu_throttling(monkeypatch):
+    """Polls a made-up GPU through the real pynvml, whose C functions are replaced. The values are nvml.h's."""
+    pynvml = pytest.importorskip("pynvml")
+
+    def poll(reasons, init_status=0, query_status=0):
+        def find(bus, handle):
+            assert bus.value == b"0000:3b:00.0"
+            handle._obj.contents = pynvml.struct_c_nvmlDevice_t()
+            return 0
+
+        def query(handle, result):
+            result._obj.value = next(answers)
+            return query_status
+
+        answers, gpu = iter(reasons), SimpleNamespace(pci_bus_id="0000:3b:00.0")
+        functions = {"nvmlDeviceGetHandleByPciBusId_v2": find, "nvmlDeviceGetCurrentClocksEventReasons": query}
+        monkeypatch.setattr(pynvml, "nvmlLib", SimpleNamespace(nvmlInitWithFlags=lambda _: init_status, **functions))
+        monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
+        monkeypatch.setattr(cuda, "cupy", lambda: SimpleNamespace(cuda=SimpleNamespace(Device={1: gpu}.get)))
+        monkeypatch.setattr(disturbances, "_nvml_handle", uncached)
+        monkeypatch.setattr(disturbances, "_SECONDS_BETWEEN_POLLS", 0)
+        with disturbances.Monitor(Device(1)) as monitor:
+            for _ in reasons:
+                monitor.poll()
+        return monitor.found.throttled_by
+
+    uncached = disturbances._nvml_handle.__wrapped__
+    return poll
+
+
+def test_a_gpus_throttling_is_gathered_from_nvml(gpu_throttling):
+    assert gpu_throttling([0x1, 0x2]) == []  # idle, and a clock that the user set
+    assert gpu_throttling([0x4, 0x80]) == ["its power limit"]
+    assert gpu_throttling([0x20, 0, 0x40 | 0x8, 0]) == ["heat", "a hardware slowdown"]
+
+
+def test_a_gpu_is_timed_without_nvml(gpu_throttling, monkeypatch):
+    assert gpu_throttling([0x4], init_status=4) == gpu_throttling([0x4], query_status=3) == []
+    monkeypatch.setitem(sys.modules, "pynvml", None)
+    assert gpu_throttling([0x4]) == []
+
+
+def test_a_cpu_run_does_not_import_nvml(cli, model, monkeypatch):
+    monkeypatch.delitem(sys.modules, "pynvml", raising=False)
+    cli("time", model(inputs(x=(1, 2)), layer("TanH", "x", "y")), *ONCE)
+    assert "pynvml" not in sys.modules
+
+
+@pytest.mark.gpu
+def test_nvml_finds_the_real_gpu():
+    pynvml = pytest.importorskip("pynvml")
+    assert pynvml.nvmlDeviceGetName(disturbances._nvml_handle(0)) in hardware.gpu_facts(0)["name"]
 
 
 def test_the_time_stamps_lie_around_each_task():

@@ -442,11 +442,22 @@ def test_a_drawing_is_never_cut_short(detector, cli, refused):
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
-@pytest.mark.parametrize("command", ["run x.npy", "run x.npy --json -", "inspect"])
-def test_a_full_standard_output_gets_one_message(model, command):
-    name, *rest = command.split()
-    saved("x.npy", normal(2, 3))
-    line = [sys.executable, "-m", "caffe_cli", name, model(inputs(x=(2, 3)), COPY), *rest]
+@pytest.mark.parametrize(
+    "command",
+    [
+        "run net.prototxt x.npy",
+        "run net.prototxt x.npy --json -",
+        "inspect net.prototxt",
+        "upgrade net.prototxt new.prototxt",
+        "convert-imageset . list.txt new_db",
+        "compute-image-mean db",
+    ],
+)
+def test_a_full_standard_output_gets_one_message(cli, model, command):
+    saved("x.npy", normal(2, 3)), model(inputs(x=(2, 3)), COPY)
+    Image.new("RGB", (2, 2)).save("a.png"), Path("list.txt").write_text("a.png 0")
+    cli("convert-imageset", ".", "list.txt", "db")
+    line = [sys.executable, "-m", "caffe_cli", *command.split()]
     with Path("/dev/full").open("w") as full:
         done = subprocess.run(line, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
     assert done.returncode == 2 and done.stderr.endswith("error: standard output: No space left on device\n")

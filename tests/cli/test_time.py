@@ -7,7 +7,7 @@ import pytest
 
 from caffe_cli.nets.model import configured, load_model
 from caffe_cli.options import Request
-from caffe_cli.timing.timed_net import timed_net
+from caffe_cli.timing.sweep import timed_net
 from tests.support import ROOT, conv, dense, inputs, layer, make_net
 
 LENET = ROOT / "examples" / "lenet.prototxt"

@@ -13,6 +13,7 @@ from caffe_core import cuda
 from caffe_layers.data import samples
 from caffe_prototxt.errors import CaffeError
 from caffe_prototxt.solvers import parse_solver
+from tests.mishaps import files_limited_to
 from tests.solvers.support import SETTINGS, classifier, finish, make_solver, saved_weights, start, write
 from tests.support import assert_close, dense, layer
 
@@ -54,6 +55,15 @@ def test_a_pipe_gets_caffes_log(cli, on):
         "Optimization Done.",
     ]
     assert not result.stdout and next(Path("logs").iterdir()).read_text() == result.stderr
+
+
+def test_a_full_disk_under_the_log_gets_one_warning_and_training_goes_on(cli):
+    solver = write("max_iter: 400 display: 1", classifier())
+    with files_limited_to(20_000):
+        log = messages(cli("train", solver, "--log-dir", "logs").stderr)
+    (warning,) = (line for line in log if line.startswith("warning"))
+    assert "caffe.log.INFO" in warning and "File too large" in warning
+    assert log[-1] == "Optimization Done." and Path("solver_iter_400.caffemodel").exists()
 
 
 @posix

@@ -6,62 +6,63 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from caffe_cli.checking.check import Check, worst
+from caffe_cli.checking import Check, worst
 from caffe_cli.checking.gradient_check import PRIOR_DIFF
-from caffe_cli.checking.python_layers.differences import Line, machine_epsilon, slopes, trust
-from caffe_cli.checking.python_layers.trial import Range, Trial
-from caffe_cli.checking.subject import Subject
+from caffe_cli.checking.python_layers.differences import Line, machine_epsilon, reliability, slopes
+from caffe_cli.checking.python_layers.harness import Harness, Range
+from caffe_cli.checking.subjects import Subject
 from caffe_cli.reports.wording import range_text
 from caffe_core import Array, Blob
 from caffe_prototxt.errors import CaffeError
 
-# From each row, the first range that the layer accepts is checked. It must accept one of the first row's.
+# Ranges of input values. From each row, the first that the layer accepts is checked. The first row gives the main
+# range, of which the layer must accept one; the others try very large and very small values.
 _RANGES: list[list[Range]] = [
     [(-3, 3), (0, 3), (-1, 1), (0, 1), (-3, 0), (1, 4)],
     *([(-size, size), (0, size), (-size, 0)] for size in (10, 30, 1000, 0.1, 0.001)),
 ]
 _PROBABILITIES: list[list[Range]] = [[(0, 1)], [(0, 0.1)], [(0, 0.001)]]
-_FEW_OUTPUTS = 32  # Fewer, as a loss has, are measured along several directions.
-_DIRECTIONS = 8
-_WIDEST_LIMIT = 0.25  # Passing under a wider one would mean nothing.
-_COARSEST_INPUTS = 0.05  # Values that are rounded by more swallow the steps.
+_FEW_OUTPUTS, _DIRECTIONS = 32, 8  # A layer with fewer outputs, such as a loss, is checked along this many directions.
+_WIDEST_LIMIT = 0.25  # Passing under a wider tolerance would mean nothing.
+_COARSEST_INPUTS = 0.05  # If rounding moves the inputs by more than this, it swallows the finite differences' steps.
 _SMALL_STEP = 1e-4
-_SAFETY = 1.5  # The error bounds are themselves estimates.
-_CLIPPED_POLE = 100  # Only a pole's slope, taken where forward clips to avoid it, is off by so many times.
+_SAFETY = 1.5  # a factor on the error bounds, which are themselves estimates
+_CLIPPED_POLE = 100  # An error this large suggests that forward clips its input, as log(max(x, eps)) does.
 
 
 class GradientCheck:
-    """After `run`, `ranges` are those that were checked, and `graded` says which bottoms get a gradient."""
+    """After `run`, `ranges` lists the input ranges checked, and `propagate_down` the bottoms that get gradients."""
 
-    def __init__(self, trial: Trial, subject: Subject) -> None:
-        self.trial, self.subject, self.spec = trial, subject, subject.spec
+    def __init__(self, harness: Harness, subject: Subject) -> None:
+        self.harness, self.subject, self.spec = harness, subject, subject.spec
         self.ranges: list[Range] = []
-        self.graded = list(self.spec.propagate_down) or [True] * len(trial.bottom)
-        self.labels = set(range(1, len(trial.bottom)))
+        self.propagate_down = list(self.spec.propagate_down) or [True] * len(harness.bottom)
+        self.labels = set(range(1, len(harness.bottom)))
 
     def run(self) -> Check | None:
         if self.subject.takes_probabilities:
-            return self._on(_PROBABILITIES)
-        check = self._on(_RANGES)
+            return self._check_ranges(_PROBABILITIES)
+        check = self._check_ranges(_RANGES)
         if check and _CLIPPED_POLE < check.error < math.inf and len(self.ranges) == 1:
             with contextlib.suppress(CaffeError):
-                return self._on(_PROBABILITIES)
+                return self._check_ranges(_PROBABILITIES)
         return check
 
-    def _on(self, rows: Sequence[Sequence[Range]]) -> Check | None:
-        self._find_usual(rows[0])
+    def _check_ranges(self, rows: Sequence[Sequence[Range]]) -> Check | None:
+        self._find_main_range(rows[0])
         self._find_labels()
-        outputs, self.ranges = self._find_usual(rows[0]), []
+        outputs = self._find_main_range(rows[0])
+        self.ranges = []
         if not (targets := self._targets()) or not outputs.size:
             return worst(self._missing_gradients())
-        if not all(np.array_equal(self.trial.forward(), outputs) for _ in range(3)):
+        if not all(np.array_equal(self.harness.forward(), outputs) for _ in range(3)):
             cause = "forward gives other outputs each time, even with its attributes and random generators restored"
-            return Check("forward", math.inf, self.trial.layer.gradient_tolerance, cause)
+            return Check("forward", math.inf, self.harness.layer.gradient_tolerance, cause)
         checks = list(self._missing_gradients())
         self.output_size = float(np.median(abs(outputs[outputs != 0]))) if outputs.any() else 0
         self.epsilon = max(machine_epsilon(self._line(blob, self._directions(blob))) for blob in targets.values())
-        checks += self._compare_all(targets, self.usual)
-        self.ranges.append(self.usual)
+        checks += self._compare_all(targets, self.main_range)
+        self.ranges.append(self.main_range)
         for row in rows[1:]:
             if all(check.passed for check in checks):
                 checks += self._at_extreme(row, targets)
@@ -78,95 +79,96 @@ class GradientCheck:
         self.ranges.append(values)
         return made
 
-    def _find_usual(self, row: Sequence[Range]) -> Array:
-        """Choose the usual range, with integers for labels if the layer takes those, and give its outputs."""
+    def _find_main_range(self, row: Sequence[Range]) -> Array:
+        """Choose the main range, with integer labels if the layer accepts them, and return the outputs on it."""
         self.integers = self.labels
-        if not (usual := self._first_accepted(row)):
+        if not (main_range := self._first_accepted(row)):
             self.integers = set()
-            usual = self._first_accepted(row)
-        self.usual = usual or row[0]  # whose error is then raised
-        return self.trial.prepare(self.usual, self.integers)
+            main_range = self._first_accepted(row)
+        self.main_range = main_range or row[0]  # If none was accepted, `prepare` raises the layer's error.
+        return self.harness.prepare(self.main_range, self.integers)
 
     def _first_accepted(self, row: Sequence[Range]) -> Range | None:
         for values in row:
             with contextlib.suppress(CaffeError):
-                self.trial.prepare(values, self.integers)
+                self.harness.prepare(values, self.integers)
                 return values
         return None
 
     def _find_labels(self) -> None:
         """A bottom after the first holds labels if backward refuses it a gradient, or leaves it none."""
-        trial, asked = self.trial, list(self.graded)
+        harness, asked = self.harness, list(self.propagate_down)
         for index in sorted(self.labels, reverse=True):
             with contextlib.suppress(CaffeError):
-                trial.backward(self._weights(), asked)
+                harness.backward(self._weights(), asked)
                 break
             asked[index] = False
         if self.labels:
-            trial.backward(self._weights(), asked)
-        self.labels = {index for index in self.labels if not (asked[index] and trial.bottom[index].cpu_diff().any())}
-        self.graded = [each and index not in self.labels for index, each in enumerate(asked)]
+            harness.backward(self._weights(), asked)
+        self.labels = {index for index in self.labels if not (asked[index] and harness.bottom[index].cpu_diff().any())}
+        self.propagate_down = [each and index not in self.labels for index, each in enumerate(asked)]
 
     def _missing_gradients(self) -> Iterator[Check]:
-        """Only a loss may give no gradient to a bottom that it varies with, and only if the net needs none."""
-        is_loss = any(self.spec.loss_weight) or self.trial.count == 1
+        """Fail bottoms that change the outputs but get no gradient. A loss may omit those that the net does not use."""
+        is_loss = any(self.spec.loss_weight) or self.harness.count == 1
         for index in self.labels:
             asked = self.spec.propagate_down[index] if self.spec.propagate_down else True
             if asked and (index in self.subject.needs_diff or not is_loss):
-                near, far = (self.trial.moved(self.trial.bottom[index], shift) for shift in (0.1, 0.2))
+                near, far = (self.harness.perturbed(self.harness.bottom[index], shift) for shift in (0.1, 0.2))
                 if (abs(near - far) > 0).any():
-                    yield Check(f"the missing gradient of bottom {index}", 1, self.trial.layer.gradient_tolerance)
+                    yield Check(f"the missing gradient of bottom {index}", 1, self.harness.layer.gradient_tolerance)
 
     def _targets(self) -> dict[str, Blob]:
         """Parameters that are frozen, or that forward itself updates, have no gradient."""
-        trial, frozen = self.trial, {index for index, param in enumerate(self.spec.param) if not param.lr_mult}
-        targets = {f"bottom {index}": blob for index, blob in enumerate(trial.bottom) if self.graded[index]}
-        frozen |= trial.updated_params()
-        return targets | {f"parameter {i}": blob for i, blob in enumerate(trial.layer.blobs) if i not in frozen}
+        harness, frozen = self.harness, {index for index, param in enumerate(self.spec.param) if not param.lr_mult}
+        targets = {f"bottom {index}": blob for index, blob in enumerate(harness.bottom) if self.propagate_down[index]}
+        frozen |= harness.updated_params()
+        return targets | {f"parameter {i}": blob for i, blob in enumerate(harness.layer.blobs) if i not in frozen}
 
-    def _weights(self, free: Array = 1) -> Array:
+    def _weights(self, scale: Array = 1) -> Array:
         """The tops' diffs: a loss has its weight, as in the net, and the others are random."""
-        counts, given = [blob.count for blob in self.trial.top], self.spec.loss_weight
+        counts, given = [blob.count for blob in self.harness.top], self.spec.loss_weight
         losses = np.repeat(given or [0] * len(counts), counts)
-        return np.where(losses, losses, free * self._signs(losses.shape))
+        return np.where(losses, losses, scale * self._signs(losses.shape))
 
     def _signs(self, shape: Sequence[int]) -> Array:
-        return self.trial.rng.uniform(0.5, 1, shape) * self.trial.rng.choice([-1, 1], shape)
+        return self.harness.rng.uniform(0.5, 1, shape) * self.harness.rng.choice([-1, 1], shape)
 
     def _directions(self, blob: Blob) -> list[Array]:
         """Small values move in proportion, so that they keep their sign."""
-        reach = np.minimum(abs(blob.cpu_data()), 1)
-        return [reach * self._signs(blob.shape) for _ in range(_DIRECTIONS if self.trial.count < _FEW_OUTPUTS else 2)]
+        scale = np.minimum(abs(blob.cpu_data()), 1)
+        return [scale * self._signs(blob.shape) for _ in range(_DIRECTIONS if self.harness.count < _FEW_OUTPUTS else 2)]
 
     def _line(self, blob: Blob, directions: Sequence[Array]) -> Line:
-        return lambda step: np.array([self.trial.moved(blob, step * direction) for direction in directions])
+        return lambda step: np.array([self.harness.perturbed(blob, step * direction) for direction in directions])
 
     def _compare_all(self, targets: dict[str, Blob], values: Range) -> Iterator[Check]:
-        for draw in range(self.trial.draws):
+        for draw in range(self.harness.draws):
             if not draw or self._first_accepted([values]):
                 yield from (self._compare(name, blob, values) for name, blob in targets.items())
 
     def _compare(self, name: str, blob: Blob, values: Range) -> Check:
-        trial, size = self.trial, _size(values)
-        directions, prior = self._directions(blob), PRIOR_DIFF * (blob in trial.layer.blobs)
+        """Compare one blob's gradient with finite differences. The tolerance grows by their own uncertainty."""
+        harness, size = self.harness, _size(values)
+        directions, prior = self._directions(blob), PRIOR_DIFF if blob in harness.layer.blobs else 0
         found, bounds = slopes(line := self._line(blob, directions), self.epsilon, max(size, 1), self.output_size)
         terms = []
-        for direction, slope, bound, trusted in zip(directions, found, bounds, trust(bounds), strict=True):
-            weights = self._weights(trusted)
-            trial.backward(weights, self.graded)
-            claimed, measured = (blob.cpu_diff() - prior) * direction, weights * slope
-            doubt = _norm(np.where(weights, weights * bound, 0))
-            terms.append((claimed.sum() - measured.sum(), doubt, _norm(measured), _norm(claimed)))
+        for direction, slope, bound, reliable in zip(directions, found, bounds, reliability(bounds), strict=True):
+            weights = self._weights(reliable)
+            harness.backward(weights, self.propagate_down)
+            analytic, numeric = (blob.cpu_diff() - prior) * direction, weights * slope
+            slack = _norm(np.where(weights, weights * bound, 0))
+            terms.append((analytic.sum() - numeric.sum(), slack, _norm(numeric), _norm(analytic)))
         columns = np.array(terms).T
-        shares = trust(columns[1])  # A loss cannot weigh its one output, so the directions are weighed too.
-        gap, doubt, measured, claimed = (_norm(np.where(shares, shares * column, 0)) for column in columns)
-        # A guard of 1e-5 in a denominator is common, and matters more as the values shrink.
-        tolerance = trial.layer.gradient_tolerance / min(size, 1)
+        shares = reliability(columns[1])  # A loss has only one output to weight, so weight the directions too.
+        gap, slack, numeric, analytic = (_norm(np.where(shares, shares * column, 0)) for column in columns)
+        # Layers often add 1e-5 to a denominator and ignore it in backward, which matters more for small values.
+        tolerance = harness.layer.gradient_tolerance / min(size, 1)
         part = f"{name} on {range_text(values)}"
-        if not claimed and measured <= doubt and not np.median(abs(line(_SMALL_STEP) - line(0))):
-            return Check(part, 0, tolerance)  # It is constant between jumps, as an accuracy is.
-        scale = measured if measured > doubt else max(measured, min(claimed, self.output_size or claimed))
-        limit = tolerance + (_SAFETY * doubt / scale if scale else 0)
+        if not analytic and numeric <= slack and not np.median(abs(line(_SMALL_STEP) - line(0))):
+            return Check(part, 0, tolerance)  # The output is piecewise constant, as an accuracy is.
+        scale = numeric if numeric > slack else max(numeric, min(analytic, self.output_size or analytic))
+        limit = tolerance + (_SAFETY * slack / scale if scale else 0)
         error = gap / (scale or 1)
         too_rough = error <= limit and (limit > _WIDEST_LIMIT or not (shares.any() and np.isfinite(bounds).any()))
         return Check(part, error, limit, "forward is too coarsely rounded or not smooth enough" if too_rough else None)

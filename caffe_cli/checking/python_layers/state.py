@@ -1,4 +1,4 @@
-"""Putting back what a Python layer's forward changes, so that it draws and computes the same again."""
+"""Restoring the state that a Python layer's forward changes, so that forward can be repeated exactly."""
 
 import gc
 import random
@@ -13,7 +13,7 @@ _GENERATORS = (random.Random, np.random.RandomState, np.random.BitGenerator)
 
 
 def random_generators() -> list[Any]:
-    """All in the process, since a layer may keep its own in a module, a class or a closure."""
+    """Every random generator in the process, since a layer may keep its own in a module, a class or a closure."""
     found = (each for each in gc.get_objects() if issubclass(type(each), _GENERATORS))
     return [each for each in found if not isinstance(each, random.SystemRandom)]
 
@@ -21,7 +21,7 @@ def random_generators() -> list[Any]:
 def checkpoint(user: Any, generators: Iterable[Any]) -> Callable[[], None]:
     """A function that restores the layer's attributes and parameters, and the generators.
 
-    It does so in place, since an attribute may be a view of a parameter. Other packages' objects are left alone.
+    It restores in place, since an attribute may be a view of a parameter. Other packages' objects are left alone.
     """
     steps = [_rewind(generator) for generator in generators]
     waiting, seen = [user, *(blob.data for blob in user.blobs)], dict[int, Any]()

@@ -1,4 +1,4 @@
-"""Work that strains one part of a device, and nothing else."""
+"""Microbenchmarks that saturate either a device's arithmetic units or its memory."""
 
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
@@ -9,18 +9,18 @@ from caffe_kernels.backend import Launch
 
 class Probe(NamedTuple):
     run: Launch
-    amount: int  # of operations or bytes
+    amount: int  # the floating-point operations or the bytes in one run
 
 
 class Probes(Protocol):
     def arithmetic(self, precision: str) -> Iterator[Probe]:
-        """From small to large."""
+        """Compute-bound probes, from small to large."""
 
     def traffic(self, size: int) -> Probe:
-        """A pass over so many bytes of memory."""
+        """A probe that moves `size` bytes to or from memory."""
 
     def eviction_bytes(self) -> int:
-        """Enough to push everything else out of the caches."""
+        """How much traffic it takes to evict everything else from the caches."""
 
 
 def probes_for(device: Device) -> Probes:

@@ -1,4 +1,4 @@
-"""The CPU's probes, run by the same team of threads as a net."""
+"""The CPU's probes, run by the same thread pool as a net's kernels."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -17,11 +17,11 @@ from caffe_kernels.jobs import Transpose
 _ROUNDS = 50_000
 _SIDE, _EXCHANGES = 256, 8
 _LARGEST_USUAL_CACHE = 32 << 20
-_BYTES_FOR_EACH_THREAD = 8 << 20  # Many cores have several last caches among them.
+_BYTES_FOR_EACH_THREAD = 8 << 20  # A CPU with many cores has several last-level caches.
 
 
 def arithmetic(precision: str) -> Iterator[Probe]:
-    if precision == "fp64":  # That is the plain layers' precision, whose products are NumPy's.
+    if precision == "fp64":  # Only the plain layers run in fp64, and they use NumPy's matmul.
         for size in (512, 1024, 2048):
             square = np.ones((size, size))
             yield Probe(functools.partial(np.matmul, square, square.copy(), square.copy()), 2 * size**3)
@@ -40,15 +40,14 @@ def eviction_bytes() -> int:
 
 
 def reference() -> Callable[[], float]:
-    """Times fixed work in which the threads read what the others have just written, and gives the milliseconds.
+    """A function that times a fixed task, in milliseconds, in which each thread reads what the others just wrote.
 
-    That is what changes most when a hypervisor moves a machine's cores apart, of which nothing else gives a sign.
+    That latency between cores changes when a hypervisor moves the virtual cores, and no system counter shows it.
     """
     x, y = _ones(_SIDE**2), _ones(_SIDE**2)
-    exchange = Task(
-        "the reference", [launch(Transpose(1, _SIDE, _SIDE, *ends)) for ends in ((x, y), (y, x))] * _EXCHANGES
-    )
-    repeated = program([exchange] * 4, True, False)  # By the last, every thread is awake.
+    transposes = [launch(Transpose(1, _SIDE, _SIDE, source, target)) for source, target in ((x, y), (y, x))]
+    exchange = Task("the reference", transposes * _EXCHANGES)
+    repeated = program([exchange] * 4, True, False)  # Only the last repeat counts: by then every thread is awake.
 
     def milliseconds() -> float:
         repeated.run()
@@ -58,7 +57,7 @@ def reference() -> Callable[[], float]:
 
 
 def _ones(count: int) -> Array:
-    """Pages that were never written are all one page."""
+    """The array must be written, since the OS maps all untouched pages to one zero page, which stays in the cache."""
     array = SyncedMemory(4 * count).mutable_on(CPU).view(np.float32)
     array.fill(1)
     return array

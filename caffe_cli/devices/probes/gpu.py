@@ -1,4 +1,4 @@
-"""The probes of the GPU that is active: cuBLAS's square products, and copies."""
+"""The active GPU's probes: square matmuls in cuBLAS, and copies."""
 
 import functools
 from collections.abc import Iterator
@@ -48,7 +48,7 @@ def transfers(device: Device) -> tuple[Probe, Probe]:
 def _random_square(size: int, precision: str) -> Array:
     """Zeros would draw less power, and so run at a higher clock, than a net's values do."""
     values = cuda.cupy().random.default_rng(0).standard_normal((size, size), dtype=np.float32)
-    if precision == "bf16":  # It is the upper half of a float32.
+    if precision == "bf16":  # A bf16 is the upper half of a float32.
         return (values.view(np.uint32) >> 16).astype(np.uint16)
     return values.astype({"fp16": np.float16, "fp64": np.float64}.get(precision, np.float32))
 

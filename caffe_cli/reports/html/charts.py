@@ -4,16 +4,16 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+from xml.etree.ElementTree import Element
 
-from caffe_cli.reports.html.markup import Element, tag
-from caffe_cli.reports.output import Document
-from caffe_cli.reports.roofline import median, step_ms
+from caffe_cli.reports.html.markup import tag
+from caffe_cli.reports.output import Document, median, step_ms
 from caffe_cli.reports.time_view import shown_steps
 from caffe_cli.reports.wording import duration, row_name, scaled
 
 _WIDTH, _HEIGHT = 560, 340
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, _WIDTH - 16, 24, _HEIGHT - 42
-_NAMED_BARS, _LONGEST_NAME, _LETTER = 8, 24, 6.5
+_NAMED_BARS, _LONGEST_NAME, _LETTER_WIDTH = 8, 24, 6.5
 _COLOURS = 6  # The other types share a grey.
 
 
@@ -33,10 +33,8 @@ class _Axis(NamedTuple):
         return self.start + (self.end - self.start) * (math.log10(value) - self.lowest) / (self.highest - self.lowest)
 
     def ticks(self) -> dict[float, str]:
-        return {
-            self.place(10**power): re.sub(r"\.0+", "", scaled(10**power))
-            for power in range(self.lowest, self.highest + 1)
-        }
+        values = (10**power for power in range(self.lowest, self.highest + 1))
+        return {self.place(value): re.sub(r"\.0+", "", scaled(value)) for value in values}
 
 
 def legend(report: Document) -> Element:
@@ -52,34 +50,35 @@ def time_by_layer(report: Document) -> Element:
     unit *= next(factor for factor in (1, 2, 5, 10) if tallest <= 5 * factor * unit)
     lines = math.ceil(tallest / unit)
     scale, pitch = (_BOTTOM - _TOP) / (lines * unit), (_RIGHT - _LEFT) / max(len(steps), 1)
-    width, bars, tops = min(0.8 * pitch, 48), [], []
+    width = min(0.8 * pitch, 48)
+    bars, tops = [], []
     for index, step in enumerate(steps):
         x, y, parts = _LEFT + (index + 0.5) * pitch - width / 2, float(_BOTTOM), []
-        for way in ("forward", "backward"):
-            y -= (height := median(step[f"{way}_ms"]) * scale)
-            parts.append(tag("rect", x=x, y=y, width=width, height=height, class_=way))
+        for direction in ("forward", "backward"):
+            y -= (height := median(step[f"{direction}_ms"]) * scale)
+            parts.append(tag("rect", x=x, y=y, width=width, height=height, class_=direction))
         bars.append(_mark(report, index, step, f"{step['share']:.1%} of the time", *parts))
         tops.append((y, x + width / 2, next(iter(step["layers"]), row_name(step))))
     heights = {_BOTTOM - line * unit * scale: f"{line * unit:g}" for line in range(lines + 1)}
-    across = "Steps in running order" + ": forward below, backward above" * bool(report["backward_ms"])
-    return _figure("Time by layer", [*_frame({}, heights, across, "ms"), *bars, *_names(tops)])
+    x_label = "Steps in running order" + (": forward below, backward above" if report["backward_ms"] else "")
+    return _figure("Time by layer", [*_frame({}, heights, x_label, "ms"), *bars, *_names(tops)])
 
 
 def _names(tops: Sequence[tuple[float, float, str]]) -> Iterator[Element]:
-    """Over the tallest bars, as far as there is room. A name that a taller bar would cross is left out."""
+    """Labels for the tallest bars, from each bar's (y, x, name). One that would cross a taller bar is left out."""
     taken: list[tuple[float, float]] = []
     for y, x, name in sorted(tops)[:_NAMED_BARS]:
         name = name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
-        reach = len(name) * _LETTER / 2
-        middle = min(max(x, _LEFT + reach), _WIDTH - reach)
-        if y < _BOTTOM - _LETTER and all(end < middle - reach or middle + reach < start for start, end in taken):
+        half = len(name) * _LETTER_WIDTH / 2
+        middle = min(max(x, _LEFT + half), _WIDTH - half)
+        if y < _BOTTOM - _LETTER_WIDTH and all(end < middle - half or middle + half < start for start, end in taken):
             yield tag("text", name, x=middle, y=y - 5, class_="middle name")
-            taken.append((middle - reach, middle + reach))
+            taken.append((middle - half, middle + half))
         taken.append((x, x))
 
 
 def roofline(report: Document) -> Element:
-    """Steps without matrix products have no place on it."""
+    """A log-log chart of FLOP/s against arithmetic intensity. Steps without MACs are left out."""
     points = {
         index: (step, step["flops_per_second"] / step["bytes_per_second"], step["flops_per_second"])
         for index, step in enumerate(shown_steps(report))
@@ -112,15 +111,15 @@ def _roof(ceilings: Document, x: _Axis, y: _Axis) -> Iterator[Element]:
     yield tag("text", f"peak bandwidth {scaled(memory, 'B/s')}", x=-12, y=-7, transform=along, class_="end")
 
 
-def _frame(xs: dict[float, str], ys: dict[float, str], across: str, upward: str) -> Iterator[Element]:
+def _frame(xs: dict[float, str], ys: dict[float, str], x_label: str, y_label: str) -> Iterator[Element]:
     for x, label in xs.items():
         yield tag("path", d=f"M{x:g} {_TOP} V{_BOTTOM}", class_="grid")
         yield tag("text", label, x=x, y=_BOTTOM + 16, class_="middle")
     for y, label in ys.items():
         yield tag("path", d=f"M{_LEFT} {y:g} H{_RIGHT}", class_="grid")
         yield tag("text", label, x=_LEFT - 8, y=y + 4, class_="end")
-    yield tag("text", across, x=(_LEFT + _RIGHT) / 2, y=_HEIGHT - 6, class_="middle")
-    yield tag("text", upward, x=_LEFT - 8, y=_TOP - 13, class_="end")
+    yield tag("text", x_label, x=(_LEFT + _RIGHT) / 2, y=_HEIGHT - 6, class_="middle")
+    yield tag("text", y_label, x=_LEFT - 8, y=_TOP - 13, class_="end")
 
 
 def _mark(report: Document, index: int, step: Document, remark: str, *shapes: Element) -> Element:

@@ -4,8 +4,6 @@ from xml.etree.ElementTree import Element
 
 from caffe_cli.terminal import printable
 
-__all__ = ["Element", "tag"]
-
 
 def tag(element: str, /, *content: Element | str, **attributes: str | float) -> Element:
     """Text comes before any children. In an attribute's name, _ stands for a dash, or for nothing at the end."""

@@ -19,16 +19,16 @@ for (const heading of document.querySelectorAll("th")) {
 
 // A step lights up in both charts and the table at once, and a click on its mark brings its row into sight.
 for (const run of document.querySelectorAll("section")) {
-  const showings = (event) => {
+  const elementsOfStep = (event) => {
     const row = event.target.closest(".mark, .steps tbody tr")?.dataset.row;
     return [...run.querySelectorAll(`.mark[data-row="${row}"], .steps tr[data-row="${row}"]`)];
   };
   run.addEventListener("pointerover", (event) => {
-    if (!showings(event).length) return;
+    if (!elementsOfStep(event).length) return;
     for (const lit of run.querySelectorAll(".lit")) lit.classList.remove("lit");
-    for (const showing of showings(event)) showing.classList.add("lit");
+    for (const element of elementsOfStep(event)) element.classList.add("lit");
   });
   run.querySelector(".charts").addEventListener("click", (event) => {
-    showings(event).at(-1)?.scrollIntoView({ block: "center" });
+    elementsOfStep(event).at(-1)?.scrollIntoView({ block: "center" });
   });
 }

@@ -5,12 +5,12 @@ import hashlib
 import math
 from collections.abc import Iterable, Iterator
 from importlib import resources
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, tostring
 
 from caffe_cli.reports import time_view
 from caffe_cli.reports.comparison_view import heading, row_table, summary
 from caffe_cli.reports.html import charts
-from caffe_cli.reports.html.markup import Element, tag
+from caffe_cli.reports.html.markup import tag
 from caffe_cli.reports.output import Document, runs_of
 from caffe_cli.reports.view import Block, Column, Line, Selection, Table, Title
 from caffe_cli.reports.wording import warnings
@@ -30,9 +30,7 @@ def comparison_page(report: Document) -> str:
 
 def _run(report: Document) -> Element:
     summaries = {name: report[f"{name}_ms"] for name in time_view.passes(report)}
-    tiles = [
-        _tile(name.title(), f"{each['median']:.3f} ms", *time_view.spread(each)) for name, each in summaries.items()
-    ]
+    tiles = [_tile(name.title(), f"{ms['median']:.3f} ms", *time_view.spread(ms)) for name, ms in summaries.items()]
     tiles += [_tile(meaning[0].upper() + meaning[1:], figure) for figure, meaning in time_view.throughput(report)]
     versions = ", ".join(f"{name} {version}" for name, version in report["versions"].items())
     return tag(
@@ -84,9 +82,8 @@ def _kind(column: Column) -> str:
 def _page(content: list[Element]) -> str:
     """The first element gives the title."""
     style, script = tag("style"), tag("script")
-    style.text, script.text = (
-        resources.files(__package__).joinpath(name).read_text("utf-8") for name in ("page.css", "page.js")
-    )
+    style.text = resources.files(__package__).joinpath("page.css").read_text("utf-8")
+    script.text = resources.files(__package__).joinpath("page.js").read_text("utf-8")
     policy = f"default-src 'none'; style-src {_digest(style.text)}; script-src {_digest(script.text)}"
     head = tag(
         "head",
@@ -97,7 +94,7 @@ def _page(content: list[Element]) -> str:
         style,
     )
     page = tag("html", head, tag("body", *content, script), lang="en")
-    return f"<!DOCTYPE html>\n{ElementTree.tostring(page, 'unicode', method='html')}\n"
+    return f"<!DOCTYPE html>\n{tostring(page, 'unicode', method='html')}\n"
 
 
 def _digest(source: str) -> str:

@@ -19,7 +19,7 @@ _FIGURES = ("params", "learnable_params", "macs", "param_bytes", "output_bytes")
 
 
 def inspect_document(model: Model, request: Request) -> Document:
-    shaped, unshaped = _divided(model.definition.layer)
+    shaped, unshaped = _split_by_known_shape(model.definition.layer)
     known = dataclasses.replace(model, definition=NetParameter(state=model.definition.state, layer=shaped))
     graph = known.graph(Gradients(wanted=False)) if shaped else Graph([], {}, [], [])
     with located(model.source):
@@ -53,13 +53,13 @@ def unsupported_document(error: UnsupportedError, request: Request) -> Document:
     return {"schema": SCHEMA, "model": request.model, "blobs": {}, "layers": [], "unsupported": findings}
 
 
-def _divided(layers: Sequence[LayerParameter]) -> tuple[list[LayerParameter], list[LayerParameter]]:
-    """Those whose shapes follow from the definition, and those whose shapes only a Python layer's code can tell."""
+def _split_by_known_shape(layers: Sequence[LayerParameter]) -> tuple[list[LayerParameter], list[LayerParameter]]:
+    """Split the layers into those whose shapes the definition gives, and those that depend on a Python layer's code."""
     shaped, unshaped, unknown = [], [], set[str]()
     for spec in layers:
         if spec.type == "Python" or not unknown.isdisjoint(spec.bottom):
             unshaped.append(spec)
-            unknown.update(set(spec.top).difference(spec.bottom))  # In place, a shape stays.
+            unknown.update(set(spec.top).difference(spec.bottom))  # An in-place top keeps its bottom's shape.
         else:
             shaped.append(spec)
     return shaped, unshaped
@@ -73,7 +73,7 @@ def _describe(node: Node, graph: Graph, itemsize: int, counted: set[SyncedMemory
             counted.add(blob.memory["data"])
             own[index] = blob.count
     new_tops = [] if layer.type == "Split" else [top for top in node.tops if top.name not in layer.spec.bottom]
-    return _wiring(layer.spec) | {
+    return _identity(layer.spec) | {
         "shapes": [graph.shapes[top] for top in node.tops],
         "param_shapes": [blob.shape for blob in layer.blobs],
         "params": sum(own.values()),
@@ -85,8 +85,8 @@ def _describe(node: Node, graph: Graph, itemsize: int, counted: set[SyncedMemory
 
 
 def _unshaped(spec: LayerParameter) -> Document:
-    return _wiring(spec) | dict.fromkeys(("shapes", "param_shapes", *_FIGURES))
+    return _identity(spec) | dict.fromkeys(("shapes", "param_shapes", *_FIGURES))
 
 
-def _wiring(spec: LayerParameter) -> Document:
+def _identity(spec: LayerParameter) -> Document:
     return {"name": spec.name, "type": spec.type, "bottoms": list(spec.bottom), "tops": list(spec.top)}

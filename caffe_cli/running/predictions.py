@@ -1,4 +1,4 @@
-"""What the results mean: each item's best classes, or the boxes found in it. Both are rows of the report."""
+"""Turning a net's output into rows of the report: each item's best classes, or the boxes detected in it."""
 
 import math
 import re
@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from caffe_cli.running.feeds import Feed, ImageFeed
-from caffe_cli.running.passes import Pass
-from caffe_cli.running.preparation import View
+from caffe_cli.running.passes import Batch
+from caffe_cli.running.preprocessing import Region
 from caffe_core import Array, Shape
 from caffe_layers import Layer
 from caffe_layers.data.source import listed_lines
@@ -23,7 +23,7 @@ CORNERS = ("left", "top", "right", "bottom")
 
 
 def read_labels(path: str, classes: int, background: int | None = None) -> dict[int, str]:
-    """A name on each line, where a detector's background may be left out, or else SSD's label map."""
+    """Read SSD's label map, or else a name on each line. A detector's list may leave out the background class."""
     text = read_text(path)
     if items := re.findall(r"\bitem\s*:?\s*\{(.*?)\}", text, re.DOTALL):
         maps = [dict(re.findall(r"""(\w+)\s*:\s*("[^"]*"|'[^']*'|\S+)""", item)) for item in items]
@@ -37,7 +37,7 @@ def read_labels(path: str, classes: int, background: int | None = None) -> dict[
 
 
 def class_count(shape: Shape) -> int:
-    """How many scores an item has, or 0 if the blob is no list of them."""
+    """How many scores an item has, or 0 if the blob is not a list of scores."""
     sizes = [size for size in shape[1:] if size != 1]
     return sizes[0] if len(sizes) == 1 else 0
 
@@ -50,14 +50,14 @@ class Classes:
         require(self.count, f"'{blob}' is {shape_text(shape)}, which is not a list of scores; choose one with --blob")
         self.names = read_labels(labels, self.count) if labels else {}
 
-    def rows(self, done: Pass) -> Iterator[Row]:
-        scores = done.blobs[self.blob]
-        if scores.size != done.count * self.count:
+    def rows(self, batch: Batch) -> Iterator[Row]:
+        scores = batch.blobs[self.blob]
+        if scores.size != batch.count * self.count:
             raise CaffeError(f"'{self.blob}' is {shape_text(scores.shape)}, not {self.count} scores for each item")
-        scores = scores.reshape(done.count, -1)
+        scores = scores.reshape(batch.count, -1)
         for item, best in enumerate(np.argsort(-scores, axis=1, kind="stable")[:, : self.top].tolist()):
             for label in best:
-                yield _row(self.feed, done, item, label, self.names, scores[item, label])
+                yield _row(self.feed, batch, item, label, self.names, scores[item, label])
 
 
 class Detections:
@@ -68,41 +68,41 @@ class Detections:
         self.normalized = layer.spec.detection_output_param.normalized_bbox
         self.names = read_labels(labels, *_classes_of(layer)) if labels else {}
 
-    def rows(self, done: Pass) -> Iterator[Row]:
-        found = numbered(done.blobs[self.blob], done)[0, 0]
+    def rows(self, batch: Batch) -> Iterator[Row]:
+        found = renumbered(batch.blobs[self.blob], batch)[0, 0]
         found = found[found[:, 2] >= self.threshold]
         for item, label, score, *box in found[np.lexsort([-found[:, 2], found[:, 0]])].tolist():
-            index = int(item) - done.start
-            view = self._view(done.positions[index])
-            unit = (view.width, view.height) if self.normalized else view.step
-            pixels = np.reshape(box, (2, 2)) * unit + (view.left, view.top)
+            index = int(item) - batch.start
+            region = self._region(batch.positions[index])
+            unit = (region.width, region.height) if self.normalized else region.step
+            pixels = np.reshape(box, (2, 2)) * unit + (region.left, region.top)
             corners = dict(zip(CORNERS, pixels.ravel().tolist(), strict=True))
-            yield _row(self.feed, done, index, int(label), self.names, score) | corners
+            yield _row(self.feed, batch, index, int(label), self.names, score) | corners
 
-    def _view(self, position: int) -> View:
+    def _region(self, position: int) -> Region:
         if isinstance(self.feed, ImageFeed):
-            return self.feed.views[position]
+            return self.feed.regions[position]
         height, width = (1, 1, *self.feed.item[1:])[-2:]
-        return View(0, 0, width, height)
+        return Region(0, 0, width, height)
 
 
-def numbered(detections: Array, done: Pass) -> Array:
-    """A pass's real detections, with their items numbered through all passes."""
+def renumbered(detections: Array, batch: Batch) -> Array:
+    """A batch's detections without the padding rows, with item numbers that count on from earlier batches."""
     rows = detections.reshape(-1, 7)
-    rows = rows[(rows[:, 1] >= 0) & (rows[:, 0] < done.count)]
-    rows[:, 0] += done.start
+    rows = rows[(rows[:, 1] >= 0) & (rows[:, 0] < batch.count)]
+    rows[:, 0] += batch.start
     return rows[None, None]
 
 
 def _classes_of(detector: Layer) -> tuple[int, int | None]:
-    """Their number, and that of the background."""
+    """The number of classes, and the background's label if there is one."""
     if isinstance(detector, Yolo):
         return detector.yolo.num_classes + 1, 0
     param = detector.spec.detection_output_param
     return param.num_classes, param.background_label_id if param.background_label_id >= 0 else None
 
 
-def _row(feed: Feed, done: Pass, index: int, label: int, names: dict[int, str], score: float) -> Row:
+def _row(feed: Feed, batch: Batch, index: int, label: int, names: dict[int, str], score: float) -> Row:
     finite = float(score) if math.isfinite(score) else None  # JSON has no NaN.
-    item, place = done.start + index, feed.place(done.positions[index])
+    item, place = batch.start + index, feed.source_of(batch.positions[index])
     return {"item": item, "input": place, "class": label, "name": names.get(label), "score": finite}

@@ -1,4 +1,4 @@
-"""What a reader must know before trusting a report's figures, each under a key that scripts can test."""
+"""The warnings in a report, such as a noisy run. Each has a key that scripts can test for."""
 
 import re
 import statistics
@@ -10,11 +10,11 @@ from caffe_cli.reports.wording import counted
 from caffe_cli.timing.measuring import Timing
 
 _NVCAFFE_TYPE_FIELD = re.compile(r"(default_)?(forward|backward)_(type|math)")
-# Beyond any of these a run is noisy.
+# A run is noisy if its interquartile range, its margin, its outliers or its wait for a core exceeds this fraction.
 _SPREAD, _MARGIN, _OUTLIERS, _WAITING = 0.1, 0.05, 0.2, 0.1
-_BRIEF_LAUNCH_MS = {"cpu": 0.001, "gpu": 0.004}
-_BRIEF_ITERATION_MS = 0.2  # In a longer one, what the rows lack is interruptions and not Python.
-_BUSY_HOST = 0.8  # of the GPU's time
+_BRIEF_LAUNCH_MS = {"cpu": 0.001, "gpu": 0.004}  # Launches that take less on average are mostly overhead.
+_BRIEF_ITERATION_MS = 0.2  # In a longer iteration, time outside the rows is due to interruptions, not to Python.
+_BUSY_HOST = 0.8  # A GPU is starved if queueing its work takes Python this share of the GPU's time.
 
 
 def model_notes(model: Model, request: Request) -> dict[str, str]:
@@ -38,8 +38,9 @@ def run_notes(report: Document, timing: Timing) -> dict[str, str]:
 
 
 def _signs_of_noise(total: Document, timing: Timing) -> list[str]:
-    spread, margin = (total["p75"] - total["p25"]) / total["median"], total["margin"] or 0
-    outliers, waiting = total["outliers"] / len(total["samples"]), timing.disturbances.waiting_share
+    spread = (total["p75"] - total["p25"]) / total["median"]
+    margin, waiting = total["margin"] or 0, timing.disturbances.waiting_share
+    outliers = total["outliers"] / len(total["samples"])
     signs = {
         f"its iterations vary by {spread:.0%} (interquartile range)": spread > _SPREAD,
         f"its median is known only to ±{margin:.0%}": margin > _MARGIN,
@@ -56,7 +57,7 @@ def _sign_of_launch_bound(report: Document, timing: Timing) -> str | None:
         return f"{counted(launches, 'launch', 'launches')} took {total / launches * 1e3:.1f} µs on average"
     if kind == "cpu" and report["rows_ms"] < total / 2 and total < _BRIEF_ITERATION_MS:
         return "Python took longer to start the steps than they took to run"
-    # A host layer makes Python wait for the GPU.
+    # With a host layer, Python's time includes waiting for the GPU, and so says nothing about overhead.
     if timing.issuing and not on_host and statistics.median(timing.issuing) > _BUSY_HOST * total:
         return "Python took about as long to queue the work as the GPU took to do it"
     return None

@@ -1,27 +1,24 @@
-"""The reports as JSON documents, from which all other forms are made. Scripts rely on their keys."""
+"""The JSON report of `time`, from which all other formats are made. Scripts rely on its keys."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from caffe import Net
-from caffe_cli.checking.check import Check
-from caffe_cli.checking.layer_checks import Findings
 from caffe_cli.devices import hardware
 from caffe_cli.devices.ceilings import ceilings_for
 from caffe_cli.nets.model import Model
 from caffe_cli.options import Request
-from caffe_cli.reports.notes import model_notes, run_notes
-from caffe_cli.reports.output import SCHEMA, Document
-from caffe_cli.reports.roofline import rates, step_ms
+from caffe_cli.reports.output import SCHEMA, Document, step_ms
 from caffe_cli.timing.measuring import Timing
+from caffe_cli.timing.notes import model_notes, run_notes
 from caffe_cli.timing.rows import TO_GPU, TO_HOST, Row
 from caffe_cli.timing.samples import summary
 from caffe_core import current_device
 from caffe_prototxt.schema import Phase
+
+_LINK_CEILINGS = {TO_GPU: "to_gpu_bytes_per_second", TO_HOST: "to_host_bytes_per_second"}
 
 
 def time_document(model: Model, net: Net, timing: Timing, request: Request, load_ms: float) -> Document:
@@ -34,7 +31,7 @@ def time_document(model: Model, net: Net, timing: Timing, request: Request, load
         step |= rates(step, ceilings)
     macs, backward_macs = (sum(step[key] for step in steps) for key in ("macs", "backward_macs"))
     batch_size = next((blob.shape[0] for blob in net.blobs.values() if blob.shape), 1)
-    document = _conditions(request) | {
+    document = common_fields(request) | {
         "model": model.source,
         "name": model.definition.name,
         "phase": Phase.Name(model.definition.state.phase),
@@ -72,31 +69,33 @@ def time_document(model: Model, net: Net, timing: Timing, request: Request, load
     return document | {"notes": model_notes(model, request) | run_notes(document, timing)}
 
 
-def check_document(results: Sequence[Findings], model: Model | None, request: Request) -> Document:
-    layers = [
-        {
-            "name": each.subject.spec.name,
-            "type": each.subject.spec.type,
-            "bottoms": each.subject.bottoms,
-            "tops": each.tops,
-            "kernel": each.row.kernel if each.row else "none",
-            "forward_ms": each.row and summary(each.row.forward),
-            "backward_ms": each.row and summary(each.row.backward),
-            "checks": {name: check and _check(check) for name, check in each.checks.items()},
-            "ranges": each.ranges,
-            "passed": each.passed,
+def rates(step: Document, ceilings: Document | None) -> Document:
+    """A step's roofline figures, for forward and backward together. Its bound is the resource it needs longest."""
+    seconds = step_ms(step) / 1e3
+    flops, traffic = 2 * (step["macs"] + step["backward_macs"]), step["bytes"] + step["backward_bytes"]
+    bound = of_ceiling = None
+    if step["kernel"] == "host":
+        bound = "host"
+    elif ceilings and seconds:
+        least_seconds = {
+            "compute": flops / ceilings["flops_per_second"],
+            "memory": traffic / ceilings["memory_bytes_per_second"],
+            "launch": step["launches"] * ceilings["launch_ms"] / 1e3 + ceilings["timer_ms"] / 1e3,
         }
-        for each in results
-    ]
-    return _conditions(request) | {
-        "synthetic_data": model.synthetic if model else [],
-        "notes": model_notes(model, request) if model else {},
-        "layers": layers,
-        "passed": all(each.passed for each in results),
+        if link := _LINK_CEILINGS.get(step["kernel"]):
+            least_seconds = {"link": traffic / ceilings[link]}
+        bound = max(least_seconds, key=least_seconds.__getitem__)
+        of_ceiling = least_seconds[bound] / seconds
+    return {
+        "flops_per_second": flops / seconds if seconds else None,
+        "bytes_per_second": traffic / seconds if seconds else None,
+        "bound": bound,
+        "of_ceiling": of_ceiling,
     }
 
 
-def _conditions(request: Request) -> Document:
+def common_fields(request: Request) -> Document:
+    """The fields that the reports of `time` and `test-layer` both start with."""
     device = current_device()
     return {
         "schema": SCHEMA,
@@ -115,7 +114,7 @@ def _step(row: Row) -> Document:
 
 def _all_transfers(timing: Timing, kernel: str) -> Document | None:
     rounds = zip(*(row.forward for row in timing.transfers if row.kernel == kernel), strict=True)
-    return summary([sum(times) for times in rounds] or [0.0] * current_device().is_gpu)
+    return summary([sum(times) for times in rounds] or [0.0]) if current_device().is_gpu else None
 
 
 def _by_type(steps: Sequence[Document]) -> list[Document]:
@@ -130,9 +129,8 @@ def _by_type(steps: Sequence[Document]) -> list[Document]:
 
 def _memory(net: Net, timing: Timing) -> Document:
     layers = [node.layer for node in net.graph.nodes]
-    weights = {
-        blob for layer in layers for blob in layer.blobs if blob.memory["data"].head_device == net.settings.device
-    }
+    device = net.settings.device
+    weights = {blob for layer in layers for blob in layer.blobs if blob.memory["data"].head_device == device}
     learned = {blob for layer in layers for index, blob in enumerate(layer.blobs) if layer.learns(index)}
     parameter_bytes = sum(blob.nbytes for blob in (*weights, *learned))
     return {
@@ -141,9 +139,3 @@ def _memory(net: Net, timing: Timing) -> Document:
         "buffer_bytes": timing.buffer_bytes,
         "process_peak_bytes": hardware.process_peak_bytes(),
     }
-
-
-def _check(check: Check) -> dict[str, Any]:
-    error = check.error if math.isfinite(check.error) else None  # JSON has no infinity.
-    tolerance = check.tolerance if math.isfinite(check.tolerance) else None
-    return vars(check) | {"error": error, "tolerance": tolerance, "passed": check.passed}

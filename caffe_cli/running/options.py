@@ -1,4 +1,4 @@
-"""What `run` was asked to do. It loads nothing heavy, so that the command can parse its options with it."""
+"""The options of `run`, and their parsers. --help imports this module, so it must not import NumPy."""
 
 import math
 import re
@@ -15,7 +15,7 @@ LONGEST_SIDE = 1 << 15
 
 
 @dataclass(frozen=True)
-class Job:
+class RunOptions:
     inputs: tuple[str, ...]
     weights: str | None
     output: str | None

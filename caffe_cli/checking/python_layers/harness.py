@@ -17,30 +17,29 @@ Range = tuple[float, float]
 _ENOUGH_VALUES = 24  # to cover a range; a smaller bottom takes several draws
 
 
-class Trial:
-    """Of the last layer of a net. Exceptions in the user's code arrive as CaffeError."""
+class Harness:
+    """Runs the last layer of a net. Exceptions in the user's code arrive as CaffeError."""
 
     def __init__(self, net: Net, seed: int) -> None:
         self.node, self.layer = net.graph.nodes[-1], net.graph.nodes[-1].layer
-        self.bottom, self.top = (
-            [net.blobs[value.name] for value in side] for side in (self.node.bottoms, self.node.tops)
-        )
+        self.bottom = [net.blobs[value.name] for value in self.node.bottoms]
+        self.top = [net.blobs[value.name] for value in self.node.tops]
         smallest = max(self.bottom[0].count, 1) if self.bottom else _ENOUGH_VALUES
         self.draws = min(math.ceil(_ENOUGH_VALUES / smallest), 8)
         self.count = 0  # of the outputs
         random.seed(seed)
         np.random.seed(seed % 2**32)  # noqa: NPY002
         self._generators = random_generators()
-        self.rng = np.random.default_rng(seed)  # Made after the search, so that it is never rewound.
-        for index, blob in enumerate(self.layer.blobs):  # The layer's own values tell what it accepts.
-            own, usual = blob.cpu_data(), self.layer.sample_param(index, self.rng)
-            blob.data[...] = np.where(own, own * self.rng.uniform(0.5, 0.9, blob.shape), usual)
+        self.rng = np.random.default_rng(seed)  # It is made after `random_generators`, so it is never rewound.
+        for index, blob in enumerate(self.layer.blobs):  # Stay near the layer's own values, which it accepts.
+            own, sampled = blob.cpu_data(), self.layer.sample_param(index, self.rng)
+            blob.data[...] = np.where(own, own * self.rng.uniform(0.5, 0.9, blob.shape), sampled)
         self._reset = self._rewind = self._checkpoint()
 
     def prepare(self, values: Range, labels: Collection[int]) -> Array:
-        """Fill the bottoms, those in `labels` with integers, and give the outputs."""
+        """Fill the bottoms, those in `labels` with integers, and return the outputs."""
         self._reset()
-        for _ in range(4 * self.draws - 2):  # So it is not accepted by luck, and a layer with state has a past.
+        for _ in range(4 * self.draws - 2):  # Repeats rule out luck, and give a stateful layer some history.
             self._rewind = self._checkpoint()
             for index, blob in enumerate(self.bottom):
                 blob.data[...] = self._labels(index) if index in labels else self._uniform(values, blob)
@@ -59,7 +58,7 @@ class Trial:
         self._run()
         return {index for index, blob in enumerate(self.layer.blobs) if (blob.cpu_data() != before[index]).any()}
 
-    def moved(self, blob: Blob, shift: Array) -> Array:
+    def perturbed(self, blob: Blob, shift: Array) -> Array:
         """The outputs with a bottom or a parameter shifted: NaN if the layer refuses that."""
         self._rewind()
         original = blob.cpu_data().copy()
@@ -80,7 +79,7 @@ class Trial:
         self.layer.backward(self.top, propagate_down, self.bottom)
 
     def _uniform(self, values: Range, blob: Blob) -> Array:
-        """Away from zero and from the ends, where many functions have poles."""
+        """Random values in the range, but away from zero and from its ends, where many functions have poles."""
         low, high = values
         if low == -high:
             return self._uniform((0, high), blob) * self.rng.choice([-1, 1], blob.shape)

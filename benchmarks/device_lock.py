@@ -1,4 +1,4 @@
-"""Forked workers compile side by side, but each tunes with the device to itself, and is timed with the rest stopped."""
+"""Sharing one device among forked workers: they compile in parallel, autotune one at a time, and are timed alone."""
 
 import multiprocessing
 import os
@@ -12,25 +12,25 @@ _device = multiprocessing.get_context("fork").Lock()
 _workers = multiprocessing.get_context("fork").Array("i", _MOST_WORKERS)  # their process ids, and zeros
 
 
-class Turn:
+class DeviceLock:
     def __enter__(self) -> Self:
-        self._is_taken = False
+        self._is_held = False
         with _workers.get_lock():
-            self._seat = _workers[:].index(0)
-            _workers[self._seat] = os.getpid()
+            self._slot = _workers[:].index(0)
+            _workers[self._slot] = os.getpid()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _workers[self._seat] = 0
-        if self._is_taken:
+        _workers[self._slot] = 0
+        if self._is_held:
             _device.release()
 
-    def take(self) -> None:
-        self._is_taken = self._is_taken or _device.acquire()
+    def acquire(self) -> None:
+        self._is_held = self._is_held or _device.acquire()
 
     @contextmanager
-    def alone(self) -> Iterator[None]:
-        with _workers.get_lock():  # Nobody comes or goes meanwhile.
+    def others_paused(self) -> Iterator[None]:
+        with _workers.get_lock():  # No worker may start or finish meanwhile.
             others = set(_workers[:]) - {0, os.getpid()}
             try:
                 for worker in others:

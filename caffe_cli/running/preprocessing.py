@@ -8,7 +8,7 @@ import click
 import numpy as np
 
 from caffe_cli.running.arrays import stored_array
-from caffe_cli.running.job import Job, Resize, parse_numbers
+from caffe_cli.running.options import Resize, RunOptions, parse_numbers
 from caffe_core import Array, Shape
 from caffe_core.blob import checked_shape
 from caffe_layers.data.images.decoding import decode_image, resize_image
@@ -18,7 +18,7 @@ from caffe_prototxt.strings import as_path
 from caffe_prototxt.weights import read_blob
 
 
-class View(NamedTuple):
+class Region(NamedTuple):
     """The part of an image that the net saw, in the image's pixels."""
 
     left: float
@@ -31,15 +31,16 @@ class View(NamedTuple):
 class Scaling:
     """(x − mean)·scale. Each has one value, or one for each channel; the mean may also be an image."""
 
-    def __init__(self, job: Job, defaults: TransformationParameter) -> None:
-        self.mean_file = None
+    def __init__(self, options: RunOptions, defaults: TransformationParameter) -> None:
+        file = None if options.mean else defaults.mean_file
         try:
-            self.mean = np.array(parse_numbers(job.mean) if job.mean else defaults.mean_value or [0], np.float32)
+            values = parse_numbers(options.mean) if options.mean else defaults.mean_value
+            self.mean = np.array(values or [0], np.float32)
         except click.BadParameter:
-            self.mean_file = job.mean
-        if file := self.mean_file or (not job.mean and defaults.mean_file):
-            self.mean_file, self.mean = file, _read_mean(Path(as_path(file)))
-        self.scale = np.array(job.scale or [defaults.scale], np.float32)
+            file = options.mean
+        if file:
+            self.mean = _read_mean(Path(as_path(file)))
+        self.scale = np.array(options.scale or [defaults.scale], np.float32)
 
     def apply(self, batch: Array, mean: Array | None = None) -> Array:
         """`mean` is a part of the mean image, for a batch that was cropped."""
@@ -71,18 +72,18 @@ def _aligned(values: Array, what: str, item: Shape) -> Array:
     return values.reshape(-1, *[1] * (len(item) - 1))
 
 
-class Preparation:
+class Preprocessing:
     """By default an image is stretched to the input's size, or to that of a larger mean image and then cropped."""
 
-    def __init__(self, job: Job, scaling: Scaling, name: str, shape: Shape | None) -> None:
+    def __init__(self, options: RunOptions, scaling: Scaling, name: str, shape: Shape | None) -> None:
         if shape is None:
             raise CaffeError(f"the net does not say how large '{name}' is; add --shape {name}=1x3x224x224 or the like")
         fits = len(shape) == 4 and shape[1] in (1, 3)
         require(fits, f"'{name}' is {shape_text(shape)}, but images need an input of Nx3xHxW or Nx1xHxW")
         self.scaling, self.color, self.size = scaling, shape[1] == 3, (shape[2], shape[3])
-        self.rgb, self.crop = job.channel_order == "rgb", job.crop
-        self.resize: Resize | None = job.resize
-        if scaling.mean.ndim > 1 and not job.resize and scaling.mean.shape[1:] != self.size:
+        self.rgb, self.crop = options.channel_order == "rgb", options.crop
+        self.resize: Resize | None = options.resize
+        if scaling.mean.ndim > 1 and not options.resize and scaling.mean.shape[1:] != self.size:
             self.resize, self.crop = scaling.mean.shape[1:], True
 
     @property
@@ -91,14 +92,11 @@ class Preparation:
 
     @property
     def usual_shape(self) -> Shape:
-        """Of what `load` gives, unless sizes vary."""
-        return (
-            1,
-            3 if self.color else 1,
-            *(self.resize if isinstance(self.resize, tuple) and not self.crop else self.size),
-        )
+        """The shape of the batches that `load` returns, unless sizes vary."""
+        size = self.resize if isinstance(self.resize, tuple) and not self.crop else self.size
+        return (1, 3 if self.color else 1, *size)
 
-    def load(self, path: Path) -> tuple[Array, View] | CaffeError:
+    def load(self, path: Path) -> tuple[Array, Region] | CaffeError:
         """A batch of one, or else what is wrong with this image. A mean or scale that does not fit is raised."""
         try:
             with located(path):
@@ -112,11 +110,10 @@ class Preparation:
         except CaffeError as error:
             return CaffeError(str(error))  # without the traceback, which holds the image
         with located(path):
-            values = self.scaling.apply(
-                pixels[None, :: -1 if self.rgb else 1], mean[window] if mean.shape[1:] == new else None
-            )
+            batch = pixels[None, ::-1] if self.rgb else pixels[None]
+            values = self.scaling.apply(batch, mean[window] if mean.shape[1:] == new else None)
         across, down = old[1] / new[1], old[0] / new[0]
-        return values, View(left * across, top * down, width * across, height * down, (across, down))
+        return values, Region(left * across, top * down, width * across, height * down, (across, down))
 
     def _resized(self, height: int, width: int) -> Shape:
         if isinstance(self.resize, tuple):
