@@ -1,14 +1,23 @@
-"""Ops: how a hot layer describes itself to the planner and the kernels, which never see the layer."""
+"""Ops: how a layer describes its work to the planner and the kernels, which never see the layer itself.
 
+A kernel cannot raise an error. So an op that follows indices has a blob of three numbers, `bad_index`, which the layer
+checks after the pass: the lowest and the highest of 0 and any indices out of range, and then the limit.
+"""
+
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from caffe_core.blob import Blob
 from caffe_core.device import Array, Shape
+
+
+class Op:
+    """The base of ops. Each is a frozen dataclass, which a binder turns into launches."""
 
 
 class Window(NamedTuple):
@@ -35,8 +44,8 @@ class Param(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Conv:
-    """A convolution over two or three axes whose windows stay within the padding, or if `transposed` its adjoint."""
+class Conv(Op):
+    """A convolution over two or three spatial axes, or if `transposed` a deconvolution."""
 
     window: Window
     groups: int
@@ -44,11 +53,11 @@ class Conv:
     bias: Param | None
     transposed: bool = False
     has_prologue: bool = False  # It applies the context's prologue to x as it reads it.
-    pools: bool = False  # Only the largest of each 2×2 results is kept. It has no backward pass then.
+    pools: bool = False  # 2×2 max pooling is applied to its result. There is no backward pass then.
 
 
 @dataclass(frozen=True)
-class Gemm:
+class Gemm(Op):
     """y = x·weightsᵀ + bias, with each image of x as a row."""
 
     weights: Param
@@ -56,15 +65,15 @@ class Gemm:
 
 
 @dataclass(frozen=True)
-class MatMul:
-    """A Gemm whose rows lie along several leading axes. Its outputs are no channels, so it joins no Fusion."""
+class MatMul(Op):
+    """A Gemm with several batch axes. Its outputs are not on the channel axis, so it joins no Fusion."""
 
     gemm: Gemm
 
 
 @dataclass(frozen=True)
-class LSTM:
-    """An LSTM over x and the continuation flags. `states` holds h and c as they were before the pass, then after it."""
+class LSTM(Op):
+    """Its bottoms are x and Caffe's `cont`. `states` holds h and c from before the pass, and then from after it."""
 
     input_gemm: Gemm
     recurrent_weights: Param
@@ -72,17 +81,17 @@ class LSTM:
 
 
 @dataclass(frozen=True)
-class BatchNorm:
-    """(x − mean) / √(variance + eps) for each channel. `sums` are BatchNorm's three blobs."""
+class BatchNorm(Op):
+    """(x − mean) / √(variance + eps) for each channel. `sums` are the three blobs of Caffe's layer."""
 
     sums: tuple[Blob, Blob, Blob]
     eps: float
-    batch_statistics: bool  # Measure the batch, and add it to the sums after they decay.
+    batch_statistics: bool  # Use the batch's mean and variance, and add them to the sums once those have decayed.
     decay: float
 
 
 @dataclass(frozen=True)
-class Affine:
+class Affine(Op):
     """x·scale + shift for each channel."""
 
     scale: Param | None
@@ -90,17 +99,17 @@ class Affine:
 
 
 @dataclass(frozen=True)
-class Add:
+class Add(Op):
     """The sum of two bottoms."""
 
-    is_last: bool = False  # In a Fusion, it comes after the activation.
+    after_activation: bool = False  # In a Fusion, the sum otherwise comes first.
 
 
 @dataclass(frozen=True)
-class Activation:
-    """x where it is positive and slope·x elsewhere. The slope is not negative, unless it is each channel's own.
+class Activation(Op):
+    """ReLU and its kin: x where it is positive, slope·x elsewhere, and `ceiling` at most.
 
-    A result is held at `ceiling`, and passes no gradient there. That goes with a slope below 1.
+    `slope` is not negative, and with a ceiling it is below 1. PReLU gives `slopes`, one for each channel, instead.
     """
 
     slope: float = 0
@@ -108,31 +117,46 @@ class Activation:
     ceiling: float = math.inf
 
 
+Fusible: TypeAlias = Conv | Gemm | BatchNorm | Affine | Add | Activation
+
+
 @dataclass(frozen=True)
-class Fusion:
+class Fusion(Op):
     """Ops that run as one, in the order of these fields. With `add`, the last bottom is the addend."""
 
-    product: Conv | Gemm | None = None
+    linear: Conv | Gemm | None = None
     batch_norm: BatchNorm | None = None
     affine: Affine | None = None
     add: Add | None = None
     activation: Activation | None = None
 
+    @classmethod
+    def of(cls, op: Fusible) -> Self:
+        kinds = (Conv | Gemm, BatchNorm, Affine, Add, Activation)
+        return cls(*(op if isinstance(op, kind) else None for kind in kinds))  # type: ignore[arg-type]
+
+    def followed_by(self, other: Self) -> Self | None:
+        """Both as one, if all of the other's ops come later in the order than all of these."""
+        ours, theirs = ({name: op for name, op in vars(each).items() if op} for each in (self, other))
+        order = list(vars(self))
+        is_later = max(map(order.index, ours)) < min(map(order.index, theirs))
+        return dataclasses.replace(self, **theirs) if is_later else None
+
 
 @dataclass(frozen=True)
-class Prologue:
-    """A convolution that applies the BatchNorm and the ReLU `before` it as it reads, whose result is not stored."""
+class Prologue(Op):
+    """A convolution, `after`, that applies the BatchNorm and the ReLU `before` it to each input as it reads that."""
 
     before: Fusion
     after: Fusion
 
 
 @dataclass(frozen=True)
-class Pool:
+class Pool(Op):
     window: Window
     average: bool
 
-    MOST_PLACES = 2**24  # that a float32 tells apart
+    MOST_PLACES = 2**24  # in a window or a plane, since a maximum's position is held in a float32
 
 
 @dataclass(frozen=True)
@@ -141,53 +165,50 @@ class MaxPoolWithIndices(Pool):
 
 
 @dataclass(frozen=True)
-class MaxUnpool:
-    """Zeros, but for the first bottom's values at the second's positions in each plane.
-
-    `bad_index` receives 0, then 0 or a position that is outside, and then the plane's area.
-    """
+class MaxUnpool(Op):
+    """Zeros, except that the first bottom's values go to the positions that the second gives in each plane."""
 
     bad_index: Blob
 
 
 @dataclass(frozen=True)
-class SPP:
-    """Several poolings of one bottom, each with its height and width of results, flattened side by side."""
+class SPP(Op):
+    """Several poolings of one bottom, flattened and concatenated. Each comes with the height and width of its grid."""
 
     levels: tuple[tuple[Pool, Shape], ...]
 
 
 @dataclass(frozen=True)
-class RoiPool:
-    """ROIPooling, or if it `averages` PSROIPooling. `bad_index` is as MaxUnpool's, for the regions' images."""
+class RoiPool(Op):
+    """ROIPooling takes each bin's maximum. PSROIPooling, which is `position_sensitive`, takes its average."""
 
     scale: float
-    averages: bool
-    bad_index: Blob
+    position_sensitive: bool
+    bad_index: Blob  # for the number of a region's image
 
 
 @dataclass(frozen=True)
-class TopK:
+class TopK(Op):
     """For each row of `length`: the indices of its `count` largest values, then those values. Later ones win a tie."""
 
     length: int
     count: int
     gives_indices: bool
     gives_values: bool
-    over_channels: bool  # The rows are cut with the channels last.
+    over_channels: bool  # A row is the channels of one pixel.
 
 
 @dataclass(frozen=True)
-class Gather:
-    """The rows that the last bottom names, of `table` or else of the first bottom. `bad_index` is as MaxUnpool's."""
+class Gather(Op):
+    """For each index in the bottom, that row of `table`, plus the bias."""
 
     bad_index: Blob
-    table: Param | None = None
-    bias: Param | None = None
+    table: Param
+    bias: Param | None
 
 
 @dataclass(frozen=True)
-class LRN:
+class LRN(Op):
     """x·(k + alpha/size·Σx²)^−beta, summing over `size` neighbouring channels."""
 
     size: int
@@ -197,11 +218,11 @@ class LRN:
 
 
 @dataclass(frozen=True)
-class Formula:
-    """A function of the bottoms' elements, and gradient(index, those, its value, that value's diff): a bottom's diff.
+class Formula(Op):
+    """An elementwise function, y = value(*xs). gradient(index, xs, y, dy) gives the diff of one of the bottoms.
 
-    They use only arithmetic, comparisons, powers other than 0, and NumPy's where, maximum, minimum,
-    logical_and, sign, sqrt, exp, log, log1p and tanh.
+    Both are traced and compiled, so they may use only arithmetic, comparisons, powers other than 0, and NumPy's
+    where, maximum, minimum, logical_and, sign, sqrt, exp, log, log1p and tanh.
     """
 
     value: Callable[..., Array]
@@ -214,7 +235,7 @@ class Formula:
 
 @dataclass(frozen=True, kw_only=True)
 class RowFormula(Formula):
-    """Its arrays are cut into rows of `length` elements, along which it may take their `sum` and `mean`.
+    """A Formula on rows of `length` elements, which may also take the `sum` and the `mean` of each row.
 
     A bottom after the first may have just one value for each row.
     """
@@ -224,49 +245,46 @@ class RowFormula(Formula):
 
 @dataclass(frozen=True, kw_only=True)
 class SumFormula(RowFormula):
-    """The top has the sum of each row's values, or of all, over the divisor. The gradient is given that sum's diff."""
+    """The top has the sum of the values in each row, or in all, divided by `divisor`. dy is that sum's diff."""
 
     divisor: float = 1
 
 
 @dataclass(frozen=True)
-class ScaledFormula:
-    """A RowFormula whose rows are cut with the channels last, and then an Affine."""
+class ScaledFormula(Op):
+    """A RowFormula on channels-last memory, and then an Affine."""
 
     formula: RowFormula
     affine: Affine
 
 
 @dataclass(frozen=True)
-class WindowFormula:
-    """A Formula of one bottom. It is made from a function that averages an array over each element's window."""
+class WindowFormula(Op):
+    """A Formula of one bottom that takes means over a window. `formula` is given the function that takes them."""
 
     formula: Callable[[Callable[[Array], Array]], Formula]
     window: Window
 
 
 @dataclass(frozen=True)
-class Softmax:
+class Softmax(Op):
     """Softmax, over the channels or else over the last axis."""
 
     over_channels: bool
 
 
 @dataclass(frozen=True)
-class CrossEntropy:
-    """Σ −log softmax(x)[label] / divisor, with the classes as x's channels and the labels as a second bottom.
-
-    `bad_index` receives the lowest and the highest of 0 and the labels that count, and the number of classes.
-    """
+class CrossEntropy(Op):
+    """Σ −log softmax(x)[label] / divisor, with the classes as x's channels and the labels as a second bottom."""
 
     ignored: int | None
-    divisor: float | None  # If None, the number of labels that count, and at least 1.
+    divisor: float | None  # If None, the number of labels that are not ignored, and at least 1.
     bad_index: Blob
 
 
 @dataclass(frozen=True)
-class Accuracy:
-    """The share of labels among the `top_k` scores, with ties counted against. The rest is as in CrossEntropy."""
+class Accuracy(Op):
+    """The share of labels whose score is among the `top_k` of the channels. A tie counts against the label."""
 
     top_k: int
     ignored: int | None
@@ -274,28 +292,28 @@ class Accuracy:
 
 
 @dataclass(frozen=True)
-class Concat:
+class Concat(Op):
     """The bottoms side by side, along the one axis where their shapes differ from the top's."""
 
     on_channels: bool = True
 
 
 @dataclass(frozen=True)
-class Slice:
-    """The reverse: the tops are the bottom's parts."""
+class Slice(Op):
+    """The reverse of Concat: the tops are the bottom's parts."""
 
     on_channels: bool = True
 
 
 @dataclass(frozen=True)
-class Excitation:
-    """One of the first two bottoms holds a factor for each channel of each image of the other. A third is added."""
+class Excitation(Op):
+    """One bottom times another that has a factor for each channel of each image, plus a third if there is one."""
 
-    factors: int  # which bottom that is
+    factors: int  # which of the first two bottoms holds them
 
 
 class SparseMatrix(NamedTuple):
-    """Along one axis, each of these inputs adds to the output beside it, times its weight. All are host arrays."""
+    """In coordinate form, on the host: output `outputs[i]` receives input `inputs[i]` times `weights[i]`."""
 
     inputs: Array
     outputs: Array
@@ -305,29 +323,30 @@ class SparseMatrix(NamedTuple):
     def copying(cls, inputs: Array) -> "SparseMatrix":
         return cls(inputs, np.arange(len(inputs)), np.ones(len(inputs)))
 
-    def reversed(self) -> "SparseMatrix":
+    def transposed(self) -> "SparseMatrix":
         return SparseMatrix(self.outputs, self.inputs, self.weights)
 
 
 @dataclass(frozen=True, eq=False)
-class Resample:
-    """A linear map of each plane of the first bottom, which treats the two axes apart."""
+class Resample(Op):
+    """A separable linear map of each plane of the first bottom: one matrix for its height, and one for its width."""
 
     down: SparseMatrix
     across: SparseMatrix
 
 
 @dataclass(frozen=True, eq=False)
-class Pick:
+class Pick(Op):
     """A linear map along one axis, of the bottom seen as (outer, that axis, inner)."""
 
     outer: int
     inner: int
-    links: SparseMatrix
+    across: SparseMatrix
+    down = SparseMatrix.copying(np.arange(1))  # Kernels see images that are one pixel high.
 
 
 @dataclass(frozen=True)
-class Transpose:
+class Transpose(Op):
     """The elements are a stack of matrices, each of which is transposed."""
 
     rows: int
@@ -336,14 +355,14 @@ class Transpose:
 
 
 @dataclass(frozen=True, eq=False)
-class Constant:
+class Constant(Op):
     """A top that follows from the bottoms' shapes alone."""
 
     values: Array  # on the host
 
 
 @dataclass(frozen=True)
-class Dropout:
+class Dropout(Op):
     """Keeps element i, times `scale`, where random_bits(*counter, i) ≥ `threshold`.
 
     `counter` holds the seed and the number of draws, to which each forward pass first adds one.
@@ -355,7 +374,7 @@ class Dropout:
 
 
 @dataclass(frozen=True)
-class Alias:
+class Alias(Op):
     """Each top is the bottom's elements, in the same order. Backward sums the tops' diffs."""
 
     channels_last: bool = False  # That order is the bottom's with its channel axis moved last.
@@ -363,9 +382,9 @@ class Alias:
 
 @dataclass(frozen=True)
 class NonMaxSuppression:
-    """Of boxes that come best first, keeps each that overlaps no kept one of its label by over `threshold`.
+    """Of boxes sorted by score, keeps each whose IoU with every kept box of its label is `threshold` at most.
 
-    Each that is kept multiplies a threshold above 0.5 by `eta`. It is part of a layer on the host, and is no step.
+    After each kept box, a threshold above 0.5 is multiplied by `eta`. Detection layers call it on the host.
     """
 
     threshold: float
@@ -376,10 +395,3 @@ class NonMaxSuppression:
 Suppressor: TypeAlias = Callable[
     [NonMaxSuppression, Array, Array], Array
 ]  # from boxes and labels to the kept positions
-Link: TypeAlias = Conv | Gemm | BatchNorm | Affine | Add | Activation
-Movement: TypeAlias = Concat | Slice | Resample | Pick | Transpose | Constant | Alias
-Pointwise: TypeAlias = Formula | ScaledFormula | Excitation | Dropout
-Windowed: TypeAlias = Pool | MaxUnpool | SPP | RoiPool | LRN | WindowFormula
-Sequential: TypeAlias = MatMul | LSTM
-Choice: TypeAlias = Softmax | CrossEntropy | Accuracy | TopK | Gather
-Op: TypeAlias = Link | Fusion | Prologue | Sequential | Windowed | Choice | Pointwise | Movement

@@ -1,4 +1,4 @@
-"""A job as the bytes that a kernel on either device reads."""
+"""Encoding a job as the bytes that a kernel on either device reads: eight for each field, in order."""
 
 import functools
 import inspect
@@ -17,7 +17,7 @@ def field_types(kind: type) -> dict[str, Any]:
 
 
 def leaves(job: Job) -> Iterator[tuple[str, Any, Any]]:
-    """The name, the type and the value of each field, with nested tuples spelled out."""
+    """The name, the type and the value of each field, with nested tuples flattened."""
     for (name, kind), value in zip(field_types(type(job)).items(), job, strict=True):
         yield from leaves(value) if isinstance(value, tuple) else [(name, kind, value)]
 

@@ -1,4 +1,7 @@
-"""Where a convolution reads and writes, described so that forward and the data's gradient are the same loop."""
+"""Where a convolution reads and writes, described so that one kernel does both forward and the data gradient.
+
+A point is one pixel of the result. A tap is one position in the filter's window.
+"""
 
 import math
 from collections.abc import Iterator
@@ -25,32 +28,34 @@ class Axis(NamedTuple):
 
 
 class ConvGeometry(NamedTuple):
+    """The input array and both axes. `down` is the vertical one."""
+
     images: int
     down: Axis
     across: Axis
     x: Values
-    channels: int  # between the pixels of x
+    channels: int  # elements between the pixels of x
     zeros: Floats  # which the CPU reads in place of padding
     image_step: int  # floats between the results of neighbouring images
 
 
 class Phase(NamedTuple):
-    """A geometry, the array that its first point goes to, and the filter's tap behind each of its own."""
+    """One run of the kernel. Forward is one phase, and the data gradient of a strided convolution is several."""
 
     geometry: ConvGeometry
-    target: Array
-    taps: Array
+    target: Array  # the result, from this phase's first point on
+    taps: Array  # for each of the geometry's taps, its index in Caffe's filter
     corner: tuple[int, int] = (0, 0)  # of the target, in the whole result
 
     def aligned(self, epilogue: Epilogue) -> Epilogue:
-        """The epilogue with its arrays of the result's shape starting where the target does."""
+        """The epilogue, with its addend and its mask starting at the same pixel as the target."""
         arrays: dict[str, Array] = {"addend": epilogue.addend, "mask": epilogue.mask}
         top, left = self.corner
         return epilogue._replace(**{name: each[:, top:, left:] for name, each in arrays.items() if each is not None})
 
 
 class FilterView(NamedTuple):
-    """Caffe's filters as (groups, outputs, depth, taps), with the distance between neighbours on three axes."""
+    """Caffe's weights as (groups, output channels, input channels or `depth`, taps), with the first three strides."""
 
     weights: Floats
     groups: int
@@ -62,7 +67,7 @@ class FilterView(NamedTuple):
 
 
 def filter_view(op: Conv, weights: Array, turned: bool) -> FilterView:
-    """With `turned`, the filters' inputs count as their outputs."""
+    """With `turned`, input and output channels change places, as the data gradient needs."""
     outputs, depth, taps = len(weights) // op.groups, weights.shape[1], math.prod(op.window.kernel)
     if turned:
         return FilterView(weights, op.groups, depth, outputs, outputs * depth * taps, taps, depth * taps)
@@ -87,7 +92,7 @@ def forward_phase(window: Window, x: Array, y: Array, zeros: Array) -> Phase:
 
 
 def backward_phases(window: Window, dy: Array, dx: Array, zeros: Array) -> Iterator[Phase]:
-    """Input positions that are equal modulo the stride meet the same taps, so each such class is one geometry."""
+    """Input positions that are equal modulo the stride meet the same taps, so each such class is one phase."""
     steps = _steps(dx)
 
     def classes(axis: int) -> Iterator[tuple[int, Axis, list[int]]]:

@@ -1,7 +1,8 @@
-"""Jobs: the arguments and the meaning of each small kernel that both back ends have.
+"""Jobs: the arguments of each kernel that both back ends have, and what that kernel must compute.
 
-The CPU's kernels read these tuples, and the CUDA structs are generated from them. Arrays are
-channels-last, seen as `rows` of `channels`. A pointer left as None switches its part of the work off.
+The CPU's kernels read these tuples, and the CUDA structs are generated from them. An array is a matrix of `rows` by
+`channels`, mostly with a row for each pixel. An array left ABSENT switches its part of the work off. A `step` is a
+distance between rows, in elements. `down` describes the vertical axis, and `across` the horizontal one.
 """
 
 import math
@@ -14,7 +15,7 @@ ABSENT: Array = None
 
 
 class Floats(Protocol):
-    """An array when a job is made; a pointer to float32 inside a kernel, false if null."""
+    """An array of float32 when a job is made. Inside a kernel it is a pointer, which is false if ABSENT."""
 
     def __getitem__(self, index: int) -> float: ...
     def __setitem__(self, index: int, value: float) -> None: ...
@@ -22,13 +23,14 @@ class Floats(Protocol):
 
 
 class Words(Protocol):
-    """Likewise for uint32."""
+    """The same as Floats, for uint32."""
 
     def __getitem__(self, index: int) -> int: ...
     def __setitem__(self, index: int, value: int) -> None: ...
 
 
-# A blob's numbers, which a GPU may hold in bfloat16. All of a job's Values are held alike; the OtherValues need not be.
+# A blob's data or diff, which a GPU may hold in bfloat16. A job's Values all have one number type, and its
+# OtherValues may have another.
 Values: TypeAlias = Annotated[Floats, "Value"]
 OtherValues: TypeAlias = Annotated[Floats, "OtherValues"]
 
@@ -47,8 +49,6 @@ class Transpose(NamedTuple):
 
 
 class Copy(NamedTuple):
-    """The steps are the distances between rows."""
-
     rows: int
     channels: int
     x: OtherValues
@@ -73,11 +73,11 @@ class Sum(NamedTuple):
 
 
 class Epilogue(NamedTuple):
-    """v = (x − centre)·scale + shift + addend, then slope·v where v is negative, and `ceiling` at most.
+    """What a kernel does to each result x before storing it. `centre`, `scale`, `shift` and `slopes` go by channel.
 
-    `slopes` has a slope for each channel. A slope of 1 means that there is no activation.
-    The addend may be where the result goes. With `adds_last`, it is added after the activation.
-    In place of an activation, `mask` zeroes the result where it is not positive itself.
+    It computes v = (x − centre)·scale + shift + addend, then slope·v where v is negative, and `ceiling` at most.
+    A slope of 1 means that there is no activation. With `adds_last`, the addend is added after the activation.
+    Backward gives a `mask` in place of an activation, and the result is zeroed where that is not positive.
     """
 
     centre: Floats = ABSENT
@@ -109,14 +109,14 @@ class ApplyEpilogue(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """Two sums for each channel, left in parts: `values` is (parts, 2, channels)."""
+    """Two sums for each channel, as partial sums that a later kernel adds up: `values` is (parts, 2, channels)."""
 
     parts: int = 0
     values: Floats = ABSENT
 
 
 class Moments(NamedTuple):
-    """Sums d and d², where d is x less its first row: small, even if the mean dwarfs the deviation."""
+    """Sums d and d², where d is x minus its first row. That keeps the variance accurate when the mean is large."""
 
     rows: int
     channels: int
@@ -125,7 +125,7 @@ class Moments(NamedTuple):
 
 
 class Statistics(NamedTuple):
-    """BatchNorm's blobs. Given `moments`, those decide, and are added to the blobs after `decay`."""
+    """BatchNorm's three blobs. A batch's `moments` are used instead if given, and update the blobs with `decay`."""
 
     means: Floats = ABSENT
     variances: Floats = ABSENT
@@ -138,7 +138,8 @@ class Statistics(NamedTuple):
 class Coefficients(NamedTuple):
     """Fills an epilogue so that it computes normalise(x + bias)·gamma + beta.
 
-    If it has no centre, its shift takes that in. `inv_std` receives 1 / √(variance + eps).
+    If the epilogue has no centre, the mean goes into its shift.
+    `inv_std` receives 1 / √(variance + eps).
     """
 
     channels: int
@@ -151,17 +152,17 @@ class Coefficients(NamedTuple):
 
 
 class ActivationBackward(NamedTuple):
-    """g = dy times the activation's derivative, going by y, or else by the result worked out from x."""
+    """Describes g: dy times the activation's derivative. The sign comes from y, or else from epilogue(x)."""
 
     dy: Values
     y: Values
-    y_step: int  # between the rows of both
+    y_step: int  # for dy too
     x: Values
     epilogue: Epilogue
 
 
 class ActivationGradient(NamedTuple):
-    """Writes g to `gated`, and sums g and g·(x − centre). With `slopes` the second sum is theirs: dy·min(x, 0)."""
+    """Writes g to `gated`, and sums g and g·(x − centre). For PReLU, the second sum is dy·min(x, 0)."""
 
     rows: int
     channels: int
@@ -171,7 +172,7 @@ class ActivationGradient(NamedTuple):
 
 
 class ChannelGradients(NamedTuple):
-    """From ActivationGradient's sums: adds to the diffs, and writes what a batch's statistics pass back."""
+    """From ActivationGradient's sums, adds to the two diffs and writes the terms that InputGradient subtracts."""
 
     rows: int
     channels: int
@@ -197,7 +198,7 @@ class InputGradient(NamedTuple):
 # Pooling
 
 
-PLACES_IN_A_BYTE = 256  # A GPU keeps the argmax of such windows in bytes.
+PLACES_IN_A_BYTE = 256  # For windows of up to this many places, a GPU stores argmax in bytes.
 
 
 class PoolAxis(NamedTuple):
@@ -211,7 +212,7 @@ class PoolAxis(NamedTuple):
 class Pooling(NamedTuple):
     """Each row is a window. `argmax` receives each maximum's place in its window, in the back end's own form.
 
-    If it `gives_indices`, they are floats as PoolAndLocate has them.
+    With `gives_indices` it receives the position in the plane instead, as a float.
     """
 
     rows: int
@@ -229,7 +230,7 @@ class PoolingGradient(NamedTuple):
     """Each row is an input pixel. It gathers from the windows that hold it, so no two write one place.
 
     With `masks`, a maximum that is not positive passes nothing back, and `addend` counts only where x is positive.
-    `pooling` has its y only with `masks`, and its x only with both.
+    That is the derivative of a ReLU before it. `pooling` has its y only then, and its x only with an addend too.
     """
 
     rows: int
@@ -242,9 +243,9 @@ class PoolingGradient(NamedTuple):
 
 
 class Scatter(NamedTuple):
-    """Writes each value of x to its position in a plane of y, or if it `gathers` reads each of y from there in x.
+    """Writes each value of x to its position in a plane of y. If it `gathers`, y is read from those positions in x.
 
-    A position outside the plane goes into the `bad_index`, as in the Unpool op, and counts as 0.
+    A position outside the plane is reported in `bad_index`, and counts as 0.
     """
 
     rows: int
@@ -264,7 +265,7 @@ class RoiAxis(NamedTuple):
 
 
 class Rois(NamedTuple):
-    """The RegionPool op. For `averages`, each pixel has the channels of one bin after those of another."""
+    """The regions and their bins. With `averages` (PSROIPooling), a pixel's channels are sorted by bin."""
 
     boxes: Floats
     scale: float
@@ -301,7 +302,7 @@ class RoiPoolGradient(NamedTuple):
 
 
 class TopK(NamedTuple):
-    """The Rank op. `step` is the distance between the results of neighbouring rows."""
+    """Writes the indices and the values of each row's `top_k` largest elements, in rows that are `step` apart."""
 
     rows: int
     channels: int
@@ -313,7 +314,7 @@ class TopK(NamedTuple):
 
 
 class Gather(NamedTuple):
-    """An index that is not below `limit` goes into the `bad_index`, as in the Unpool op, and counts as 0."""
+    """Row i of y is row indices[i] of the table. An index out of range goes to `bad_index`, and counts as 0."""
 
     rows: int
     channels: int
@@ -325,7 +326,7 @@ class Gather(NamedTuple):
 
 
 class ScatterAdd(NamedTuple):
-    """The reverse: adds each row of `terms` to the table's row of its index."""
+    """The reverse of Gather: adds each row of `terms` to the table's row of its index."""
 
     rows: int
     channels: int
@@ -339,7 +340,7 @@ class ScatterAdd(NamedTuple):
 
 
 class ResampleAxis(NamedTuple):
-    """Output i reads the `places` from starts[i] up to starts[i + 1], with their `weights`."""
+    """A matrix in compressed sparse rows: output i sums the inputs at places[starts[i]:starts[i + 1]], weighted."""
 
     size: int
     outputs: int
@@ -432,7 +433,7 @@ PARTIAL_LOSS_SIZE = 4  # floats: the sum of the losses, their number, the lowest
 
 
 class Predictions(NamedTuple):
-    """A row of probabilities for each label. A label outside the classes is read as 0."""
+    """The labels, and a row of probabilities for each. A label outside the classes is read as 0."""
 
     classes: int
     probabilities: Floats
@@ -441,9 +442,9 @@ class Predictions(NamedTuple):
 
 
 class PartialLosses(NamedTuple):
-    """Each label is a row of one channel. A tally is left for each part of them.
+    """Each label is a row of one channel. `partials` receives PARTIAL_LOSS_SIZE floats for each of `parts` shares.
 
-    With a `top_k`, the predictions may be any scores, and a label's loss is 1 if it is among so many of the best.
+    For Accuracy there is a `top_k`, and a label counts 1 if its score is among that many of the best.
     """
 
     rows: int
@@ -455,7 +456,7 @@ class PartialLosses(NamedTuple):
 
 
 class TotalLoss(NamedTuple):
-    """Each tally is a row of one channel, and all are one part. `bad_index` is the CrossEntropy op's."""
+    """Adds up and divides the results of PartialLosses, each of which is a row of one channel, in one part."""
 
     rows: int
     channels: int
@@ -483,10 +484,10 @@ class LossGradient(NamedTuple):
 
 
 class Evaluate(NamedTuple):
-    """y is the result of some `symbols.Code`, on the inputs from `a` on.
+    """y is the result of a traced formula (`symbols.Code`), whose inputs are `a` to `f`.
 
-    Rows are cut into pieces, and a sum runs over one of those. If the code ends in a sum, y has one for each,
-    over the divisor.
+    Rows are cut into pieces, and a sum runs over one of those. If the formula ends in a sum, y has that
+    sum for each piece, divided by `divisor`.
     """
 
     rows: int
@@ -507,13 +508,13 @@ class Evaluate(NamedTuple):
 
 
 class AdvanceCounter(NamedTuple):
-    """Counts one more draw."""
+    """Adds one to the number of masks drawn, which is the counter's second word."""
 
     counter: Words
 
 
 class Dropout(NamedTuple):
-    """The Drop op, which numbers the elements in NCHW order. `area` is the rows of one image."""
+    """The Dropout op. Elements are numbered in NCHW order, so it needs `area`, the rows of one image."""
 
     rows: int
     channels: int
@@ -531,7 +532,7 @@ class Dropout(NamedTuple):
 class LstmCell(NamedTuple):
     """One step of an LSTM, with a row for each instance. A row of gates is four rows long: i, f, o and g.
 
-    `gates` holds the input's share, to which `cont` times `recurrent_term` is added. It receives them opened.
+    `gates` holds the input's term, and `cont` times `recurrent_term` is added. It receives the activated gates.
     """
 
     rows: int
@@ -545,7 +546,7 @@ class LstmCell(NamedTuple):
 
 
 class LstmCellGradient(NamedTuple):
-    """h's gradient is dy + `dh`. `dc` holds c's and receives the previous c's. Without `dh`, neither is read."""
+    """h's gradient is dy + dh. `dc` holds c's gradient, and receives the previous c's. Without dh, neither is read."""
 
     rows: int
     channels: int

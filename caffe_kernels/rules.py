@@ -1,7 +1,7 @@
 """The solvers' update rules, each written once: Numba compiles them, NumPy runs them, and they are traced to CUDA.
 
-So they use only operators and NumPy's ufuncs. A rule takes one weight's gradient, its two accumulators and its
-rate, and returns the step to subtract and the new accumulators.
+So they use only operators and NumPy's ufuncs. A rule takes one weight's gradient, its two accumulators (Caffe's
+history) and its learning rate, and returns the step to subtract and the new accumulators.
 """
 
 from collections.abc import Callable
@@ -16,16 +16,16 @@ _SMALLEST_NORMAL = np.finfo(np.float32).tiny
 
 
 class Numbers(NamedTuple):
-    """All that may change between updates. Kernels read it from memory, so a recorded update stays valid."""
+    """The hyperparameters. Kernels read them from memory, so a recorded update stays valid."""
 
     rate: Array
     momentum: Array
-    memory: Array  # the share of the mean square that is kept
+    memory: Array  # the decay of the mean square: Caffe's rms_decay or momentum2
     delta: Array
     l1: Array
     l2: Array
-    longest: Array  # the norm that the diffs are clipped to
-    scale: Array  # from the sum of several passes' gradients to their mean
+    longest: Array  # Caffe's clip_gradients
+    scale: Array  # 1 / iter_size, or less with several ranks
     keep: Array  # 1 leaves the step in the diff, as Caffe does; 0 clears the diff for the next pass
 
 
@@ -59,13 +59,13 @@ def adadelta(gradient: Array, square: Array, step_square: Array, rate: Array, n:
 
 
 def adam(gradient: Array, mean: Array, square: Array, rate: Array, n: Numbers) -> Step:
-    """The rate comes with the correction of both averages' bias."""
+    """The rate already includes the bias correction of both averages."""
     mean, square = blend(mean, gradient, n.momentum), blend(square, gradient * gradient, n.memory)
     return rate * mean / (np.sqrt(square) + n.delta), mean, square
 
 
-def blend(old: Array, new: Array, kept: Array) -> Array:
-    return kept * old + (_ONE - kept) * new
+def blend(old: Array, new: Array, decay: Array) -> Array:
+    return decay * old + (_ONE - decay) * new
 
 
 def flushed(value: Array) -> Array:
@@ -87,7 +87,7 @@ class Rule(NamedTuple):
     accumulators: int
 
     def fused(self) -> Callable[..., tuple[Array, Array, Array, Array]]:
-        """All that an update does to one weight, from and to its value, its diff and its accumulators."""
+        """The whole update of one weight, with weight decay. It returns the new weight, diff and accumulators."""
         rule = self.step
 
         def update(

@@ -1,4 +1,4 @@
-"""Running a function of operators and ufuncs on symbols, which gives instructions for a back end to spell out."""
+"""Tracing: a layer's NumPy formula is run on symbols, which gives instructions that a back end compiles."""
 
 import enum
 import math
@@ -9,13 +9,13 @@ import numpy as np
 
 
 class Leaf(enum.Enum):
-    """What is read, and not worked out."""
+    """The operands that are read and not computed."""
 
-    ELEMENT = "of an input"
-    ROW = "of an input with one value for each row"
+    ELEMENT = "an element of an input"
+    ROW = "an input with one value for each row"
     WHOLE = "an input of one value"
-    NUMBER = "from the function itself"
-    SUM = "along the row, by an earlier stage"
+    NUMBER = "a constant in the formula"
+    SUM = "a sum along the row, from an earlier stage"
 
 
 Operation: TypeAlias = Callable[..., Any] | Leaf  # a ufunc, or np.where
@@ -32,6 +32,7 @@ def _power(base: "Symbol", exponent: float) -> Any:
 
 
 def _log1p(small: "Symbol") -> Any:
+    """The second term restores what rounding 1 + small has lost."""
     rounded = 1 + small
     return np.log(rounded) + (small - (rounded - 1)) / rounded
 
@@ -49,7 +50,7 @@ _REWRITES: dict[Operation, Callable[..., Any]] = {
 
 
 class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
-    """Rows of `length` values yet to be worked out. One without operands stands for its `content`."""
+    """Stands for rows of `length` values. A leaf has no operands, and its `content` is an array or a number."""
 
     def __init__(self, operation: Operation, *operands: "Symbol", content: Any = None, length: int = 0) -> None:
         self.operation, self.operands, self.content = operation, operands, content
@@ -69,7 +70,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         return Symbol(ufunc, *symbols)
 
     def sum(self, **along_the_row: object) -> "Symbol":
-        """What is one value for the whole row counts once, as a column does in NumPy."""
+        """A value that is constant along the row counts once, as it would in a NumPy array of one column."""
         return Symbol(Leaf.SUM, self if self.varies else self / self.length)
 
     def mean(self, **along_the_row: object) -> "Symbol":
@@ -85,14 +86,14 @@ class Instruction(NamedTuple):
         return spelling[self.operation].format(*self.operands)
 
 
-Stage: TypeAlias = tuple[Instruction, ...]  # The last gives its result.
+Stage: TypeAlias = tuple[Instruction, ...]  # one pass along a row; the last instruction gives its result
 
 
 class Code(NamedTuple):
-    """It holds no numbers, so that one kernel serves all the layers that differ only in those."""
+    """A traced formula. Its constants are kept apart, so that one kernel serves layers that differ only in those."""
 
     stages: tuple[Stage, ...]
-    summed: int  # So many, from the first on, are summed along the row.
+    summed: int  # The results of this many stages, from the first on, are summed along the row.
 
     @property
     def ends_in_a_sum(self) -> bool:
@@ -100,7 +101,7 @@ class Code(NamedTuple):
 
 
 class Trace:
-    """What some results are made of. `inputs` and `numbers` are the contents of the leaves, in their places."""
+    """The graph behind some results. `inputs` has its arrays and `numbers` its constants, in the code's order."""
 
     def __init__(self, *results: Symbol, first: Iterable[Symbol] = ()) -> None:
         """The inputs in `first` get the first places, whether they are read or not."""
@@ -118,7 +119,7 @@ class Trace:
         return Code(tuple(map(self._stage, ends)), summed=len(self._sums))
 
     def _stage(self, result: Symbol) -> Stage:
-        """It works out again all that it needs, but for sums."""
+        """A stage recomputes everything that it needs, except for the sums of earlier stages."""
         symbols = list(_in_order([result], set(), into_sums=False))
         slots = {id(each): slot for slot, each in enumerate(symbols)}
 
@@ -131,7 +132,7 @@ class Trace:
 
 
 def _in_order(symbols: Iterable[Symbol], known: set[int], into_sums: bool) -> Iterator[Symbol]:
-    """Each after what it is made of, and only once."""
+    """The symbols and their operands in topological order, each once."""
     for symbol in symbols:
         if id(symbol) not in known:
             known.add(id(symbol))

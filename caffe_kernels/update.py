@@ -1,4 +1,4 @@
-"""A solver's update of all its parameters, bound to their arrays as one program."""
+"""What both back ends need to update all of a solver's parameters in one launch, and the same update in NumPy."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,7 +13,7 @@ PIECE = 1 << 13  # weights that one thread, or one block of threads, updates at 
 
 
 class Learner(NamedTuple):
-    """One parameter's flat arrays. A rule with one accumulator has it as both."""
+    """One parameter's flat arrays. `first` and `second` are its history, and are the same if the rule has only one."""
 
     data: Array
     diff: Array
@@ -56,7 +56,7 @@ def update_plainly(rule: Rule, learners: Sequence[Learner], numbers: Array, clip
 
 
 class NumbersOnDevice:
-    """Writing them never waits for a GPU, since each travels as a kernel's argument."""
+    """The rule's hyperparameters in device memory. Each is written by a fill, which unlike a copy does not wait."""
 
     def __init__(self, device: Device, dtype: np.dtype[np.generic]) -> None:
         self.array = device.xp.zeros(len(Numbers._fields), dtype)

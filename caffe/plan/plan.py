@@ -1,35 +1,38 @@
 """A run of layers, planned for fixed shapes and ready to replay."""
 
 import contextlib
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 from caffe.graph import Node, Shapes, Value
-from caffe.graph.aliases import is_alias
-from caffe.plan.bind import Binding, BoundStep
+from caffe.plan.allocate import KernelMemory, Pool, allocate
+from caffe.plan.bind import BoundStep, Emitter
+from caffe.plan.blob_access import blob_access
+from caffe.plan.buffers import View
 from caffe.plan.fuse import fuse
-from caffe.plan.layouts import place
+from caffe.plan.fuse_backward import fuse_backward
+from caffe.plan.layouts import choose_layouts
+from caffe.plan.lower import exports_of, imports_of, lower
+from caffe.plan.schedule import Schedule, concat_slots
 from caffe.plan.settings import Settings
-from caffe.plan.steps import Step, lower
-from caffe_core import Blob, SyncedMemory
+from caffe.plan.steps import Step
+from caffe_core import Blob
 from caffe_core.blob import Part
+from caffe_core.precision import PRECISIONS, NumberType
+from caffe_core.progress import report_progress
 from caffe_core.threads import blas_on_one_thread
 from caffe_kernels import backend_for
-from caffe_kernels.backend import Program, Task
+from caffe_kernels.backend import Context, Program, Task
+from caffe_prototxt.errors import located
 
 Phase = Literal["prepare", "forward", "backward"]
 _PHASES: dict[Part, Phase] = {"data": "forward", "diff": "backward"}
-_OFTEN = 3  # versions of the weights
-
-
-def imports_of(nodes: Sequence[Node]) -> list[Value]:
-    """What the nodes read that none of them makes."""
-    inside = set(nodes)
-    return [value for node in nodes for value in node.bottoms if value.producer not in inside]
+_MOST_PACKINGS_FROM_HOST = 3
 
 
 class Plan:
-    """It copies what it needs out of the net's blobs and its results into them. All else is its own."""
+    """A pass copies its inputs out of the net's blobs and its results into them. All other memory is the plan's own."""
 
     def __init__(
         self,
@@ -42,76 +45,70 @@ class Plan:
     ) -> None:
         """`kept` values stay readable after a pass. With `weights_change`, each pass packs the weights anew."""
         self.nodes, self.shapes, self.settings, self.device = nodes, shapes, settings, settings.device
-        inside, made = set(nodes), [value for node in nodes for value in node.tops]
-        self.imports, self.exports = (imports_of(nodes), [value for value in made if value.consumer not in inside])
-        ports_in, ports_out = (
-            {value: Value(value.name) for value in values} for values in (self.imports, self.exports)
-        )
-        ports = ports_in | ports_out
-        shapes.update((port, shapes[value]) for value, port in ports.items())
-
-        steps = lower(nodes, shapes, settings.uses_kernels)
-        if settings.fuse:
-            steps = fuse(steps, shapes, kept, backend_for(self.device))
-        steps = place(steps, shapes, ports_in, ports_out, narrows=settings.precision == "bf16")
-        port_blobs = {port: blobs[port.name] for port in ports.values()}
-        binding = Binding(steps, shapes, port_blobs, {*kept, *ports}, settings, weights_change)
-        self.steps, self.stored, self.nbytes = binding.steps, binding.tensors, binding.buffers.total_bytes
-        self.dtype, self._backend = binding.dtype, binding.backend
-        self.narrow = {top for step in steps if step.narrow for top in step.tops}
-        if weights_change:
-            for bound in self.steps:
-                bound.prepare, bound.forward = [], bound.prepare + bound.forward
-
-        # The net's blobs that each direction reads, writes, and leaves to be filled if anyone looks.
-        seeded = [value for value in self.exports if value.producer and value.producer.backward]
-        self.reads: dict[Part, list[Blob]] = {"data": _named(self.imports, blobs), "diff": _named(seeded, blobs)}
-        graded = [value for value in self.imports if value.needs_diff]
-        computed = [value for value in made if not is_alias(value, "data", blobs)]
-        changed = {blobs[value.name].memory["data"] for value in computed}
-        results = [blob for blob in _named(self.exports, blobs) if blob.memory["data"] in changed]
-        self.writes: dict[Part, list[Blob]] = {"data": results, "diff": _named(graded, blobs)}
-        # As in Caffe, a name shows the data of its last version and the diff of its first.
-        given = _with_diff_aliases(self.exports, blobs)
-        inner_diffs = [value for value in reversed(made) if value.needs_diff and value not in given]
-        self.hidden: dict[Part, dict[SyncedMemory, Value]] = {
-            "data": _by_memory(computed, "data", blobs, self.writes["data"]),
-            "diff": _by_memory(inner_diffs, "diff", blobs, self.writes["diff"]),
-        }
-        self.hidden_values = {part: set(hidden.values()) for part, hidden in self.hidden.items()}
-
-        layers = [node.layer for node in nodes]
+        self.imports, self.exports = imports_of(nodes), exports_of(nodes)
         self.has_backward = any(node.backward for node in nodes)
-        self._waits = any(step.op is None and step.nodes[0].layer.waits for step in steps)
-        self._limits_blas = not self.device.is_gpu and _multiplies_little_plainly(steps, shapes, settings.threads)
-        self._params = [blob for layer in layers for blob in layer.blobs]
-        self._updated = {
-            "data": [blob for layer in layers for blob in layer.written_blobs()],
-            "diff": [blob for layer in layers for index, blob in enumerate(layer.blobs) if layer.learns(index)],
-        }
-        touched = (*port_blobs.values(), *self._params, *_named(inner_diffs, blobs))
+        self._backend, precision = backend_for(self.device), PRECISIONS[settings.precision]
+        self.dtype = precision.blobs
+
+        steps = lower(nodes, shapes, blobs, kept, self._backend if settings.uses_kernels else None)
+        steps = choose_layouts(fuse(steps, self._backend) if settings.fuse else steps, precision)
+        slots = concat_slots(steps) if settings.fuse else {}
+        if settings.fuse:
+            fuse_backward(steps, slots)
+        schedule = Schedule(steps, slots)
+        self._bind(schedule, weights_change)
+        self.stored = {part: _readable(part, views.values()) for part, views in schedule.views.items()}
+        self._dtypes = {tensor.value: tensor.dtype for tensor in schedule.views["data"]}
+
+        self.reads, self.writes, self.hidden, self._updated, touched = blob_access(nodes, blobs)
+        self.hidden_values = {part: set(hidden.values()) for part, hidden in self.hidden.items()}
         self._bound_to = [(blob, blob.memory, blob.shape) for blob in touched]
+        self._params = [blob for node in nodes for blob in node.layer.blobs]
+        self._waits = any(step.op is None and step.nodes[0].layer.waits for step in steps)
+        self._limits_blas = not self.device.is_gpu and _kernels_dominate(steps, shapes, settings.threads)
         self._weights_version, self._preparations = -1, 0
-        self._borrowed = binding.context.borrowed
         self._programs: dict[tuple[Phase, bool], Program] = {}
+
+    def _bind(self, schedule: Schedule, weights_change: bool) -> None:
+        """Allocate the buffers and make the launches."""
+        pool, memory = Pool(self.device), KernelMemory(self.device)
+        context = Context(self.device, self._backend, memory, self.settings.precision, repacks=weights_change)
+        emitter, bound = Emitter(schedule, context, self.settings.uses_kernels), dict[Step, BoundStep]()
+        for (step, part), idle in zip(schedule.turns, allocate(schedule, pool), strict=True):
+            if step.nodes:
+                report_progress(f"Planning {step.nodes[0].layer}")
+            memory.begin_turn(idle)
+            with located(step.label):
+                if part == "data":
+                    bound[step] = emitter.forward(step)
+                else:
+                    bound[step].backward = emitter.backward(step)
+        self.steps, self._borrowed = list(bound.values()), context.borrowed
+        self.nbytes = pool.total_bytes + memory.pool.total_bytes
+        for each in self.steps if weights_change else ():
+            each.prepare, each.forward = [], each.prepare + each.forward
+
+    def dtype_of(self, value: Value) -> NumberType:
+        """The number type in which a pass holds the value."""
+        return self._dtypes.get(value, self.dtype)
 
     def is_still_bound(self) -> bool:
         """Whether the net's blobs that backward touches have the shapes and the memory that they had."""
         return all(blob.memory is memory and blob.shape == shape for blob, memory, shape in self._bound_to)
 
     def stop_borrowing(self, weights_version: int) -> bool:
-        """True if it must be made anew: weights that it packs from the host are on the GPU now.
+        """Whether the plan must be made anew, because weights that it packs from host memory are on the GPU now.
 
-        They are put there if they keep changing, since packing from the host is slow.
+        Packing from the host is slow, so weights that keep changing are moved to the GPU here.
         """
         if weights_version == self._weights_version:
             return False
-        for memory in self._borrowed if self._preparations >= _OFTEN else ():
+        for memory in self._borrowed if self._preparations >= _MOST_PACKINGS_FROM_HOST else ():
             memory.on(self.device)
         return not all(memory.can_be_borrowed for memory in self._borrowed)
 
     def prepare(self, weights_version: int) -> None:
-        """Take in the weights, unless it already has this version of them."""
+        """Pack the weights for the kernels, unless this version of them is packed already."""
         if weights_version != self._weights_version:
             for memory in (blob.memory["data"] for blob in self._params):
                 if memory not in self._borrowed:
@@ -154,8 +151,14 @@ class Plan:
         return [bound for bound in self.steps[:: -1 if phase == "backward" else 1] if getattr(bound, phase)]
 
 
-def _multiplies_little_plainly(steps: Sequence[Step], shapes: Shapes, threads: int) -> bool:
-    """Whether one thread does the plain layers' products sooner than all do the kernels'.
+def _readable(part: Part, views: Collection[View]) -> dict[Value, View]:
+    """The values that are still whole after a pass. Only a kept tensor's diff is sure to be the true one."""
+    lasting = (view for view in views if view.tensor.is_kept or (part == "data" and view.buffer.end == math.inf))
+    return {view.tensor.value: view for view in lasting if view.tensor.value}
+
+
+def _kernels_dominate(steps: Sequence[Step], shapes: Shapes, threads: int) -> bool:
+    """Whether the plain layers have so few matrix products that BLAS should do them on one thread.
 
     After a product, BLAS's other threads spin for a long time, which about halves the kernels' speed.
     """
@@ -165,26 +168,3 @@ def _multiplies_little_plainly(steps: Sequence[Step], shapes: Shapes, threads: i
         return sum(node.layer.macs([shapes[value] for value in node.bottoms]) for node in nodes)
 
     return 0 < macs(plain=True) * threads < macs(plain=False)
-
-
-def _named(values: Sequence[Value], blobs: Mapping[str, Blob]) -> list[Blob]:
-    return [blobs[value.name] for value in values]
-
-
-def _with_diff_aliases(values: Sequence[Value], blobs: Mapping[str, Blob]) -> set[Value]:
-    """The values, and the bottoms before them that share their diffs."""
-    found = set(values)
-    for value in values:
-        while value.producer and is_alias(value, "diff", blobs):
-            found.add(value := value.producer.bottoms[0])
-    return found
-
-
-def _by_memory(
-    values: Sequence[Value], part: Part, blobs: Mapping[str, Blob], written: Sequence[Blob]
-) -> dict[SyncedMemory, Value]:
-    """The last of the values on each memory that is not `written` anyway."""
-    hidden = {blobs[value.name].memory[part]: value for value in values}
-    for blob in written:
-        hidden.pop(blob.memory[part], None)
-    return hidden

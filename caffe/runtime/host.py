@@ -23,7 +23,7 @@ class HostStage:
         self.reads: dict[Part, list[Blob]] = {"data": self.bottoms, "diff": self.tops}
         graded = [blobs[value.name] for value in node.bottoms if value.needs_diff]
         self.writes: dict[Part, list[Blob]] = {"data": self.tops, "diff": graded}
-        self.steps = [BoundStep(Step((node,), tuple(node.bottoms), tuple(node.tops), None, node.backward), "host")]
+        self.steps = [BoundStep(Step.plain(node, self.shapes, self.dtype), "host")]
 
     def tune(self, uses_kernels: bool) -> None:
         if isinstance(self.layer, Choosing):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from caffe.graph import Graph, Node, Shapes, infer_shapes
 from caffe.plan import Plan, Settings
-from caffe.plan.plan import imports_of
+from caffe.plan.lower import imports_of
 from caffe.runtime.garbage import collection_paused
 from caffe.runtime.host import HostStage
 from caffe.runtime.staleness import StalenessTracker

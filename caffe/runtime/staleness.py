@@ -260,7 +260,7 @@ class StalenessTracker:
             if copied := self._copied.get((node, value)):
                 return not _same_values(blob, copied)
             if recall := self._last_forward.get(node):
-                tolerance = _BF16_ROUNDING if value in recall.plan.narrow else 0
+                tolerance = _BF16_ROUNDING if recall.plan.dtype_of(value) != recall.plan.dtype else 0
                 with recall.device.active():
                     return not _same_values(blob, recall.get(value), recall.device, tolerance)
         return True

@@ -184,7 +184,7 @@ class Runner:
         for bound in stage.steps:
             step = bound.step
             # Data of changing shape brings new plans, whose steps are still the same rows.
-            key = step.nodes or (bound.kernel, step.bottoms[0].name, step.bottoms[0].producer)
+            key = step.nodes or (bound.kernel, step.tops[0].name, step.bottoms[0].value)
             if key not in self.rows:
                 self.rows[key] = step_row(bound, stage)
             if part == "data" or step.backward:

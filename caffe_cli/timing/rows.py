@@ -1,12 +1,12 @@
 """The rows of a timing, and the least work that each must do."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from caffe.graph import Node, Value
+from caffe.graph import Node
 from caffe.plan import Plan
 from caffe.plan.bind import BoundStep
+from caffe.plan.steps import Step, Tensor
 from caffe.runtime.host import HostStage
 from caffe_cli.timing.samples import Samples
 from caffe_core import Blob, Device, Shape
@@ -35,18 +35,18 @@ class Row:
 
 
 def step_row(bound: BoundStep, stage: Stage) -> Row:
-    step, shapes, on_host = bound.step, stage.shapes, isinstance(stage, HostStage)
-    narrow = stage.narrow if isinstance(stage, Plan) else set()
+    shapes, on_host = stage.shapes, isinstance(stage, HostStage)
+    step = Step.plain(bound.step.nodes[0], shapes, stage.dtype) if on_host else bound.step  # at this pass's shapes
 
-    def size(values: Iterable[Value]) -> int:
-        return sum(math.prod(shapes[value]) * (2 if value in narrow else stage.dtype.itemsize) for value in values)
+    def size(tensors: Iterable[Tensor]) -> int:
+        return sum(tensor.nbytes for tensor in tensors)
 
     row = Row(
         layers=[node.layer.name for node in step.nodes],
         types=[node.layer.type for node in step.nodes],
         kernel=bound.kernel,
         blob=step.tops[0].name if step.tops else None,
-        shape=shapes[step.tops[0]] if step.tops else None,
+        shape=step.tops[0].shape if step.tops else None,
         launches=len(bound.forward) + len(bound.backward),
     )
     macs = {node: node.layer.macs([shapes[value] for value in node.bottoms]) for node in step.nodes}

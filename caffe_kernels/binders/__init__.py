@@ -1,1 +1,22 @@
-"""Which jobs make up each op, forward and backward, on either device."""
+"""Binders turn each op into the jobs that compute it, in the same way for every back end."""
+
+import importlib
+import pkgutil
+
+from caffe_core.ops import Op
+from caffe_kernels.backend import Backend
+from caffe_kernels.binders.base import BINDERS, Binder
+
+# Each binder registers itself, so adding its file is all that it takes.
+for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)
+
+
+def binder_for(op: Op) -> type[Binder]:
+    return BINDERS[type(op)]
+
+
+def is_supported(op: Op, backend: Backend) -> bool:
+    """Whether a binder accepts the op and the back end has its kernels. If not, the plain layer runs."""
+    binder = BINDERS.get(type(op))
+    return binder is not None and binder.accepts(op) and all(map(backend.has_kernel, binder.kernels))

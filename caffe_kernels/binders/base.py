@@ -1,8 +1,8 @@
-"""The base of binders."""
+"""The base of binders, and what a binder tells the planner about its op."""
 
 import enum
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from caffe_core import Array, Shape
 from caffe_core.synced_memory import address
@@ -19,86 +19,98 @@ class Layout(enum.Enum):
         return shape if self is Layout.NCHW else (*shape[:1], *shape[2:], *shape[1:2])
 
 
-class BackwardFusion(NamedTuple):
-    """Work that a backward step takes over from its neighbours, or is spared by them."""
+class Storage(enum.Enum):
+    """Which of a precision's two number types an op's bottoms and tops have. They differ in bf16."""
 
-    addend: Array = None  # Add this to the first bottom's diff,
-    masks: bool = False  # and zero that where the bottom is not positive.
-    is_masked: bool = False  # The top's diff has had that done to it.
+    FULL = enum.auto()  # that of the blobs, for values that rounding would spoil, such as indices
+    REDUCED = enum.auto()  # that of the activations
+    EITHER = enum.auto()  # whichever its bottoms have
+
+
+class Traits(NamedTuple):
+    """What an op needs from the planner, and what it offers."""
+
+    layout: Layout | None = Layout.CHANNELS_LAST  # of all its arrays, or None if either will do
+    storage: Storage = Storage.EITHER
+    bottoms_read: int | None = None  # If it is given, later bottoms only supply their shapes, and have no arrays.
+    several_tops: bool = False  # y and dy are lists of arrays.
+    strided_top: bool = False  # y and dy may be some of the channels of a wider array.
+    fuses_backward: bool = False  # It obeys a BackwardFusion's `addend` and `applies_relu`.
+    ends_in_relu: bool = False  # It obeys `skips_relu`, which saves it a pass over memory.
+
+
+class BackwardFusion(NamedTuple):
+    """Work that a step's backward pass takes over from its neighbours, or is spared by them."""
+
+    addend: Array = None  # Add this to the first bottom's diff.
+    applies_relu: bool = False  # Then zero that diff where the bottom is not positive.
+    skips_relu: bool = False  # The next step has done the same to the top's diff.
 
 
 class SavedForBackward(NamedTuple):
-    """How many bottoms and tops, from the first on, backward reads. The memory of the rest goes to other steps."""
+    """How many bottoms and tops, from the first on, backward reads. The rest may be overwritten before it runs."""
 
     bottoms: int = 0
     tops: int = 0
 
 
 class Binder:
-    """An op bound to the arrays of its bottoms and its top."""
+    """Makes an op's launches, for the arrays of its bottoms `x` and of its top `y`. Those stay where they are."""
 
-    name: str
-    has_several_tops = False  # If so, y and dy are lists.
-    bottoms_read: int | None = None  # If it is given, later bottoms only lend their shapes, and are not bound.
+    name: str  # for the Kernel column of reports
+    kernels: ClassVar[Sequence[type]] = ()  # A back end without a kernel for one of these jobs cannot run the op.
 
     def __init__(self, context: Context, op: Any, x: Sequence[Array], y: Array) -> None:
         self.context, self.op, self.x, self.y = context, op, x, y
         self.launch = context.backend.launch
-        self.prepare: list[Launch] = []  # work on parameters alone, which lasts until they change
+        self.prepare: list[Launch] = []  # work on the parameters alone, which lasts until they change
 
     @classmethod
     def accepts(cls, op: Any) -> bool:
         return True
 
     @classmethod
-    def layout(cls, op: Any) -> Layout | None:
-        """The layout of all its arrays, or None if any will do."""
-        return Layout.CHANNELS_LAST
-
-    @classmethod
-    def wants_narrow(cls, op: Any) -> bool | None:
-        """Whether its arrays hold bfloat16 at that precision, or None if they are to follow the step before."""
-        return None
+    def traits(cls, op: Any) -> Traits:
+        return Traits()
 
     @classmethod
     def saved_for_backward(cls, op: Any, fused: BackwardFusion) -> SavedForBackward:
         return SavedForBackward()
 
-    @classmethod
-    def can_space_pixels(cls, op: Any) -> bool:
-        """Whether y and dy may be some of the channels of a wider array."""
-        return False
-
-    @classmethod
-    def takes_inflow(cls, op: Any) -> bool:
-        """Whether a BackwardFusion may have an addend and `masks`."""
-        return False
-
-    @classmethod
-    def prefers_masked(cls, op: Any) -> bool:
-        """Whether a BackwardFusion that `is_masked` saves it a pass."""
-        return False
-
     def forward(self) -> list[Launch]:
         raise NotImplementedError
 
     def backward(self, dy: Array, dx: Sequence[Array | None], fused: BackwardFusion) -> list[Launch]:
-        """Overwrite each dx that is given, and add to the diffs of parameters that learn."""
+        """Overwrite each dx that is given, and add to the diffs of the parameters that learn."""
         raise NotImplementedError
 
 
+B = TypeVar("B", bound=type[Binder])
+BINDERS: dict[type, type[Binder]] = {}
+
+
+def binds(*ops: type) -> Callable[[B], B]:
+    """Register a binder for these types of op."""
+
+    def register(binder: B) -> B:
+        BINDERS.update(dict.fromkeys(ops, binder))
+        return binder
+
+    return register
+
+
 def as_rows(array: Array) -> tuple[int, int]:
-    """The rows and the channels of a channels-last array."""
+    """The rows and the channels of a channels-last array, with a row for each pixel."""
     return array.size // array.shape[-1], array.shape[-1]
+
+
+def as_any_rows(array: Array) -> tuple[int, int]:
+    """For elementwise work: some number of rows, and a length for them that fills the vector registers well."""
+    length = min(array.size & -array.size, 512)  # the largest power of two that divides the size
+    if length < 32:
+        length = next(length for length in range(min(array.size, 512), 0, -1) if array.size % length == 0)
+    return array.size // length, length
 
 
 def is_same(array: Array, other: Array) -> bool:
     return address(array) == address(other)
-
-
-def as_any_rows(array: Array) -> tuple[int, int]:
-    """Rows that suit vector code, for work that treats all elements alike."""
-    length = next(length for length in range(min(array.size, 512), 0, -1) if array.size % length == 0)
-    power_of_two = min(array.size & -array.size, 512)
-    length = power_of_two if power_of_two >= 32 else length
-    return array.size // length, length

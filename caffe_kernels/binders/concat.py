@@ -1,64 +1,64 @@
-"""Concat and Slice. Parts that already lie in their places are left there."""
+"""Concat and Slice, each of which is the other's backward pass."""
 
 import itertools
 import math
 from collections.abc import Iterator, Sequence
 
-from caffe_core import Array
-from caffe_core.ops import Concat, Slice
+from caffe_core import Array, ops
 from caffe_kernels import jobs
 from caffe_kernels.backend import Backend, Launch
 from caffe_kernels.binders import movement
-from caffe_kernels.binders.base import BackwardFusion, Binder, Layout, is_same
+from caffe_kernels.binders.base import BackwardFusion, Binder, Layout, Traits, binds, is_same
 from caffe_kernels.sizes import pixel_step
 
 
+@binds(ops.Concat)
 class ConcatBinder(Binder):
     name = "concat"
 
     @classmethod
-    def layout(cls, op: Concat | Slice) -> Layout | None:
-        return Layout.CHANNELS_LAST if op.on_channels else None
+    def traits(cls, op: ops.Concat | ops.Slice) -> Traits:
+        return Traits(Layout.CHANNELS_LAST if op.on_channels else None, several_tops=isinstance(op, ops.Slice))
 
     def forward(self) -> list[Launch]:
-        return join(self.context.backend, self.x, self.y)
+        return concatenate(self.context.backend, self.x, self.y)
 
     def backward(self, dy: Array, dx: Sequence[Array | None], fused: BackwardFusion) -> list[Launch]:
-        return cut(self.context.backend, dy, dx, like=self.x)
+        return split(self.context.backend, dy, dx, like=self.x)
 
 
+@binds(ops.Slice)
 class SliceBinder(ConcatBinder):
     name = "slice"
-    has_several_tops = True
 
     def forward(self) -> list[Launch]:
-        return cut(self.context.backend, self.x[0], self.y, like=self.y)
+        return split(self.context.backend, self.x[0], self.y, like=self.y)
 
     def backward(self, dy: Array, dx: Sequence[Array | None], fused: BackwardFusion) -> list[Launch]:
-        return join(self.context.backend, dy, dx[0])
+        return concatenate(self.context.backend, dy, dx[0])
 
 
-def join(backend: Backend, parts: Sequence[Array], whole: Array) -> list[Launch]:
-    return _copies(backend, list(_apart(parts, whole, like=parts)))
+def concatenate(backend: Backend, parts: Sequence[Array], whole: Array) -> list[Launch]:
+    return [_copy(backend, part, slot) for part, slot in _slots(parts, whole, like=parts)]
 
 
-def cut(backend: Backend, whole: Array, parts: Sequence[Array | None], like: Sequence[Array]) -> list[Launch]:
-    return _copies(backend, [(place, part) for part, place in _apart(parts, whole, like)])
+def split(backend: Backend, whole: Array, parts: Sequence[Array | None], like: Sequence[Array]) -> list[Launch]:
+    """A part that is None is not wanted, so `like` gives the shapes of all."""
+    return [_copy(backend, slot, part) for part, slot in _slots(parts, whole, like)]
 
 
-def _copies(backend: Backend, matrices: Sequence[tuple[Array, Array]]) -> list[Launch]:
-    """From the first of each pair to the second."""
-    if any(len(x) == 1 for x, _ in matrices):
-        return [movement.copy(backend, x[0], y[0]) for x, y in matrices]
-    return [backend.launch(jobs.Copy(len(x), x.shape[1], x, pixel_step(x), y, pixel_step(y))) for x, y in matrices]
-
-
-def _apart(parts: Sequence[Array | None], whole: Array, like: Sequence[Array]) -> Iterator[tuple[Array, Array]]:
-    """Each part that is given and is not in its place, and that place, both as matrices."""
+def _slots(parts: Sequence[Array | None], whole: Array, like: Sequence[Array]) -> Iterator[tuple[Array, Array]]:
+    """Each part with its slice of the whole, both as matrices. One that the planner put there already is left out."""
     axis = next((axis for axis in range(whole.ndim) if like[0].shape[axis] != whole.shape[axis]), 0)
     rows = math.prod(whole.shape[:axis])
-    cuts = itertools.accumulate((each.size // rows for each in like), initial=0)
-    for part, (start, end) in zip(parts, itertools.pairwise(cuts), strict=True):
-        place = whole.reshape(rows, -1)[:, start:end]
-        if part is not None and not is_same(part, place):
-            yield part.reshape(rows, -1), place
+    bounds = itertools.accumulate((each.size // rows for each in like), initial=0)
+    for part, (start, end) in zip(parts, itertools.pairwise(bounds), strict=True):
+        slot = whole.reshape(rows, -1)[:, start:end]
+        if part is not None and not is_same(part, slot):
+            yield part.reshape(rows, -1), slot
+
+
+def _copy(backend: Backend, x: Array, y: Array) -> Launch:
+    if len(x) == 1:  # Threads share a copy by rows, so one long row is cut into many.
+        return movement.copy(backend, x[0], y[0])
+    return backend.launch(jobs.Copy(len(x), x.shape[1], x, pixel_step(x), y, pixel_step(y)))

@@ -1,91 +1,87 @@
-"""A Chain: a product, BatchNorm, Scale, a sum and an activation, or any of them, in few passes over memory."""
+"""A Fusion: a convolution or InnerProduct, BatchNorm, Scale, a sum and an activation, or any of them.
+
+Everything after the convolution becomes its epilogue. Without a convolution, one pass applies the epilogue.
+"""
 
 import itertools
 from collections.abc import Sequence
 
-from caffe_core import Array
-from caffe_core.ops import Activation, Conv, Fusion, Gemm
+from caffe_core import Array, ops
 from caffe_kernels import jobs
-from caffe_kernels.backend import Context, Convolver, Launch, SumsBias
-from caffe_kernels.binders.base import BackwardFusion, Binder, Layout, SavedForBackward, as_any_rows, as_rows, is_same
-from caffe_kernels.binders.products import bind_product
+from caffe_kernels.backend import Context, Convolver, FusesBiasGradient, Launch
+from caffe_kernels.binders.base import (
+    BackwardFusion,
+    Binder,
+    Layout,
+    SavedForBackward,
+    Storage,
+    Traits,
+    as_any_rows,
+    as_rows,
+    binds,
+    is_same,
+)
+from caffe_kernels.binders.linear import bind_linear
 from caffe_kernels.jobs import ABSENT, Epilogue
 from caffe_kernels.sizes import pixel_step
 
 
+@binds(ops.Fusion)
 class FusionBinder(Binder):
-    """A product is followed by Normalize or Affine only where no backward pass needs the product itself.
+    """If backward may follow, the planner fuses neither BatchNorm nor Scale into a convolution, and PReLU is alone."""
 
-    An activation with learned slopes is alone if a backward pass may follow.
-    """
+    op: ops.Fusion
 
-    op: Fusion
-
-    def __init__(self, context: Context, op: Fusion, x: Sequence[Array], y: Array) -> None:
+    def __init__(self, context: Context, op: ops.Fusion, x: Sequence[Array], y: Array) -> None:
         super().__init__(context, op, x, y)
-        self.rows, self.channels = as_any_rows(y) if self.layout(op) is None and y.flags.c_contiguous else as_rows(y)
+        is_elementwise = self.traits(op).layout is None
+        self.rows, self.channels = as_any_rows(y) if is_elementwise and y.flags.c_contiguous else as_rows(y)
         self.y_step = self.channels if y.flags.c_contiguous else pixel_step(y)
-        self.measures = bool(op.batch_norm and op.batch_norm.batch_statistics)
-        self.product = op.product and bind_product(context, op.product, x[0], y)
-        self.name = "batch norm" if self.measures else "pointwise"
-        self.weights = op.product.weights if op.product else None
-        self.bias = op.product.bias if op.product else None
+        self.uses_batch_statistics = bool(op.batch_norm and op.batch_norm.batch_statistics)
+        self.name = "batch norm" if self.uses_batch_statistics else "pointwise"
+        self.linear = op.linear and bind_linear(context, op.linear, x[0], y)
+        self.weights = op.linear.weights if op.linear else None
+        self.bias = op.linear.bias if op.linear else None
         self.gamma, self.beta = (op.affine.scale, op.affine.shift) if op.affine else (None, None)
         self.slopes = op.activation.slopes if op.activation else None
         self.inv_std = ABSENT
 
     @classmethod
-    def layout(cls, op: Fusion) -> Layout | None:
-        if isinstance(op.product, Gemm):
-            return Layout.NCHW
-        return (
-            Layout.CHANNELS_LAST
-            if op.product or op.batch_norm or op.affine or (op.activation and op.activation.slopes)
-            else None
-        )
+    def traits(cls, op: ops.Fusion) -> Traits:
+        ends_in_relu = op.activation == ops.Activation() and bool(op.linear or op.add) and not _adds_last(op)
+        if isinstance(op.linear, ops.Gemm):
+            return Traits(Layout.NCHW, ends_in_relu=ends_in_relu)
+        if op.linear:
+            is_strided = not op.add and op.linear.groups == 1
+            return Traits(
+                storage=Storage.REDUCED, strided_top=is_strided, fuses_backward=True, ends_in_relu=ends_in_relu
+            )
+        by_channel = op.batch_norm or op.affine or (op.activation and op.activation.slopes)
+        return Traits(Layout.CHANNELS_LAST if by_channel else None, strided_top=not op.add, ends_in_relu=ends_in_relu)
 
     @classmethod
-    def wants_narrow(cls, op: Fusion) -> bool | None:
-        return isinstance(op.product, Conv) or None
-
-    @classmethod
-    def saved_for_backward(cls, op: Fusion, fused: BackwardFusion) -> SavedForBackward:
+    def saved_for_backward(cls, op: ops.Fusion, fused: BackwardFusion) -> SavedForBackward:
         if _adds_last(op):
             return SavedForBackward(bottoms=1)
-        # Where x is being read anyway and there is no addend, it decides the activation's sign.
-        gates_by_x = bool(op.batch_norm or (op.affine and op.affine.scale) or (op.activation and op.activation.slopes))
-        gates_by_y = bool(op.activation and not fused.is_masked and (op.add or not gates_by_x))
-        return SavedForBackward(bottoms=gates_by_x or bool(op.product), tops=gates_by_y)
-
-    @classmethod
-    def can_space_pixels(cls, op: Fusion) -> bool:
-        ungrouped = isinstance(op.product, Conv) and op.product.groups == 1
-        return not op.add and (ungrouped or not op.product)
-
-    @classmethod
-    def takes_inflow(cls, op: Fusion) -> bool:
-        return isinstance(op.product, Conv)
-
-    @classmethod
-    def prefers_masked(cls, op: Fusion) -> bool:
-        return op.activation == Activation() and bool(op.product or op.add) and not _adds_last(op)
+        # The activation's derivative needs the sign of y. If x is read anyway and nothing was added, x gives that.
+        reads_x = bool(op.batch_norm or (op.affine and op.affine.scale) or (op.activation and op.activation.slopes))
+        reads_y = bool(op.activation and not fused.skips_relu and (op.add or not reads_x))
+        return SavedForBackward(bottoms=reads_x or bool(op.linear), tops=reads_y)
 
     def forward(self) -> list[Launch]:
-        launches = self.fill_epilogue()
-        if self.product:
-            packing, product = self.product.forward(self.epilogue)
-            self.prepare += packing
-            self.name = self.product.name
-            return launches + product
-        return [
-            *launches,
-            self.launch(jobs.ApplyEpilogue(self.rows, self.channels, self.x[0], self.epilogue, self.y, self.y_step)),
-        ]
+        launches = self.make_epilogue()
+        if not self.linear:
+            job = jobs.ApplyEpilogue(self.rows, self.channels, self.x[0], self.epilogue, self.y, self.y_step)
+            return [*launches, self.launch(job)]
+        packing, convolution = self.linear.forward(self.epilogue)
+        self.prepare += packing
+        self.name = self.linear.name
+        return launches + convolution
 
-    def fill_epilogue(self) -> list[Launch]:
-        """Make the epilogue, and return what each pass must run to bring it up to date."""
+    def make_epilogue(self) -> list[Launch]:
+        """Set `self.epilogue`, and return what each pass must run to bring its coefficients up to date."""
         op, launches = self.op, list[Launch]()
-        activation = op.activation or Activation(slope=1)
+        activation = op.activation or ops.Activation(slope=1)
         self.epilogue = Epilogue(
             shift=self.context.data(self.bias),
             addend=self.x[-1] if op.add else ABSENT,
@@ -95,77 +91,82 @@ class FusionBinder(Binder):
             adds_last=_adds_last(op),
         )
         if op.batch_norm or op.affine:
-            (launches if self.measures else self.prepare).extend(self.coefficients())
+            (launches if self.uses_batch_statistics else self.prepare).extend(self.fold_coefficients())
         return launches
 
-    def coefficients(self) -> list[Launch]:
-        """Col2im the bias, BatchNorm and Scale into the epilogue."""
-        context, normalize, bias = self.context, self.op.batch_norm, self.epilogue.shift
+    def fold_coefficients(self) -> list[Launch]:
+        """Fold the bias, BatchNorm and Scale into one scale and one shift for each channel."""
+        context, norm, bias = self.context, self.op.batch_norm, self.epilogue.shift
         centre, scale, shift, self.inv_std = (context.memory.keep(self.channels) for _ in range(4))
-        self.epilogue = self.epilogue._replace(centre=ABSENT if self.product else centre, scale=scale, shift=shift)
+        self.epilogue = self.epilogue._replace(centre=ABSENT if self.linear else centre, scale=scale, shift=shift)
         statistics, launches = jobs.Statistics(), []
-        if normalize:
-            means, variances, weight = (blob.view("data", context.device) for blob in normalize.sums)
-            statistics = jobs.Statistics(means, variances, weight, normalize.eps, normalize.decay)
-        if self.measures:
-            statistics = statistics._replace(moments=jobs.Moments(self.rows, self.channels, self.x[0], self.sums()))
-            launches.append(self.launch(statistics.moments))
+        if norm:
+            means, variances, weight = (blob.view("data", context.device) for blob in norm.sums)
+            statistics = jobs.Statistics(means, variances, weight, norm.eps, norm.decay)
+        if self.uses_batch_statistics:
+            moments = jobs.Moments(self.rows, self.channels, self.x[0], self.partial_sums())
+            statistics, launches = statistics._replace(moments=moments), [self.launch(moments)]
         gamma, beta = context.data(self.gamma), context.data(self.beta)
         job = jobs.Coefficients(self.channels, bias, statistics, gamma, beta, self.epilogue, self.inv_std)
         return [*launches, self.launch(job)]
 
     def backward(self, dy: Array, dx: Sequence[Array | None], fused: BackwardFusion) -> list[Launch]:
-        op, saved_for_backward = self.op, self.saved_for_backward(self.op, fused)
-        epilogue = self.epilogue._replace(addend=ABSENT, slope=1 if fused.is_masked else self.epilogue.slope)
-        x = self.x[0] if saved_for_backward.bottoms and not self.product else ABSENT
-        gate = jobs.ActivationBackward(dy, self.y if saved_for_backward.tops else ABSENT, self.y_step, x, epilogue)
-        gated = dx[-1] if op.add and dx[-1] is not None and not is_same(dx[-1], dy) else None
-        if self.product:
-            return self.product_backward(self.product, gate, gated, dx[0], fused)
-        launches, through = self.channel_gradients(gate, gated)
-        if gated is not None:
-            gate = gate._replace(dy=gated, y_step=self.channels, epilogue=epilogue._replace(slope=1))
+        """The gradient before the activation is the addend's diff too. It is stored only if something needs that."""
+        saved = self.saved_for_backward(self.op, fused)
+        epilogue = self.epilogue._replace(addend=ABSENT, slope=1 if fused.skips_relu else self.epilogue.slope)
+        x = self.x[0] if saved.bottoms and not self.linear else ABSENT
+        activation = jobs.ActivationBackward(dy, self.y if saved.tops else ABSENT, self.y_step, x, epilogue)
+        stored = dx[-1] if self.op.add and dx[-1] is not None and not is_same(dx[-1], dy) else None
+        if self.linear:
+            return self.linear_backward(self.linear, activation, stored, dx[0], fused)
+        launches, (mean_term, variance_term) = self.channel_gradients(activation, stored)
+        if stored is not None:
+            activation = activation._replace(dy=stored, y_step=self.channels, epilogue=epilogue._replace(slope=1))
         if dx[0] is not None:
-            launches.append(self.launch(jobs.InputGradient(self.rows, self.channels, gate, *through, dx[0])))
+            job = jobs.InputGradient(self.rows, self.channels, activation, mean_term, variance_term, dx[0])
+            launches.append(self.launch(job))
         return launches
 
-    def product_backward(
-        self, product: Convolver, gate: jobs.ActivationBackward, gated: Array, dx: Array, fused: BackwardFusion
+    def linear_backward(
+        self, linear: Convolver, activation: jobs.ActivationBackward, stored: Array, dx: Array, fused: BackwardFusion
     ) -> list[Launch]:
-        dy: Array = gate.dy
-        if gated is None and (gate.epilogue.slope != 1 or not (dy.flags.c_contiguous or self.context.device.is_gpu)):
-            gated = self.context.memory.scratch(*dy.shape, dtype=dy.dtype)
+        dy: Array = activation.dy
+        is_readable = dy.flags.c_contiguous or self.context.device.is_gpu  # The CPU's kernels need a dense dy.
+        if stored is None and (activation.epilogue.slope != 1 or not is_readable):
+            stored = self.context.memory.scratch(*dy.shape, dtype=dy.dtype)
         gradient, launches = self.context.diff(self.weights), list[Launch]()
-        if gated is None and gradient is not None and isinstance(product, SumsBias):
-            learning = product.weight_and_bias_gradients(dy, gradient, self.context.diff(self.bias))
+        if stored is None and gradient is not None and isinstance(linear, FusesBiasGradient):
+            weight_gradient = linear.weight_and_bias_gradients(dy, gradient, self.context.diff(self.bias))
         else:
-            (launches, _), dy = self.channel_gradients(gate, gated), dy if gated is None else gated
-            learning = [] if gradient is None else product.weight_gradient(dy, gradient)
+            launches, _ = self.channel_gradients(activation, stored)
+            dy = dy if stored is None else stored
+            weight_gradient = [] if gradient is None else linear.weight_gradient(dy, gradient)
         if dx is not None:
-            inflow = Epilogue(addend=fused.addend, mask=self.x[0] if fused.masks else ABSENT)
-            launches += itertools.chain(*product.data_gradient(dy, dx, inflow))
-        return launches + learning
+            epilogue = Epilogue(addend=fused.addend, mask=self.x[0] if fused.applies_relu else ABSENT)
+            launches += itertools.chain(*linear.data_gradient(dy, dx, epilogue))
+        return launches + weight_gradient
 
-    def channel_gradients(
-        self, gate: jobs.ActivationBackward, gated: Array
-    ) -> tuple[list[Launch], tuple[Array, Array]]:
-        """The launches that write `gated` and add up each channel, and what the batch's statistics pass back."""
-        memory = self.context.memory
-        gamma_diff, beta_diff = self.context.diff(self.gamma or self.slopes), self.context.diff(self.beta or self.bias)
-        through = (memory.scratch(self.channels), memory.scratch(self.channels)) if self.measures else (None, None)
-        needs_sums = self.measures or gamma_diff is not None or beta_diff is not None
-        sums, launches = self.sums() if needs_sums else jobs.Sums(), []
-        if needs_sums or gated is not None:
-            launches.append(self.launch(jobs.ActivationGradient(self.rows, self.channels, gate, gated, sums)))
+    def channel_gradients(self, activation: jobs.ActivationBackward, stored: Array) -> tuple[list[Launch], list[Array]]:
+        """The launches that write `stored` and the diffs of the parameters that have a value for each channel.
+
+        They also fill the two arrays returned: the terms of dx that pass through the batch's mean and variance.
+        """
+        context, needs_terms = self.context, self.uses_batch_statistics
+        gamma_diff, beta_diff = context.diff(self.gamma or self.slopes), context.diff(self.beta or self.bias)
+        terms = [context.memory.scratch(self.channels) if needs_terms else ABSENT for _ in range(2)]
+        needs_sums = needs_terms or gamma_diff is not None or beta_diff is not None
+        sums, launches = self.partial_sums() if needs_sums else jobs.Sums(), []
+        if needs_sums or stored is not None:
+            launches.append(self.launch(jobs.ActivationGradient(self.rows, self.channels, activation, stored, sums)))
         if needs_sums:
-            diffs = (self.inv_std, gamma_diff, beta_diff, *through)
-            launches.append(self.launch(jobs.ChannelGradients(self.rows, self.channels, sums, *diffs)))
-        return launches, through
+            job = jobs.ChannelGradients(self.rows, self.channels, sums, self.inv_std, gamma_diff, beta_diff, *terms)
+            launches.append(self.launch(job))
+        return launches, terms
 
-    def sums(self) -> jobs.Sums:
+    def partial_sums(self) -> jobs.Sums:
         parts = self.context.backend.parts(self.rows, self.channels)
         return jobs.Sums(parts, self.context.memory.scratch(parts, 2, self.channels))
 
 
-def _adds_last(op: Fusion) -> bool:
-    return bool(op.add and op.add.is_last)
+def _adds_last(op: ops.Fusion) -> bool:
+    return bool(op.add and op.add.after_activation)

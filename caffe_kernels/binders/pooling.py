@@ -1,108 +1,95 @@
-"""Pooling, and SegNet's way of undoing it."""
+"""Max and average pooling, and SegNet's way of undoing max pooling."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array
-from caffe_core.ops import MaxPoolWithIndices, MaxUnpool, Pool, Window
+from caffe_core import Array, Shape, ops
 from caffe_kernels import jobs
 from caffe_kernels.backend import Launch
 from caffe_kernels.binders import movement
-from caffe_kernels.binders.base import BackwardFusion, Binder, SavedForBackward, as_rows
+from caffe_kernels.binders.base import BackwardFusion, Binder, SavedForBackward, Storage, Traits, as_rows, binds
 from caffe_kernels.jobs import ABSENT
 
 _LARGE_PLANE = 4096  # pixels
 
 
+@binds(ops.Pool, ops.MaxPoolWithIndices)
 class PoolBinder(Binder):
     name = "pooling"
-    op: Pool
+    kernels = (jobs.Pooling, jobs.PoolingGradient)
+    op: ops.Pool
 
     @classmethod
-    def accepts(cls, op: Pool) -> bool:
-        return math.prod(op.window.kernel) <= Pool.MOST_PLACES
+    def accepts(cls, op: ops.Pool) -> bool:
+        return math.prod(op.window.kernel) <= ops.Pool.MOST_PLACES
 
     @classmethod
-    def saved_for_backward(cls, op: Pool, fused: BackwardFusion) -> SavedForBackward:
-        return SavedForBackward(bottoms=fused.masks and fused.addend is not None, tops=fused.masks)
+    def traits(cls, op: ops.Pool) -> Traits:
+        if isinstance(op, ops.MaxPoolWithIndices):
+            return Traits(storage=Storage.FULL, several_tops=True, fuses_backward=True)
+        return Traits(fuses_backward=not op.average)
 
     @classmethod
-    def takes_inflow(cls, op: Pool) -> bool:
-        return not op.average
+    def saved_for_backward(cls, op: ops.Pool, fused: BackwardFusion) -> SavedForBackward:
+        # A maximum is positive where the bottom that it came from is, so only an addend needs the bottom itself.
+        tops = 2 if isinstance(op, ops.MaxPoolWithIndices) else fused.applies_relu
+        return SavedForBackward(bottoms=fused.applies_relu and fused.addend is not None, tops=tops)
 
     def forward(self) -> list[Launch]:
-        argmax = ABSENT
-        if self.context.backward and not self.op.average:
-            in_bytes = self.context.device.is_gpu and math.prod(self.op.window.kernel) <= jobs.PLACES_IN_A_BYTE
-            argmax = self.context.memory.keep(*self.y.shape, dtype=np.uint8 if in_bytes else np.float32)
-        self.job = self.pooling(self.y, argmax, gives_indices=False)
-        return self.average_by_lines() if self.is_one_large_average() else [self.launch(self.job)]
+        op, x, window = self.op, self.x[0], self.op.window
+        gives_indices = isinstance(op, ops.MaxPoolWithIndices)
+        y, argmax = self.y if gives_indices else (self.y, ABSENT)
+        if self.context.backward and not (op.average or gives_indices):
+            in_bytes = self.context.device.is_gpu and math.prod(window.kernel) <= jobs.PLACES_IN_A_BYTE
+            argmax = self.context.memory.keep(*y.shape, dtype=np.uint8 if in_bytes else np.float32)
+        down, across = map(jobs.PoolAxis, x.shape[1:3], y.shape[1:3], window.kernel, window.stride, window.pad)
+        self.job = jobs.Pooling(*as_rows(y), down, across, op.average, gives_indices, x, y, argmax)
+        return self.average_rows_then_columns() if self.is_large_global_average() else [self.launch(self.job)]
 
-    def is_one_large_average(self) -> bool:
-        """Whether its results are so few that they would leave most of the device idle."""
+    def is_large_global_average(self) -> bool:
+        """Whether it has so few results that one task for each would leave most of the device idle."""
         (images, *plane, channels), window = self.x[0].shape, self.op.window
         is_global = window.kernel == tuple(plane) and not any(window.pad) and min(plane) > 1
         return self.op.average and is_global and math.prod(plane) >= max(_LARGE_PLANE, images * channels)
 
-    def average_by_lines(self) -> list[Launch]:
+    def average_rows_then_columns(self) -> list[Launch]:
+        def average(kernel: Shape, x: Array, y: Array) -> list[Launch]:
+            op = ops.Pool(ops.Window(kernel, stride=(1, 1), pad=(0, 0), dilation=(1, 1)), average=True)
+            return PoolBinder(self.context, op, [x], y).forward()
+
         images, height, width, channels = self.x[0].shape
-        lines = self.context.memory.scratch(images, height, 1, channels, dtype=self.y.dtype)
-        passes = [((1, width), self.x[0], lines), ((height, 1), lines, self.y)]
-        ops = ((Pool(Window(kernel, (1, 1), (0, 0), (1, 1)), average=True), x, y) for kernel, x, y in passes)
-        return [launch for op, x, y in ops for launch in PoolBinder(self.context, op, [x], y).forward()]
-
-    def pooling(self, y: Array, argmax: Array, gives_indices: bool) -> jobs.Pooling:
-        x, window = self.x[0], self.op.window
-        down, across = map(jobs.PoolAxis, x.shape[1:3], y.shape[1:3], window.kernel, window.stride, window.pad)
-        return jobs.Pooling(*as_rows(y), down, across, self.op.average, gives_indices, x, y, argmax)
+        row_means = self.context.memory.scratch(images, height, 1, channels, dtype=self.y.dtype)
+        return average((1, width), self.x[0], row_means) + average((height, 1), row_means, self.y)
 
     def backward(self, dy: Array, dx: Sequence[Array], fused: BackwardFusion) -> list[Launch]:
-        x, y = PoolBinder.saved_for_backward(self.op, fused)
-        pooling = self.job._replace(x=self.job.x if x else ABSENT, y=self.job.y if y else ABSENT)
-        return [self.launch(jobs.PoolingGradient(*as_rows(dx[0]), pooling, dy, dx[0], fused.addend, fused.masks))]
+        job, saved = self.job, self.saved_for_backward(self.op, fused)
+        job = job._replace(x=job.x if saved.bottoms else ABSENT, y=job.y if fused.applies_relu else ABSENT)
+        dy = dy[0] if job.gives_indices else dy
+        return [self.launch(jobs.PoolingGradient(*as_rows(dx[0]), job, dy, dx[0], fused.addend, fused.applies_relu))]
 
 
-class MaxPoolWithIndicesBinder(PoolBinder):
-    """The second top serves as the argmax."""
-
-    has_several_tops = True
-
-    @classmethod
-    def wants_narrow(cls, op: MaxPoolWithIndices) -> bool:
-        return False
-
-    @classmethod
-    def saved_for_backward(cls, op: Pool, fused: BackwardFusion) -> SavedForBackward:
-        return super().saved_for_backward(op, fused)._replace(tops=2)
-
-    def forward(self) -> list[Launch]:
-        self.job = self.pooling(self.y[0], self.y[1], gives_indices=True)
-        return [self.launch(self.job)]
-
-    def backward(self, dy: Array, dx: Sequence[Array], fused: BackwardFusion) -> list[Launch]:
-        return super().backward(dy[0], dx, fused)
-
-
+@binds(ops.MaxUnpool)
 class MaxUnpoolBinder(Binder):
     name = "unpool"
-    op: MaxUnpool
+    kernels = (jobs.Scatter,)
+    op: ops.MaxUnpool
 
     @classmethod
-    def wants_narrow(cls, op: MaxUnpool) -> bool:
-        return False
+    def traits(cls, op: ops.MaxUnpool) -> Traits:
+        return Traits(storage=Storage.FULL)
 
     @classmethod
-    def saved_for_backward(cls, op: MaxUnpool, fused: BackwardFusion) -> SavedForBackward:
+    def saved_for_backward(cls, op: ops.MaxUnpool, fused: BackwardFusion) -> SavedForBackward:
         return SavedForBackward(bottoms=2)
 
     def forward(self) -> list[Launch]:
         x, positions = self.x
         area, plane_area = (math.prod(each.shape[1:3]) for each in (x, self.y))
-        bad_index, blanking = movement.clear_bad_index(self.context, self.op.bad_index, plane_area)
+        bad_index, clear = movement.clear_bad_index(self.context, self.op.bad_index, plane_area)
         self.job = jobs.Scatter(*as_rows(x), area, plane_area, False, positions, x, self.y, bad_index)
-        return [blanking, movement.zero(self.context, self.y), self.launch(self.job)]
+        return [clear, movement.zero(self.context, self.y), self.launch(self.job)]
 
     def backward(self, dy: Array, dx: Sequence[Array], fused: BackwardFusion) -> list[Launch]:
         return [self.launch(self.job._replace(gathers=True, x=dy, y=dx[0], bad_index=ABSENT))]

@@ -1,63 +1,53 @@
-"""Resizing and cropping. Backward is the same job, with each axis's inputs and outputs exchanged."""
+"""Resizing, cropping and reversing. Backward is the same job, with each axis's matrix transposed."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from caffe_core import Array
-from caffe_core.ops import Pick, Resample, SparseMatrix
+from caffe_core import Array, ops
 from caffe_kernels import jobs
 from caffe_kernels.backend import Context, Launch, Memory, table
-from caffe_kernels.binders.base import BackwardFusion, Binder, Layout, as_rows
+from caffe_kernels.binders.base import BackwardFusion, Binder, Layout, Traits, as_rows, binds
 
 _FEWEST_CHANNELS = 16  # With fewer, most of a vector is idle and the plain layer is quicker.
 
 
+@binds(ops.Resample, ops.Pick)
 class ResampleBinder(Binder):
     name = "resample"
-    bottoms_read = 1
-    op: Resample
-
-    def forward(self) -> list[Launch]:
-        return [blend(self.context, self.x[0], self.y, self.op.down, self.op.across)]
-
-    def backward(self, dy: Array, dx: Sequence[Array], fused: BackwardFusion) -> list[Launch]:
-        return [blend(self.context, dy, dx[0], self.op.down.reversed(), self.op.across.reversed())]
-
-
-class PickBinder(Binder):
-    """It resamples images one pixel high, with the inner axis as their channels."""
-
-    name = "resample"
-    op: Pick
+    kernels = (jobs.Resample,)
+    op: ops.Resample | ops.Pick
 
     @classmethod
-    def accepts(cls, op: Pick) -> bool:
-        return op.inner >= _FEWEST_CHANNELS
+    def accepts(cls, op: ops.Resample | ops.Pick) -> bool:
+        return isinstance(op, ops.Resample) or op.inner >= _FEWEST_CHANNELS
 
     @classmethod
-    def layout(cls, op: Pick) -> Layout | None:
-        return Layout.NCHW
+    def traits(cls, op: ops.Resample | ops.Pick) -> Traits:
+        return Traits(Layout.CHANNELS_LAST if isinstance(op, ops.Resample) else Layout.NCHW, bottoms_read=1)
 
     def forward(self) -> list[Launch]:
-        return [self.pick(self.x[0], self.y, self.op.links)]
+        return [resample(self.context, self.as_images(self.x[0]), self.as_images(self.y), self.op.down, self.op.across)]
 
     def backward(self, dy: Array, dx: Sequence[Array], fused: BackwardFusion) -> list[Launch]:
-        return [self.pick(dy, dx[0], self.op.links.reversed())]
+        matrices = self.op.down.transposed(), self.op.across.transposed()
+        return [resample(self.context, self.as_images(dy), self.as_images(dx[0]), *matrices)]
 
-    def pick(self, x: Array, y: Array, links: SparseMatrix) -> Launch:
-        x, y = (each.reshape(self.op.outer, 1, -1, self.op.inner) for each in (x, y))
-        return blend(self.context, x, y, SparseMatrix.copying(np.arange(1)), links)
-
-
-def blend(context: Context, x: Array, y: Array, *links: SparseMatrix) -> Launch:
-    down, across = (_axis(context.memory, *each) for each in zip(links, x.shape[1:3], y.shape[1:3], strict=True))
-    return context.backend.launch(jobs.Resample(*as_rows(y), down, across, x, y))
+    def as_images(self, array: Array) -> Array:
+        """One axis is resampled as the width of images that are one pixel high."""
+        return array if isinstance(self.op, ops.Resample) else array.reshape(self.op.outer, 1, -1, self.op.inner)
 
 
-def _axis(memory: Memory, links: SparseMatrix, size: int, outputs: int) -> jobs.ResampleAxis:
-    order = np.argsort(links.outputs, kind="stable")
-    order = order[links.weights[order] != 0]
-    starts = np.searchsorted(links.outputs[order], np.arange(outputs + 1))
-    places, weights = table(memory, links.inputs[order]), table(memory, links.weights[order], np.float32)
-    return jobs.ResampleAxis(size, outputs, table(memory, starts), places, weights)
+def resample(context: Context, x: Array, y: Array, down: ops.SparseMatrix, across: ops.SparseMatrix) -> Launch:
+    vertical = _compressed(context.memory, down, x.shape[1], y.shape[1])
+    horizontal = _compressed(context.memory, across, x.shape[2], y.shape[2])
+    return context.backend.launch(jobs.Resample(*as_rows(y), vertical, horizontal, x, y))
+
+
+def _compressed(memory: Memory, matrix: ops.SparseMatrix, inputs: int, outputs: int) -> jobs.ResampleAxis:
+    """The matrix in compressed sparse rows. Zero weights are left out, so that they cannot pass on a NaN."""
+    order = np.argsort(matrix.outputs, kind="stable")
+    order = order[matrix.weights[order] != 0]
+    starts = np.searchsorted(matrix.outputs[order], np.arange(outputs + 1))
+    columns, weights = table(memory, matrix.inputs[order]), table(memory, matrix.weights[order], np.float32)
+    return jobs.ResampleAxis(inputs, outputs, table(memory, starts), columns, weights)
