@@ -56,18 +56,21 @@ def allocate(schedule: Schedule, pool: Pool) -> list[list[SyncedMemory]]:
     for buffer in starting[-math.inf]:
         if not buffer.memory.size:  # The rest lie in the net's own blobs.
             buffer.memory = pool.new(buffer.nbytes)
-    idle, live = [], 0
+    idle, live, first_uses = [], 0, dict[SyncedMemory, int]()
     for turn in range(len(schedule.turns)):
         for buffer in starting[turn]:
             # A buffer that is never freed must not keep much larger memory from those that need it.
             buffer.memory = pool.take(buffer.nbytes, 1.1 * buffer.nbytes if buffer.end == math.inf else math.inf)
+            if buffer.end < math.inf:
+                first_uses.setdefault(buffer.memory, turn)
         idle.append(list(pool.free))
         for buffer in ending[turn]:
             pool.give_back(buffer.memory)
         live += len(starting[turn]) - len(ending[turn])
         if live <= 1:  # All later steps must wait for this one anyway.
             pool.delayed.clear()
-    return idle
+    not_yet_used = ([memory for memory, first in first_uses.items() if first > turn] for turn in range(len(idle)))
+    return [sorted(free + later, key=_size) for free, later in zip(idle, not_yet_used, strict=True)]
 
 
 class KernelMemory:

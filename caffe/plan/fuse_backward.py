@@ -34,11 +34,10 @@ def fuse_backward(steps: Sequence[Step], in_concat: Container[Tensor]) -> None:
     def relus_before(tensor: Tensor) -> list[Step]:
         """The ReLU steps whose tops make up the tensor, if its diff is all of theirs and each would gain."""
         step = producers[tensor]
+        while isinstance(step.op, Alias) and not tensor.is_kept and set(step.tops) - addends == {tensor}:
+            step = producers[tensor := step.bottoms[0]]
         if tensor.is_kept or tensor in in_concat or not step.backward:
             return []
-        if isinstance(step.op, Alias):
-            is_whole_sum = [top for top in step.tops if top not in addends] == [tensor]
-            return relus_before(step.bottoms[0]) if is_whole_sum else []
         is_concat = step.op == Concat() and all(part in in_concat for part in step.bottoms)
         sources = [producers[part] for part in step.bottoms] if is_concat else [step]
         return sources if all(source.traits.ends_in_relu for source in sources) else []

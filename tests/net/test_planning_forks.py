@@ -57,7 +57,7 @@ def test_a_squeeze_and_excitation_block(images, last, device):
     shape = (images, 20, 6, 7)
     lines = FORCE, inputs(x=shape, s=shape[:2]), conv("x", "c", 20), layer(*last)
     net, x, s, dy = make_net(*lines), normal(*shape), normal(*shape[:2], seed=1), normal(*shape, seed=2)
-    assert steps(net)["y"] == "excite"
+    assert steps(net)["y"] == "excitation"
     for _ in range(3):  # Nothing may pile up from pass to pass.
         y, ds = net.forward(x=x, s=s)["y"], net.backward(y=dy)["s"]
     c, factors = net.blobs["c"].data, s[:, :, None, None]
