@@ -17,6 +17,7 @@ from caffe_core import Array, Device, SyncedMemory
 # reused until several other pieces have been freed after it.
 _SMALL_ON_A_GPU = 8 << 20  # bytes
 _REUSE_DELAY = 24
+_MOST_IDLE = 16  # pieces offered as scratch, so that planning a very wide net does not take quadratic time
 
 _size = attrgetter("size")
 
@@ -48,7 +49,7 @@ class Pool:
 
 
 def allocate(schedule: Schedule, pool: Pool) -> list[list[SyncedMemory]]:
-    """Fill in each buffer's memory. Returns the memory that lies idle during each turn, by size."""
+    """Fill in each buffer's memory. Returns the largest pieces that lie idle during each turn, by size."""
     starting, ending = defaultdict[float, list[Buffer]](list), defaultdict[float, list[Buffer]](list)
     for buffer in dict.fromkeys(view.buffer for views in schedule.views.values() for view in views.values()):
         starting[buffer.start].append(buffer)
@@ -63,13 +64,14 @@ def allocate(schedule: Schedule, pool: Pool) -> list[list[SyncedMemory]]:
             buffer.memory = pool.take(buffer.nbytes, 1.1 * buffer.nbytes if buffer.end == math.inf else math.inf)
             if buffer.end < math.inf:
                 first_uses.setdefault(buffer.memory, turn)
-        idle.append(list(pool.free))
+        idle.append(pool.free[-_MOST_IDLE:])
         for buffer in ending[turn]:
             pool.give_back(buffer.memory)
         live += len(starting[turn]) - len(ending[turn])
         if live <= 1:  # All later steps must wait for this one anyway.
             pool.delayed.clear()
-    not_yet_used = ([memory for memory, first in first_uses.items() if first > turn] for turn in range(len(idle)))
+    largest = sorted(first_uses, key=_size)[-_MOST_IDLE:]
+    not_yet_used = ([memory for memory in largest if first_uses[memory] > turn] for turn in range(len(idle)))
     return [sorted(free + later, key=_size) for free, later in zip(idle, not_yet_used, strict=True)]
 
 
