@@ -21,6 +21,7 @@ def gradient_errors(
 
     `layer.recompute` repeats forward with the same random draws. Outputs that cross a kink are left out.
     """
+    top = [Blob(blob.shape, blob.dtype) for blob in top]  # A net's own tops may share the bottom's memory.
     xp, differentiable = layer.xp, top[: layer.graded_tops]
     targets = {f"bottom {index}": blob for index, blob in enumerate(bottom) if propagate_down[index]}
     if layer.diffs_are_gradients:

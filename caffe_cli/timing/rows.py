@@ -55,14 +55,13 @@ def step_row(bound: BoundStep, stage: Stage) -> Row:
     if bound.forward or on_host:
         row.bytes = size(step.bottoms + step.tops) + weights
     if bound.backward or (on_host and step.backward):
-        # Each gradient of a product is a product of the same size.
-        row.backward_macs = sum(
-            count * (any(node.propagate_down) + node.layer.learns(0)) for node, count in macs.items()
-        )
-        graded = [value for value in step.bottoms if value.needs_diff or not step.nodes]
-        learned = sum(map(_learned_bytes, step.nodes))
-        row.backward_bytes = size([*step.tops, *graded]) + weights * bool(graded)
-        row.backward_bytes += (size(step.bottoms) + 2 * learned) * bool(learned)  # Their diffs are added to.
+        # A convolution's data gradient and its weight gradient each take as many MACs as its forward pass.
+        gradients = {node: any(node.propagate_down) + node.layer.learns(0) for node in step.nodes}
+        row.backward_macs = sum(macs[node] * count for node, count in gradients.items())
+        with_diffs = [bottom for bottom in step.bottoms if bottom.needs_diff or not step.nodes]
+        row.backward_bytes = size([*step.tops, *with_diffs]) + (weights if with_diffs else 0)
+        if learned := sum(map(_learned_bytes, step.nodes)):
+            row.backward_bytes += size(step.bottoms) + 2 * learned  # The parameters' diffs are read and written.
     return row
 
 
