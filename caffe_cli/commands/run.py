@@ -6,9 +6,10 @@ import click
 
 from caffe_cli import options as shared
 from caffe_cli.command import CHECK_FAILED, Command
+from caffe_cli.inputs.options import InputOptions, input_options
 from caffe_cli.options import Request, option
 from caffe_cli.reports.output import STANDARD_OUTPUT, check_destination, print_lines, publish
-from caffe_cli.running.options import RunOptions, parse_numbers, parse_resize
+from caffe_cli.running.options import RunOptions
 from caffe_cli.terminal import progress_shown
 from caffe_prototxt.errors import located, require
 
@@ -21,21 +22,12 @@ Examples:
 
 
 @click.command(cls=Command, epilog=_EXAMPLES)
-@click.argument("files", nargs=-1, metavar="MODEL [INPUT]...")
+@click.argument("paths", nargs=-1, metavar="MODEL [INPUT]...")
 @option("--model", hidden=True)
 @option("--weights", metavar="FILE", help="A .caffemodel or HDF5 file, with weights for every layer.")
-@option("--input", "inputs", multiple=True, metavar="[NAME=]FILE", help="Image, folder, .npy, .npz or .h5. Repeatable.")
+@input_options
 @option("--output", metavar="FILE", help="Write the blobs to a .npz, .npy or .h5 file.")
 @option("--blob", "blobs", multiple=True, metavar="NAME", help="Compute this blob, not the outputs. Repeatable.")
-@option("--mean", metavar="B,G,R|FILE", help="Subtract these values, or a .binaryproto or .npy mean.")
-@option("--scale", type=parse_numbers, metavar="X[,Y,Z]", help="Multiply by this after --mean, such as 1/255.")
-@option("--resize", type=parse_resize, metavar="HxW|N|none", help="Resize images to HxW, or their shorter side to N.")
-@option("--crop", is_flag=True, help="After resizing, crop the centre to the input's size.")
-@option(
-    "--channel-order",
-    type=click.Choice(["bgr", "rgb"], case_sensitive=False),
-    help="The order that the net expects.  [default: bgr]",
-)
 @option("--labels", metavar="FILE", help="A text file of class names, one on each line.")
 @option("--top", type=click.IntRange(min=1), metavar="N", help="List each item's N best classes.  [default: 5]")
 @option("--threshold", default=0.5, metavar="X", help="Drop detections that score below this.  [default: 0.5]")
@@ -48,16 +40,16 @@ Examples:
 @shared.state_options
 @shared.threads_option()
 @shared.debug_option
-def run(files: tuple[str, ...], model: str | None, **values: Any) -> None:
+def run(paths: tuple[str, ...], model: str | None, inputs: InputOptions, **values: Any) -> None:
     """Run a trained net on images or arrays.
 
     MODEL is a .prototxt file. By default, images are prepared as Caffe's data layers prepare them: BGR, from 0 to 255,
     and resized to the input's size. An unreadable image is left out with a warning, and the exit status is then 1.
     """
-    if not model and files:
-        model, files = files[0], files[1:]
-    values["inputs"] += files
-    if not model or not values["inputs"]:
+    if not model and paths:
+        model, paths = paths[0], paths[1:]
+    values["inputs"] = dataclasses.replace(inputs, files=inputs.files + paths)
+    if not model or not values["inputs"].files:
         raise click.UsageError("Give a MODEL and an --input.")
     options = RunOptions(**{field.name: values.pop(field.name) for field in dataclasses.fields(RunOptions)})
     request = Request(model, **values)

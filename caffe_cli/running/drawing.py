@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from caffe_cli.images import format_of, save_image, to_pillow
+from caffe_cli.inputs.files import DRAWN
 from caffe_cli.reports.output import write_file
-from caffe_cli.running.inputs import DRAWN
 from caffe_cli.running.predictions import CORNERS, Row
 from caffe_cli.terminal import printable
 from caffe_cli.workers import prefetched, thread_pool, with_progress

@@ -1,38 +1,39 @@
 """The steps of `run`, from its options to its JSON report."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
+from caffe_cli.inputs.feeds import ArrayFeed, Feed, make_feeds
+from caffe_cli.inputs.files import assign_files, split_name
 from caffe_cli.options import Request
 from caffe_cli.reports.output import SCHEMA, Document
 from caffe_cli.running.drawing import draw_all, drawing_paths
-from caffe_cli.running.feeds import ArrayFeed, Feed, ImageFeed
-from caffe_cli.running.inputs import Files, assign_files, split_name
 from caffe_cli.running.options import RunOptions
 from caffe_cli.running.outputs import require_storable, spools, write_arrays
 from caffe_cli.running.passes import Passes
 from caffe_cli.running.predictions import Classes, Detections, Row, class_count, renumbered
-from caffe_cli.running.preprocessing import Preprocessing, Scaling
 from caffe_cli.running.trained_net import Subnet, trained_net
 from caffe_cli.workers import with_progress
 from caffe_core import Shape
 from caffe_prototxt.errors import located, require
-from caffe_prototxt.schema import TransformationParameter
 
 _USUAL_TOP = 5
 _DETECTIONS_AXIS = 2
 
 
 def infer(request: Request, options: RunOptions) -> Document:
-    subnet = Subnet(request, options.blobs, {name for name, _ in map(split_name, options.inputs) if name})
-    arguments = [each for each in options.inputs if split_name(each)[0] not in subnet.unread]
+    subnet = Subnet(request, options.blobs, {name for name, _ in map(split_name, options.inputs.files) if name})
+    arguments = [each for each in options.inputs.files if split_name(each)[0] not in subnet.unread]
     files = assign_files(arguments, list(subnet.shapes))
-    feeds, images = _feeds(options, subnet, files), next(iter(files.values())).images
+    for name in subnet.shapes:
+        require(name in files, f"nothing was given for the input '{name}'; add --input {name}=FILE")
+    feeds = make_feeds(options.inputs, files, subnet.shapes, subnet.transforms)
+    images = next(iter(files.values())).images
     drawings = drawing_paths(images, Path(options.draw)) if options.draw else []
     means = [subnet.transforms[name].mean_file for name in files]
     paths = [path for each in files.values() for path in each.paths]
-    read = [request.model, options.weights, options.labels, options.mean, *means, *paths]
+    read = [request.model, options.weights, options.labels, options.inputs.mean, *means, *paths]
     _protect(read, [options.output, options.json_path, *drawings])
     if options.output:
         require_storable(subnet.wanted, options.output)
@@ -66,23 +67,6 @@ def infer(request: Request, options: RunOptions) -> Document:
     } | ({predictions.key: rows} if predictions else {})
 
 
-def _feeds(options: RunOptions, subnet: Subnet, files: Mapping[str, Files]) -> dict[str, Feed]:
-    """The mean and the scale are for images, or without any for the first input's arrays."""
-    has_images = any(each.images for each in files.values())
-    only_for_images = options.resize or options.crop or options.channel_order
-    require(has_images or not only_for_images, "--resize, --crop and --channel-order are for images, not for arrays")
-    feeds: dict[str, Feed] = {}
-    for name, each in files.items():
-        shape = subnet.shapes[name]
-        if each.images:
-            scaling = Scaling(options, subnet.transforms[name])
-            feeds[name] = ImageFeed(each.images, Preprocessing(options, scaling, name, shape))
-        else:
-            scaled = (options.mean or options.scale) and not has_images and not feeds
-            feeds[name] = ArrayFeed(each.arrays, shape, Scaling(options, TransformationParameter()) if scaled else None)
-    return feeds
-
-
 def _own_shape(feed: Feed) -> Shape:
     """For an input whose shape the net does not give. Images need one, so these are arrays."""
     assert isinstance(feed, ArrayFeed)
@@ -97,8 +81,9 @@ def _predictions(options: RunOptions, passes: Passes) -> Classes | Detections | 
     require(not options.draw, "--draw needs a net that ends in detections, as from DetectionOutput")
     blob = passes.wanted[-1]
     shape, feed = passes.net.blobs[blob].shape, passes.first
-    resized = feed.item != next(iter(passes.declared.values()))[1:] if isinstance(feed, ArrayFeed) else options.resize
-    if options.labels or options.top or (class_count(shape) and not options.output and (options.crop or not resized)):
+    item, inputs = next(iter(passes.declared.values()))[1:], options.inputs
+    resized = feed.item != item if isinstance(feed, ArrayFeed) else inputs.resize
+    if options.labels or options.top or (class_count(shape) and not options.output and (inputs.crop or not resized)):
         return Classes(blob, shape, feed, options.labels, options.top or _USUAL_TOP)
     return None
 

@@ -12,7 +12,7 @@ from typing import IO
 
 import numpy as np
 
-from caffe_cli.running.arrays import HDF5_SUFFIXES
+from caffe_cli.inputs.arrays import HDF5_SUFFIXES
 from caffe_core import Array, Shape
 from caffe_prototxt.errors import located, require, some_names
 from caffe_prototxt.files import replacing, replacing_hdf5

@@ -11,7 +11,7 @@ import numpy as np
 from caffe import Net
 from caffe.batches import Arrays, padded
 from caffe.graph import infer_shapes
-from caffe_cli.running.feeds import Feed, ImageFeed, regrouped
+from caffe_cli.inputs.feeds import Feed, ImageFeed, regrouped
 from caffe_core import Array
 from caffe_prototxt.errors import CaffeError, require, shape_text
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from caffe_cli.running.feeds import Feed, ImageFeed
+from caffe_cli.inputs.feeds import Feed, ImageFeed
+from caffe_cli.inputs.preprocessing import Region
 from caffe_cli.running.passes import Batch
-from caffe_cli.running.preprocessing import Region
 from caffe_core import Array, Shape
 from caffe_layers import Layer
 from caffe_layers.data.source import listed_lines

@@ -3,17 +3,19 @@
 import bisect
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from caffe_cli.running.arrays import StoredArray
-from caffe_cli.running.inputs import as_batch
-from caffe_cli.running.preprocessing import Preprocessing, Region, Scaling
+from caffe_cli.inputs.arrays import StoredArray
+from caffe_cli.inputs.files import Files, as_batch
+from caffe_cli.inputs.options import InputOptions
+from caffe_cli.inputs.preprocessing import Preprocessing, Region, Scaling
 from caffe_cli.workers import batched, prefetched, thread_pool
 from caffe_core import Array, Shape
-from caffe_prototxt.errors import CaffeError, located, shape_text
+from caffe_prototxt.errors import CaffeError, located, require, shape_text
+from caffe_prototxt.schema import TransformationParameter
 
 _GROUP_VALUES, _LARGEST_GROUP = 1 << 16, 16  # A thread's task is at most this many values and images.
 
@@ -77,6 +79,28 @@ class ArrayFeed:
 
 
 Feed = ImageFeed | ArrayFeed
+
+
+def make_feeds(
+    options: InputOptions,
+    files: Mapping[str, Files],
+    shapes: Mapping[str, Shape | None],
+    transforms: Mapping[str, TransformationParameter],
+) -> dict[str, Feed]:
+    """The mean and the scale are for images, or without any for the first input's arrays."""
+    has_images = any(each.images for each in files.values())
+    only_for_images = options.resize or options.crop or options.channel_order
+    require(has_images or not only_for_images, "--resize, --crop and --channel-order are for images, not for arrays")
+    feeds: dict[str, Feed] = {}
+    for name, each in files.items():
+        shape = shapes[name]
+        if each.images:
+            scaling = Scaling(options, transforms.get(name, TransformationParameter()))
+            feeds[name] = ImageFeed(each.images, Preprocessing(options, scaling, name, shape))
+        else:
+            scaled = (options.mean or options.scale) and not has_images and not feeds
+            feeds[name] = ArrayFeed(each.arrays, shape, Scaling(options, TransformationParameter()) if scaled else None)
+    return feeds
 
 
 def _regrouped(pieces: Iterable[Array], size: int) -> Iterator[Array]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from caffe_cli.images import format_of
-from caffe_cli.running.arrays import ARRAY_SUFFIXES, StoredArray, members, stored_array
+from caffe_cli.inputs.arrays import ARRAY_SUFFIXES, StoredArray, members, stored_array
 from caffe_core import Shape
 from caffe_prototxt.errors import CaffeError, located, require, shape_text, some_names, suggestion
 
@@ -47,10 +47,9 @@ def assign_files(arguments: Sequence[str], inputs: Sequence[str]) -> dict[str, F
                     assigned[target].arrays.append(stored_array(path, member))
             else:
                 assigned[name or inputs[0]].images.append(path)
-    for name in inputs:
-        require(name in assigned, f"nothing was given for the input '{name}'; add --input {name}=FILE")
-        require(not (assigned[name].images and assigned[name].arrays), f"give '{name}' images or arrays, not both")
-    return {name: assigned[name] for name in inputs}
+    for name, files in assigned.items():
+        require(not (files.images and files.arrays), f"give '{name}' images or arrays, not both")
+    return {name: assigned[name] for name in inputs if name in assigned}
 
 
 def _expanded(path: Path) -> list[Path]:

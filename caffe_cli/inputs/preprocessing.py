@@ -7,8 +7,8 @@ from typing import NamedTuple
 import click
 import numpy as np
 
-from caffe_cli.running.arrays import stored_array
-from caffe_cli.running.options import Resize, RunOptions, parse_numbers
+from caffe_cli.inputs.arrays import stored_array
+from caffe_cli.inputs.options import InputOptions, Resize, parse_numbers
 from caffe_core import Array, Shape
 from caffe_core.blob import checked_shape
 from caffe_layers.data.images.decoding import decode_image, resize_image
@@ -31,7 +31,7 @@ class Region(NamedTuple):
 class Scaling:
     """(x − mean)·scale. Each has one value, or one for each channel; the mean may also be an image."""
 
-    def __init__(self, options: RunOptions, defaults: TransformationParameter) -> None:
+    def __init__(self, options: InputOptions, defaults: TransformationParameter) -> None:
         file = None if options.mean else defaults.mean_file
         try:
             values = parse_numbers(options.mean) if options.mean else defaults.mean_value
@@ -75,7 +75,7 @@ def _aligned(values: Array, what: str, item: Shape) -> Array:
 class Preprocessing:
     """By default an image is stretched to the input's size, or to that of a larger mean image and then cropped."""
 
-    def __init__(self, options: RunOptions, scaling: Scaling, name: str, shape: Shape | None) -> None:
+    def __init__(self, options: InputOptions, scaling: Scaling, name: str, shape: Shape | None) -> None:
         if shape is None:
             raise CaffeError(f"the net does not say how large '{name}' is; add --shape {name}=1x3x224x224 or the like")
         fits = len(shape) == 4 and shape[1] in (1, 3)
