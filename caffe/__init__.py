@@ -1,5 +1,6 @@
 """Caffe's Python interface, under pycaffe's names."""
 
+# ruff: noqa: F405
 from typing import TYPE_CHECKING, Any
 
 from caffe import io, proto
@@ -15,16 +16,7 @@ from caffe_prototxt.errors import CaffeError
 from caffe_prototxt.schema import TEST, TRAIN
 
 if TYPE_CHECKING:
-    from caffe.solvers import (
-        AdaDeltaSolver,
-        AdaGradSolver,
-        AdamSolver,
-        NesterovSolver,
-        RMSPropSolver,
-        SGDSolver,
-        Solver,
-        get_solver,
-    )
+    from caffe.solvers import *  # noqa: F403
 
 __all__ = [
     "TEST",
@@ -63,7 +55,7 @@ __all__ = [
     "to_proto",
 ]
 
-__version__ = "1.0.0"  # of the Caffe whose interface this is, which is what scripts ask
+__version__ = "1.0.0"  # Scripts ask for the version of Caffe's interface, not of this package.
 
 
 def layer_type_list() -> list[str]:

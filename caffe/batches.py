@@ -1,4 +1,4 @@
-"""Arrays of any length, cut to a net's batch size, and the results put together again."""
+"""Splits arrays of any length into batches of a net's size, and concatenates the results."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -27,8 +27,8 @@ def padded(array: Array, size: int) -> Array:
     return array if len(array) == size else np.pad(array, [(0, size - len(array))] + [(0, 0)] * (array.ndim - 1))
 
 
-def joined(results: Sequence[Arrays], size: int, length: int) -> Arrays:
-    """Results with a row for each item lose those of the padding. A scalar gives one value for each batch."""
+def concatenated(results: Sequence[Arrays], size: int, length: int) -> Arrays:
+    """The rows that come from the last batch's padding are dropped. A scalar gives one value for each batch."""
     whole = {}
     for name, first in results[0].items():
         rows = np.concatenate([np.atleast_1d(result[name]) for result in results])

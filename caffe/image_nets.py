@@ -16,16 +16,9 @@ from caffe_prototxt.schema import TEST
 class _ImageModel(Net):
     """A trained net with a `transformer` for its first input."""
 
-    def __init__(
-        self,
-        model_file: StrPath,
-        pretrained_file: StrPath,
-        mean: Array | None,
-        input_scale: float | None,
-        raw_scale: float | None,
-        channel_swap: Sequence[int] | None,
+    def _add_transformer(
+        self, mean: Array | None, input_scale: float | None, raw_scale: float | None, channel_swap: Sequence[int] | None
     ) -> None:
-        super().__init__(model_file, TEST, weights=pretrained_file)
         name = self.inputs[0]
         self.transformer = io.Transformer({name: self.blobs[name].shape})
         self.transformer.set_transpose(name, (2, 0, 1))
@@ -57,7 +50,8 @@ class Classifier(_ImageModel):
         raw_scale: float | None = None,
         channel_swap: Sequence[int] | None = None,
     ) -> None:
-        super().__init__(model_file, pretrained_file, mean, input_scale, raw_scale, channel_swap)
+        super().__init__(model_file, TEST, weights=pretrained_file)
+        self._add_transformer(mean, input_scale, raw_scale, channel_swap)
         self.crop_dims: Array = np.array(self.blobs[self.inputs[0]].shape[2:])
         self.image_dims: Array = self.crop_dims if image_dims is None else image_dims
 
@@ -83,7 +77,8 @@ class Detector(_ImageModel):
         channel_swap: Sequence[int] | None = None,
         context_pad: int | None = None,
     ) -> None:
-        super().__init__(model_file, pretrained_file, mean, input_scale, raw_scale, channel_swap)
+        super().__init__(model_file, TEST, weights=pretrained_file)
+        self._add_transformer(mean, input_scale, raw_scale, channel_swap)
         self.context_pad = context_pad
 
     def detect_windows(self, images_windows: Iterable[tuple[StrPath, Iterable[Array]]]) -> list[dict[str, Any]]:
@@ -106,8 +101,8 @@ class Detector(_ImageModel):
         name = self.inputs[0]
         shape = self.blobs[name].shape[1:]
         size, half = np.array(shape[1:]), (end - start + 1) / 2
-        reach = half * size / (size - 2 * self.context_pad)
-        wanted = np.round([start + half - reach, start + half + reach])
+        padded_half = half * size / (size - 2 * self.context_pad)
+        wanted = np.round([start + half - padded_half, start + half + padded_half])
         zoom = size / (wanted[1] - wanted[0] + 1)
         first, last = wanted.clip(0, im.shape[:2]).astype(int)
         top, left = corner = np.round((first - wanted[0]) * zoom).astype(int)

@@ -1,4 +1,4 @@
-"""pycaffe's way to Caffe's log, where the solvers write too. They load it, so it is imported on first use."""
+"""pycaffe's `init_log` and `log`. They use the solvers' logger, and import it late so that `import caffe` is quick."""
 
 import logging
 

@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from caffe.batches import Arrays, batches, common_length, joined
+from caffe.batches import Arrays, batches, common_length, concatenated
 from caffe.graph import Gradients, build_graph
 from caffe.plan import Settings
-from caffe.runtime.garbage import collection_paused
 from caffe.runtime.passes import Passes
-from caffe.sharing import share_weights
-from caffe.weights import initialize, load_weights, stored_diffs, stored_layers
+from caffe.weights import initialize, load_weights, shared_params, stored_diffs, stored_layers
 from caffe_core import Array, Blob, Shape, caffe_set, cuda, current_device, get_threads
 from caffe_core.blob import DLPACK_CUDA, PARTS, Part
+from caffe_core.overrides import collection_paused
 from caffe_core.precision import PRECISIONS
 from caffe_layers.data.memory_data import MemoryData
 from caffe_prototxt.errors import CaffeError, StrPath, located, require, shape_text, suggestion
@@ -28,14 +27,14 @@ Callback = Callable[[int], object]  # takes a layer's index
 
 
 class Net:
-    """A net of layers. It runs on the device of the moment: see `set_mode_cpu` and `set_mode_gpu`.
+    """A net of layers. Each pass runs on the current device: see `set_mode_cpu` and `set_mode_gpu`.
 
     The phase, `weights`, `level` and `stages` are keywords, or follow the model in either of pycaffe's orders:
     `Net(model, phase, level, stages, weights)` and `Net(model, weights, phase)`. The model may also be a
     NetParameter, which `source` then names in errors. Beyond pycaffe:
 
     - `precision`: "fp32" or "fp64", and on a GPU "tf32", "bf16" or "fp16".
-    - `gradients`: which ones backward computes, where Caffe's rule is not what is wanted.
+    - `gradients`: which gradients `backward` computes, in place of Caffe's rule.
     - `tuned=False` runs only the plain layers, and `fuse=False` one kernel for each layer.
     - `debug=True` waits for the GPU after every launch, so that a fault names its layer.
     """
@@ -66,16 +65,13 @@ class Net:
             self.source, definition = source or os.fspath(network_file), read_net(network_file)
         with located(self.source):
             definition = upgraded(in_state(definition, phase, level, stages))
+            self.graph = build_graph(definition, PRECISIONS[precision].blobs, gradients or Gradients())
         self.name, self.phase = definition.name, phase
-        self._settings = functools.cache(
-            functools.partial(Settings, precision=precision, tuned=tuned, fuse=fuse, debug=debug)
-        )
+        settings = functools.partial(Settings, precision=precision, tuned=tuned, fuse=fuse, debug=debug)
+        self._settings = functools.cache(settings)
         self._before: dict[Part, list[Callback]] = {part: [] for part in PARTS}
         self._after: dict[Part, list[Callback]] = {part: [] for part in PARTS}
-        with located(self.source):
-            self.graph = build_graph(definition, PRECISIONS[precision].blobs, gradients or Gradients())
-        nodes = self.graph.nodes
-        self._layers = [node.layer for node in nodes]
+        nodes, self._layers = self.graph.nodes, self.graph.layers
         self.layers = [layer.public for layer in self._layers]
         self.inputs, self.outputs = self.graph.inputs, self.graph.outputs
         self.blobs = {value.name: Blob(dtype=PRECISIONS[precision].blobs) for value in self.graph.shapes}
@@ -105,12 +101,12 @@ class Net:
         """Run the layers from `start` to `end`. Returns live views of the outputs or `end`'s tops, and of `blobs`."""
         try:
             first, last = self._index(start, 0), self._index(end, len(self.layers) - 1)
-            names = self._known(self.top_names[end] if end else self.outputs, blobs)
+            names = self._blobs_to_return(self.top_names[end] if end else self.outputs, blobs)
             self._assign("data", inputs, self.inputs, "inputs")
             self._forward(first, last)
             return {name: self.blobs[name].data for name in names}
         except Exception:
-            with located(self.source):  # Entering it on every pass would cost as much as a small net.
+            with located(self.source):  # Entering `located` on every pass would cost as much as a small net.
                 raise
 
     def run(self, /, **inputs: Array) -> None:
@@ -128,7 +124,7 @@ class Net:
         """
         with located(self.source):
             last, first = self._index(start, len(self.layers) - 1), self._index(end, 0)
-            names = self._known(self.bottom_names[end] if end else self.inputs, diffs)
+            names = self._blobs_to_return(self.bottom_names[end] if end else self.inputs, diffs)
             self._assign("diff", outputs, self.outputs, "outputs")
             self._backward(last, first)
             return {name: self.blobs[name].diff for name in names}
@@ -137,7 +133,7 @@ class Net:
         """`forward` on inputs of any length, a batch at a time. Returns copies."""
         size = self._batch_size
         results = [_copies(self.forward(blobs, **batch)) for batch in batches(inputs, size)]
-        return joined(results, size, common_length(inputs))
+        return concatenated(results, size, common_length(inputs))
 
     def forward_backward_all(
         self, blobs: Sequence[str] | None = None, diffs: Sequence[str] | None = None, **arrays: Array
@@ -148,7 +144,7 @@ class Net:
             seeds = {name: batch.pop(name) for name in self.outputs if name in batch and name not in self.inputs}
             data.append(_copies(self.forward(blobs, **batch)))
             gradients.append(_copies(self.backward(diffs, **seeds)))
-        return joined(data, size, common_length(arrays)), joined(gradients, size, common_length(arrays))
+        return concatenated(data, size, common_length(arrays)), concatenated(gradients, size, common_length(arrays))
 
     def before_forward(self, callback: Callback) -> None:
         """Call this with each layer's index. With any such callback, `forward` runs the layers one at a time."""
@@ -173,11 +169,12 @@ class Net:
         load_weights(self._layers, weights)
 
     def share_with(self, other: "Net") -> None:
-        """Use the very weights of the other net's layers of the same names."""
-        share_weights(self, other)
+        """Share, and not copy, the weights of the other net's layers of the same names. The diffs stay apart."""
+        sources = shared_params(self._layers, self.source, other._layers, other.source)
+        self.passes.tracker.weights.share(sources, other.passes.tracker.weights)
 
     def save(self, path: StrPath, *, write_diff: bool = False) -> None:
-        """Write a .caffemodel. An earlier file is replaced only by a whole new one."""
+        """Write a .caffemodel. An existing file is replaced only once the new one is complete."""
         with located(self.source):
             layers = stored_layers(self._layers)
         write_caffemodel(path, self.name, layers, stored_diffs(self._layers) if write_diff else None)
@@ -201,12 +198,11 @@ class Net:
         device = current_device()
         with device.active():
             self.passes.tracker.before_pass()
-            for layer in self._layers:
-                for blob in layer.blobs:
-                    caffe_set(0, blob.overwritten_view("diff", device))
+            for blob in self.graph.params:
+                caffe_set(0, blob.overwritten_view("diff", device))
         self.passes.tracker.after_pass()
 
-    # Scripts use these of pycaffe's private members, which know layers and blobs by number.
+    # Scripts also use the following private members of pycaffe, which refer to layers and blobs by index.
 
     def _forward(self, start: int, end: int) -> None:
         if self._before["data"] or self._after["data"]:
@@ -247,7 +243,7 @@ class Net:
             raise CaffeError(f"there is no layer '{layer}'{suggestion(layer, self.layer_dict)}")
         return default if layer is None else self._layer_names.index(layer)
 
-    def _known(self, usual: list[str], extra: Iterable[str] | None) -> list[str]:
+    def _blobs_to_return(self, usual: list[str], extra: Iterable[str] | None) -> list[str]:
         names = [*usual, *extra] if extra else usual
         for name in names:
             if name not in self.blobs:
@@ -261,14 +257,13 @@ class Net:
             blob, array = self.blobs[name], _as_array(given)
             shape = array.shape
             if shape != blob.shape and (shape[:1] != blob.shape[:1] or not _broadcasts(shape, blob.shape)):
-                raise CaffeError(
-                    f"the array for '{name}' is {shape_text(shape)}, but the blob is {shape_text(blob.shape)}"
-                )
+                found, needed = shape_text(shape), shape_text(blob.shape)
+                raise CaffeError(f"the array for '{name}' is {found}, but the blob is {needed}")
             blob.assign(part, array)
 
 
 def _by_type(arguments: Iterable[object], **named: Any) -> list[Any]:
-    """Net's phase, level, stages and weights. Their types tell them apart in every order that pycaffe takes."""
+    """The phase, level, stages and weights. Positional ones are told apart by type, since pycaffe has two orders."""
     for argument in arguments:
         if isinstance(argument, numbers.Integral):
             name = "phase" if named["phase"] is None else "level"
@@ -293,13 +288,12 @@ def _copies(arrays: Arrays) -> Arrays:
 
 
 def _broadcasts(shape: Shape, target: Shape) -> bool:
-    return len(shape) <= len(target) and all(
-        size in (1, wanted) for size, wanted in zip(shape[::-1], target[::-1], strict=False)
-    )
+    from_right = zip(shape[::-1], target[::-1], strict=False)
+    return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in from_right)
 
 
 def in_state(definition: NetParameter, phase: int, level: int | None, stages: Sequence[str] | None) -> NetParameter:
-    """A copy of the definition, with this state over its own."""
+    """A copy of the definition, with this phase and level, and these stages added to its own."""
     result = NetParameter()
     result.CopyFrom(definition)
     result.state.phase = TRAIN if phase == TRAIN else TEST

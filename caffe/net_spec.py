@@ -12,7 +12,7 @@ from caffe_prototxt import schema
 from caffe_prototxt.errors import suggestion
 from caffe_prototxt.schema import LayerParameter, NetParameter
 
-_BLOCKS = {
+_PARAM_FIELDS = {
     field.message_type.name.removesuffix("Parameter"): field.name
     for field in LayerParameter.DESCRIPTOR.fields
     if field.message_type and field.name.endswith("_param")
@@ -59,7 +59,7 @@ class NetSpec:
     __setattr__ = __setitem__
 
     def __getattr__(self, name: str) -> Any:
-        tops = vars(self).get("tops", {})  # A copy has none at first.
+        tops = vars(self).get("tops", {})  # `copy` and `pickle` look up attributes before `tops` is set.
         if name not in tops:
             raise AttributeError(f"the net has no top '{name}'{suggestion(name, tops)}")
         return tops[name]
@@ -86,7 +86,7 @@ def _definition(ends: Iterable[Top | Function], names: dict[Top | Function, str]
             names[thing] = f"{kind}{unnamed[kind]}"
         return names[thing]
 
-    for function in _bottom_up(map(_function, ends)):
+    for function in _topological_order(map(_function, ends)):
         layer = made[function] = net.layer.add(type=function.type_name)
         layer.bottom.extend(made[top.fn].top[top.n] for top in function.inputs)
         layer.top.extend(layer.bottom if function.in_place else map(name, function.tops))
@@ -101,8 +101,8 @@ def _function(thing: Top | Function) -> Function:
     return thing.fn if isinstance(thing, Top) else thing
 
 
-def _bottom_up(ends: Iterable[Function]) -> Iterator[Function]:
-    """Each layer once, after those that it reads. Nets are deeper than Python's stack."""
+def _topological_order(ends: Iterable[Function]) -> Iterator[Function]:
+    """Each layer once, after the layers that it reads. It does not recurse, since a deep net would overflow."""
     done, waiting = set[Function](), [*ends][::-1]
     while waiting:
         if earlier := [top.fn for top in waiting[-1].inputs if top.fn not in done]:
@@ -113,9 +113,9 @@ def _bottom_up(ends: Iterable[Function]) -> Iterator[Function]:
 
 
 def _set_fields(layer: LayerParameter, fields: Mapping[str, Any]) -> None:
-    """A field belongs to the type's own block if that has it, and to the layer otherwise."""
+    """A field goes into the type's own block, such as `convolution_param`, if it exists there, else into the layer."""
     kind = LAYER_TYPES.get(layer.type)
-    block = (kind and kind.param_field) or _BLOCKS.get(layer.type)
+    block = (kind and kind.param_field) or _PARAM_FIELDS.get(layer.type)
     owners = [getattr(layer, block), layer] if block else [layer]
     for name, value in fields.items():
         assign_proto(_owner(name, owners[-1:] if name.endswith("param") else owners), name, value)
@@ -150,7 +150,7 @@ def _owner(name: str, messages: Sequence[Message]) -> Message:
 
 
 class Layers:
-    """`layers.Convolution(bottom, kernel_size=3)` gives a layer's top; with `ntop` several, or for 0 the layer."""
+    """`layers.Convolution(bottom, kernel_size=3)` gives the top. With `ntop` it gives all tops, or the layer if 0."""
 
     def __getattr__(self, type_name: str) -> Callable[..., Any]:
         if type_name.startswith("__"):

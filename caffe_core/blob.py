@@ -41,7 +41,7 @@ def canonical_axis(axis: int, shape: Shape) -> int:
 
 
 class Watcher(Protocol):
-    """Whoever must hear of a user's access to a blob: the net that computes or reads it."""
+    """An observer of a blob, through which its net learns of the user's accesses. `moved` means new memory."""
 
     def before_access(self, blob: "Blob", part: Part, device: Device, writing: bool) -> None: ...
 
@@ -74,7 +74,7 @@ class Blob:
         grown = {part: SyncedMemory(self.nbytes) for part in PARTS if self.nbytes > self.memory[part].size}
         if grown:
             self.memory = self.memory | grown
-        self._announce_reshape(moved=bool(grown))
+        self._notify_reshape(moved=bool(grown))
 
     def reshape_like(self, other: "Blob") -> None:
         self.reshape(*other.extent)
@@ -110,7 +110,7 @@ class Blob:
         require(inside, f"the index {indices} is outside the shape {shape_text(self.shape)}")
         return sum(index * math.prod(shape[axis + 1 :]) for axis, index in enumerate(indices))
 
-    # Access for users, which the blob's net hears of
+    # Access for users, which notifies the watchers
 
     @property
     def data(self) -> Array:
@@ -145,21 +145,21 @@ class Blob:
         return self.edit("diff", current_gpu())
 
     def read(self, part: Part, device: Device) -> Array:
-        self._announce_access(part, device, writing=False)
+        self._notify_access(part, device, writing=False)
         array = self.view(part, device)
         if not device.is_gpu:
             array.flags.writeable = False
         return array
 
     def edit(self, part: Part, device: Device) -> Array:
-        self._announce_access(part, device, writing=True)
+        self._notify_access(part, device, writing=True)
         array = self.mutable_view(part, device)
         return array if device.is_gpu else self.memory[part].lease(array)
 
     def assign(self, part: Part, array: Array) -> None:
         """Overwrite a part with an array that broadcasts to it, on the device where that array is."""
         device = device_of(array)
-        self._announce_access(part, device, writing=True)
+        self._notify_access(part, device, writing=True)
         if device.is_gpu:
             with device.active():
                 self.overwritten_view(part, device)[...] = array
@@ -179,18 +179,18 @@ class Blob:
         require(array.dtype == self.dtype, f"the array holds {array.dtype}, and the blob {self.dtype}")
         memory = {part: SyncedMemory(self.nbytes) for part in PARTS}
         memory["data"].set_cpu_data(array)
-        self._announce_access("data", CPU, writing=True)
+        self._notify_access("data", CPU, writing=True)
         if self.memory["diff"].size == self.nbytes:
             memory["diff"] = self.memory["diff"]
         self.memory = memory
         self._owner_lease = memory["data"].lease(array)  # The caller can write at any time.
-        self._announce_reshape(moved=True)
+        self._notify_reshape(moved=True)
 
     def is_held(self, part: Part) -> bool:
         """Whether a writable host array that was handed out is still alive."""
         return self.memory[part].is_leased
 
-    # Access for layers and plans, which nobody hears of
+    # Access for layers and plans, which does not notify the watchers
 
     def view(self, part: Part, device: Device) -> Array:
         return self._shaped(self.memory[part].on(device))
@@ -254,14 +254,25 @@ class Blob:
         )
 
     def _shaped(self, memory: Array) -> Array:
-        if isinstance(memory, np.ndarray):  # the same in one call, since every pass makes several
+        if isinstance(memory, np.ndarray):  # One call is quicker than the three below, and every pass makes several.
             return np.ndarray(self.extent, self.dtype, memory)
         return memory[: self.nbytes].view(self.dtype).reshape(self.extent)
 
-    def _announce_access(self, part: Part, device: Device, writing: bool) -> None:
+    def _notify_access(self, part: Part, device: Device, writing: bool) -> None:
         for watcher in self.watchers:
             watcher.before_access(self, part, device, writing)
 
-    def _announce_reshape(self, moved: bool) -> None:
+    def _notify_reshape(self, moved: bool) -> None:
         for watcher in self.watchers:
             watcher.after_reshape(self, moved)
+
+
+def same_data(blob: Blob, other: Blob, device: Device = CPU, tolerance: float = 0) -> bool:
+    """Whether two blobs hold the same bits, so that NaN equals NaN, or else agree within a relative tolerance."""
+    if blob.count != other.count:
+        return False
+    one, two = (each.view("data", device).ravel() for each in (blob, other))
+    if tolerance:
+        return bool(device.xp.allclose(one, two, tolerance, 0, equal_nan=True))
+    bits = f"u{blob.dtype.itemsize}"
+    return bool((one.view(bits) == two.view(bits)).all())

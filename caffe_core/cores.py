@@ -18,7 +18,7 @@ _HIERARCHIES = (
 
 
 def usable_cores() -> int:
-    """Those that the process may run on, or as many as its CPU quota pays for."""
+    """The cores in the process's affinity mask, or fewer if its cgroup has a CPU quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, quota_cores() or cores)
 
@@ -35,15 +35,15 @@ def quota_cores() -> int | None:
     limits = []
     for membership, mount, files in _HIERARCHIES:
         for group in _groups(membership, mount):
-            if limit := re.fullmatch(r"(\d+) (\d+)", " ".join(_content(group / name) for name in files)):
+            if limit := re.fullmatch(r"(\d+) (\d+)", " ".join(system_file(group / name) for name in files)):
                 limits.append(math.ceil(int(limit[1]) / int(limit[2])))
     return min(limits, default=None)
 
 
 def _groups(membership: str, mount: str) -> Iterator[Path]:
-    """A container may see only a subtree of the hierarchy, whose root mountinfo gives before the mount point."""
-    mounts = re.findall(rf"^\S+ \S+ \S+ (\S+) /(\S*) .* - {mount}$", _content("proc/self/mountinfo"), re.MULTILINE)
-    for own in map(PurePosixPath, re.findall(rf"^{membership}(.*)", _content("proc/self/cgroup"), re.MULTILINE)):
+    """The folders of the process's cgroup and its ancestors. A container may have only a subtree mounted."""
+    mounts = re.findall(rf"^\S+ \S+ \S+ (\S+) /(\S*) .* - {mount}$", system_file("proc/self/mountinfo"), re.MULTILINE)
+    for own in map(PurePosixPath, re.findall(rf"^{membership}(.*)", system_file("proc/self/cgroup"), re.MULTILINE)):
         for root, point in (map(_unescaped, fields) for fields in mounts):
             if own.is_relative_to(root) and ".." not in (inner := own.relative_to(root)).parts:
                 yield from (Path(point, each) for each in (inner, *inner.parents))
@@ -53,7 +53,8 @@ def _unescaped(field: str) -> str:
     return re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), field)
 
 
-def _content(path: str | Path) -> str:
+def system_file(path: str | Path) -> str:
+    """The text of a file under /proc or /sys, or nothing if the system lacks it."""
     try:
         return (ROOT / path).read_text(errors="replace").strip()
     except OSError:

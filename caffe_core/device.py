@@ -35,7 +35,7 @@ class Device:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Send this thread's work here. CUDA's failures become CaffeError; a NaN is a result, not a warning."""
+        """Make this the thread's CUDA device. Inside, CUDA's errors become CaffeError and NumPy warns of no NaN."""
         with np.errstate(all="ignore"):
             if self.is_gpu:
                 with cuda.checked(self.gpu), cuda.cupy().cuda.Device(self.gpu):
@@ -62,10 +62,7 @@ class _Mode(NamedTuple):
 
 
 class _Settings(threading.local):
-    """A thread keeps the mode that it chose. Until then it sees the class's, which is the latest that any chose.
-
-    In Caffe it would silently run on the CPU.
-    """
+    """A thread that has not chosen a mode sees the class attribute, which is the latest choice of any thread."""
 
     mode = _Mode(False, Device(0))
     threads: ClassVar[int | None] = None

@@ -43,7 +43,7 @@ def caffe_gemm(
 ) -> None:
     """c = alpha·op(a)·op(b) + beta·c, where op transposes if asked. With beta 0, c is not read.
 
-    Each operand is a matrix or a stack of them. A coarser `precision` lets a GPU round the factors.
+    Each operand is a matrix or a stack of them. A coarser `precision` lets a GPU round the operands.
     """
     left, right = a.swapaxes(-1, -2) if trans_a else a, b.swapaxes(-1, -2) if trans_b else b
     stack = max(a.shape[:-2], b.shape[:-2])

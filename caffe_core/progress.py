@@ -1,9 +1,7 @@
-"""Word of long work, for whoever cares to show it: a logger that is silent by default."""
+"""Reports slow work, such as compiling kernels, to a logger that is silent unless the program turns it on."""
 
 import logging
 
-PROGRESS = logging.getLogger("caffe.progress")
-
 
 def report_progress(activity: str) -> None:
-    PROGRESS.info(activity)
+    logging.getLogger("caffe.progress").info(activity)

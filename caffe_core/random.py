@@ -9,7 +9,7 @@ from caffe_core.device import Array
 from caffe_core.math import caffe_copy
 from caffe_prototxt.errors import require
 
-_PAIRS_AT_ONCE = 1 << 14  # Their temporaries stay in the cache.
+_PAIRS_AT_ONCE = 1 << 14  # Gaussian numbers are drawn in chunks whose temporaries fit in the cache.
 _generator = np.random.default_rng()
 
 
@@ -19,7 +19,7 @@ def set_random_seed(seed: int) -> None:
 
 
 def random_state() -> Mapping[str, Any]:
-    """Plain data, fit for JSON."""
+    """The generator's state, as data that JSON can hold."""
     return _generator.bit_generator.state
 
 
@@ -32,7 +32,7 @@ def new_seed() -> int:
 
 
 def new_generator() -> np.random.Generator:
-    """A stream of its own that follows from the seed, for a consumer with its own timing."""
+    """A separate generator seeded from the main one, so that its numbers do not depend on when others draw."""
     return np.random.default_rng(new_seed())
 
 
@@ -46,8 +46,8 @@ def caffe_rng_gaussian(mean: float, deviation: float, out: Array) -> None:
     pairs = np.empty((-(-out.size // 2), 2), np.float32)
     for start in range(0, len(pairs), _PAIRS_AT_ONCE):  # Box and Muller's method is quicker than NumPy's own.
         some = pairs[start : start + _PAIRS_AT_ONCE]
-        chances, turns = _generator.random((2, len(some)), np.float32)
-        radii, angles = np.sqrt(-2 * np.log(1 - chances)), 2 * np.pi * turns
+        u1, u2 = _generator.random((2, len(some)), np.float32)
+        radii, angles = np.sqrt(-2 * np.log(1 - u1)), 2 * np.pi * u2
         some[:, 0], some[:, 1] = radii * np.cos(angles), radii * np.sin(angles)
     _rescale(pairs.ravel()[: out.size], deviation, mean, out)
 
@@ -66,7 +66,7 @@ def _rescale(draws: Array, scale: float, shift: float, out: Array) -> None:
 def random_bits(seed: Array, draw: Array, index: Array) -> Array:
     """32 random bits that depend on these three integers alone, so a device can draw them in any order.
 
-    It takes integers or arrays of uint32. The CPU kernels compile this very function.
+    It takes integers or arrays of uint32. The CPU's Dropout kernel compiles this same function.
     """
     bits = index
     for key in (seed, draw):

@@ -43,15 +43,15 @@ def address(array: Array) -> int:
     return array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
 
 
-class _Claim:
-    """What all the leases on one memory share, so that it lives as long as any of them."""
+class _Token:
+    """All leases on one memory hold the same token, so one weak reference tells whether any of them is alive."""
 
 
 class _Lease:
-    """The base of every writable host array handed out. While it lives, somebody can still write."""
+    """The NumPy `base` of a writable host array given to the user. It lives as long as any view of that array."""
 
-    def __init__(self, array: Array, claim: _Claim) -> None:
-        self.__array_struct__, self.claim = array.__array_struct__, claim  # The struct keeps the array alive.
+    def __init__(self, array: Array, token: _Token) -> None:
+        self.__array_struct__, self.token = array.__array_struct__, token  # The struct keeps the array alive.
 
 
 class SyncedMemory:
@@ -66,7 +66,7 @@ class SyncedMemory:
         self._host: Array = None
         self._gpu: Array = None
         self._is_pinned = False
-        self._claim: weakref.ref[_Claim] | None = None
+        self._token: weakref.ref[_Token] | None = None
 
     def cpu_data(self) -> Array:
         return self.on(CPU)
@@ -110,21 +110,21 @@ class SyncedMemory:
 
     def lease(self, array: Array) -> Array:
         """The same view of the host's bytes, for a user. `is_leased` holds while it or any view of it is alive."""
-        claim = (self._claim and self._claim()) or _Claim()
-        self._claim = weakref.ref(claim)
-        return np.asarray(_Lease(array, claim))
+        token = (self._token and self._token()) or _Token()
+        self._token = weakref.ref(token)
+        return np.asarray(_Lease(array, token))
 
     @property
     def is_leased(self) -> bool:
-        return self._claim is not None and self._claim() is not None
+        return self._token is not None and self._token() is not None
 
     @property
     def can_be_borrowed(self) -> bool:
-        """Whether the only copy is the host's, and a GPU can reach it."""
+        """Whether the only copy is in pinned host memory, which a GPU's kernels can read without a transfer."""
         return self._is_pinned and self._gpu is None
 
     def borrowed_by(self, device: Device) -> Array:
-        """The host's bytes as a GPU's array, which its kernels read slowly."""
+        """The pinned host bytes as a CuPy array (zero-copy memory). Kernels read it slowly, over the bus."""
         cupy = device.xp
         host = cupy.cuda.UnownedMemory(address(self._host), self.size, self._host, device.gpu)
         return cupy.ndarray(self.size, np.uint8, cupy.cuda.MemoryPointer(host, 0))

@@ -37,11 +37,9 @@ def build_graph(net: NetParameter, dtype: DTypeLike, gradients: Gradients) -> Gr
             node.layer.setup([shapes[value] for value in node.bottoms])
             _share_params(node.layer, shared)
         infer_shapes([node], shapes)
-        if not spec.bottom and spec.type != "Python":  # Only code can fill a blob that starts empty.
-            for value in node.tops:
-                require(
-                    all(shapes[value]), f"{node.layer}: its top '{value.name}' is empty: {shape_text(shapes[value])}"
-                )
+        if not spec.bottom and spec.type != "Python":  # A Python layer may shape its tops only when it runs.
+            for top in node.tops:
+                require(all(shapes[top]), f"{node.layer}: its top '{top.name}' is empty: {shape_text(shapes[top])}")
         nodes.append(node)
     inputs = [value.name for node in nodes if node.is_input for value in node.tops]
     outputs = sorted(name for name, value in latest.items() if not value.consumer and not name.startswith(AUTOMATIC))
@@ -62,9 +60,8 @@ def _complete_tops(specs: list[LayerParameter]) -> None:
             _require_count("bottom", len(spec.bottom), *kind.bottoms)
             _require_count("top", len(spec.top), *kind.tops)
             require(len(spec.loss_weight) in (0, len(spec.top)), "give one loss_weight for each top, or none")
-            require(
-                len(spec.propagate_down) in (0, len(spec.bottom)), "give one propagate_down for each bottom, or none"
-            )
+            flags = len(spec.propagate_down)
+            require(flags in (0, len(spec.bottom)), "give one propagate_down for each bottom, or none")
         if not spec.loss_weight:
             spec.loss_weight.extend(float(kind.is_loss and top == 0) for top in range(len(spec.top)))
 
@@ -84,10 +81,9 @@ def _share_params(layer: Layer, shared: dict[str, tuple[Blob, ParamSpec]]) -> No
             continue
         own = layer.blobs[index]
         blob, first = shared.setdefault(spec.name, (own, spec))
-        require(
-            own.count == blob.count if spec.share_mode == ParamSpec.PERMISSIVE else own.shape == blob.shape,
-            f"its parameter '{spec.name}' is {shape_text(own.shape)}, but was {shape_text(blob.shape)} before",
-        )
+        fits = own.count == blob.count if spec.share_mode == ParamSpec.PERMISSIVE else own.shape == blob.shape
+        sizes = f"is {shape_text(own.shape)}, but was {shape_text(blob.shape)} before"
+        require(fits, f"its parameter '{spec.name}' {sizes}")
         for multiplier in ("lr_mult", "decay_mult"):
             if spec.HasField(multiplier):
                 agrees = not first.HasField(multiplier) or getattr(first, multiplier) == getattr(spec, multiplier)

@@ -1,7 +1,7 @@
 """Offsets for a Crop that gives none.
 
 Caffe crops at 0. In the forks of HED and the first FCN nets, Crop has no fields, and aligns its bottoms by geometry.
-Their nets are known by a convolution that pads by more than its kernel, to make room for that.
+Their nets are recognised by a convolution that pads by more than its kernel size, which leaves a margin to crop.
 """
 
 from collections.abc import Iterator
@@ -41,11 +41,11 @@ def complete_crop(node: Node, shapes: Shapes) -> None:
 
 
 def _aligning_offsets(crop: Node, shapes: Shapes) -> list[int]:
-    """Empty if no crop by whole pixels aligns the bottoms."""
-    (origin, source), (other_origin, model) = (_traced_back(value, shapes) for value in crop.bottoms)
-    offsets = (model.shift - source.shift) / source.scale
+    """The row and column offsets that align the bottoms. Empty if no crop by whole pixels does."""
+    (origin, source), (other_origin, reference) = (_traced_back(value, shapes) for value in crop.bottoms)
+    offsets = (reference.shift - source.shift) / source.scale
     whole = offsets.round()
-    aligns = origin is other_origin and np.allclose([*source.scale, *offsets], [*model.scale, *whole])
+    aligns = origin is other_origin and np.allclose([*source.scale, *offsets], [*reference.scale, *whole])
     return whole.astype(int).tolist() if aligns and whole.min() >= 0 else []
 
 
@@ -60,7 +60,7 @@ def _traced_back(value: Value, shapes: Shapes) -> tuple[Value, CoordMap]:
 
 
 def _ancestors(value: Value) -> Iterator[Node]:
-    """The forks follow each layer's first bottom."""
+    """The layers before a value, nearest first. As in the forks, only each layer's first bottom is followed."""
     while (node := value.producer) and node.bottoms:
         yield node
         value = node.bottoms[0]

@@ -1,11 +1,11 @@
-"""The graph's parts, and how shapes flow through them."""
+"""The graph of a net, in which layers are nodes and versions of blobs are values, and shape inference over it."""
 
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from caffe_core import Shape
+from caffe_core import Blob, Shape
 from caffe_core.blob import checked_shape
 from caffe_layers import Layer
 from caffe_prototxt.errors import located, require, shape_text
@@ -13,11 +13,11 @@ from caffe_prototxt.errors import located, require, shape_text
 
 @dataclass(frozen=True)
 class Gradients:
-    """Which gradients backward computes. The default is Caffe's: those between the losses and what learns."""
+    """Which gradients backward computes. The default is Caffe's: those on a path from a parameter to a loss."""
 
     wanted: bool = True  # If not, the net is planned for inference whatever it declares.
     from_outputs: bool = False  # Where there is no loss, start from the outputs' diffs.
-    of_inputs: frozenset[str] = frozenset()  # These inputs count as learning.
+    of_inputs: frozenset[str] = frozenset()  # These inputs get gradients, as if they were parameters.
 
 
 class _WeakLink:
@@ -45,7 +45,7 @@ class Value:
     producer: _WeakLink = _WeakLink()
     consumer: _WeakLink = _WeakLink()
     loss_weight: float = 0
-    needs_diff: bool = False  # Its consumer writes its diff.
+    needs_diff: bool = False  # whether its consumer's backward pass writes its diff
 
     def __repr__(self) -> str:
         return f"Value({self.name!r})"
@@ -60,7 +60,7 @@ class Node:
     layer: Layer
     bottoms: list[Value]
     tops: list[Value]
-    backward: bool = False
+    backward: bool = False  # whether the layer runs backward
 
     @property
     def is_input(self) -> bool:
@@ -78,9 +78,17 @@ class Graph:
     inputs: list[str]
     outputs: list[str]
 
+    @property
+    def layers(self) -> list[Layer]:
+        return [node.layer for node in self.nodes]
+
+    @property
+    def params(self) -> list[Blob]:
+        return [blob for node in self.nodes for blob in node.layer.blobs]
+
 
 def infer_shapes(nodes: Iterable[Node], shapes: Shapes) -> Shapes:
-    """Add the nodes' tops to `shapes`, which holds what they read from elsewhere."""
+    """Add the nodes' tops to `shapes`, which must already have the shapes of their inputs."""
     for node in nodes:
         with located(str(node.layer)):
             tops = node.layer.reshape([shapes[value] for value in node.bottoms])
@@ -89,9 +97,6 @@ def infer_shapes(nodes: Iterable[Node], shapes: Shapes) -> Shapes:
                     shapes[value] = checked_shape(tops[index])
             for bottom, top in zip(node.bottoms, node.tops, strict=False):
                 if bottom.name == top.name:
-                    change = f"from {shape_text(shapes[bottom])} to {shape_text(shapes[top])}"
-                    require(
-                        shapes[bottom] == shapes[top],
-                        f"it cannot work in place on '{top.name}', whose shape it changes {change}",
-                    )
+                    change = f"whose shape it changes from {shape_text(shapes[bottom])} to {shape_text(shapes[top])}"
+                    require(shapes[bottom] == shapes[top], f"it cannot work in place on '{top.name}', {change}")
     return shapes

@@ -1,4 +1,4 @@
-"""Calling a plain layer, which need not cope with the empty batch that a Filter can leave."""
+"""Calls a plain layer, unless a Filter layer has left it an empty batch, so that no layer need handle that case."""
 
 from collections.abc import Sequence
 
@@ -25,6 +25,6 @@ def run_backward(layer: Layer, top: Sequence[Blob], propagate_down: Sequence[boo
 
 
 def _has_work(bottom: Sequence[Blob], top: Sequence[Blob]) -> bool:
-    """Empty bottoms beside a full top leave it zero, as for a loss, unless some other bottom fills it."""
+    """False if all bottoms or all tops are empty, or if any bottom of a loss is empty."""
     empty_loss = any(not blob.count for blob in bottom) and bool(top) and top[0].shape == ()
     return not empty_loss and all(any(blob.count for blob in side) for side in (bottom, top) if side)

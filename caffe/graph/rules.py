@@ -19,15 +19,15 @@ def filter_layers(net: NetParameter) -> list[LayerParameter]:
 
 
 def require_whole(net: NetParameter, layers: Sequence[LayerParameter]) -> None:
-    """The state must have left in the `layers` all that they read."""
+    """Refuse filtered `layers` if there are none, or if one reads the top of a layer that the state excludes."""
     state = f"phase {Phase.Name(net.state.phase)}, at this level and stage"
     require(layers, f"no layer is left in {state}")
-    makers = {top: layer for layer in reversed(net.layer) for top in layer.top}
+    producers = {top: layer for layer in reversed(net.layer) for top in layer.top}
     made = {top for layer in layers for top in set(layer.top).difference(layer.bottom)}
     for layer in layers:
         for name in layer.bottom:
-            if name not in made and name in makers and not _included(makers[name], net.state):
-                cause = f"its bottom '{name}' comes from layer '{makers[name].name}', which takes no part in {state}"
+            if name not in made and name in producers and not _included(producers[name], net.state):
+                cause = f"its bottom '{name}' comes from layer '{producers[name].name}', which takes no part in {state}"
                 raise CaffeError(f"layer '{layer.name}' ({layer.type}): {cause}")
 
 

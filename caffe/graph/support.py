@@ -1,4 +1,4 @@
-"""Finding all that keeps a net from running, before any layer is set up."""
+"""Finds every unsupported layer type, field and Python module in a net, before any layer is set up."""
 
 import functools
 import importlib.util
@@ -15,12 +15,12 @@ from caffe_prototxt.syntax.unsupported import Unsupported, attached, refuse
 
 
 def require_support(net: NetParameter, layers: Sequence[LayerParameter]) -> None:
-    """`layers` are those that take part. What the others hold changes no result."""
+    """Only `layers`, which the net's state includes, are checked, since the others change no result."""
     refuse(attached(net) + [each._replace(layers=(spec.name,)) for spec in layers for each in unsupported_in(spec)])
 
 
 def unsupported_in(spec: LayerParameter) -> list[Unsupported]:
-    """What belongs to no known fork is put down to that of the rest."""
+    """A finding that belongs to no known fork is attributed to the fork of the layer's other findings."""
     findings = list(_findings(spec))
     fork = next((each.fork for each in findings if each.fork), None)
     return [each._replace(fork=each.fork or fork) for each in findings]
@@ -34,7 +34,7 @@ def _findings(spec: LayerParameter) -> Iterator[Unsupported]:
             owner = functools.reduce(getattr, filter(None, block.split(".")), spec).DESCRIPTOR.name
             complaint = f"{path} would change the results, and is not supported"
             yield Unsupported("field", name, complaint, fork_of(name, owner))
-    elif not any(each.kind == "type" for each in unknown):  # In the older syntax, the parser has met it.
+    elif not any(each.kind == "type" for each in unknown):  # For the V1 syntax, the parser has reported it already.
         yield unknown_type(spec.type, LAYER_TYPES)
     if spec.type == "Python" and (module := spec.python_param.module) and not _can_import(module):
         complaint = f"No module named {quoted(module)}; add its folder to PYTHONPATH"

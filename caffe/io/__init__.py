@@ -1,5 +1,7 @@
 """pycaffe's helpers for images, Datums and BlobProtos."""
 
+# ruff: noqa: F401
+# mypy: implicit-reexport
 from caffe.io.images import load_image, oversample
 from caffe.io.messages import (
     array_to_blobproto,
@@ -12,17 +14,3 @@ from caffe.io.messages import (
 from caffe.io.resizing import resize_image
 from caffe.io.transformer import Transformer
 from caffe.proto import caffe_pb2
-
-__all__ = [
-    "Transformer",
-    "array_to_blobproto",
-    "array_to_datum",
-    "arraylist_to_blobprotovector_str",
-    "blobproto_to_array",
-    "blobprotovector_str_to_arraylist",
-    "caffe_pb2",
-    "datum_to_array",
-    "load_image",
-    "oversample",
-    "resize_image",
-]

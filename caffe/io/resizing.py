@@ -12,7 +12,7 @@ from caffe_core import Array
 
 Taps = tuple[Array, Array]  # the indices and the weights, each (taps, new pixels)
 
-_BLUR_REACH = 4  # standard deviations
+_BLUR_RADIUS = 4  # in standard deviations, as in SciPy's gaussian_filter
 
 
 def resize_image(im: Array, new_dims: Sequence[int], interp_order: int = 1) -> Array:
@@ -27,7 +27,7 @@ def resize_image(im: Array, new_dims: Sequence[int], interp_order: int = 1) -> A
     if not is_picture:
         return _resample(im, [_interpolation(np.linspace(0, old - 1, new), interp_order) for old, new in sizes])
     resized = _resample(im, [_smooth_interpolation(old, new, interp_order) for old, new in sizes])
-    if interp_order == 3:  # Its overshoot is cut to the range of the blurred image.
+    if interp_order == 3:  # Cubic interpolation overshoots, so clip it to the range of the blurred image.
         blurred = _resample(im, [_blurred(_interpolation(np.arange(old), 0), old / new) for old, new in sizes])
         resized = resized.clip(blurred.min(), blurred.max())
     return resized
@@ -50,20 +50,20 @@ def _interpolation(centres: Array, order: int) -> Taps:
 
 
 def _blurred(taps: Taps, factor: float) -> Taps:
-    """The same taps on an axis that was first blurred, against the aliasing of shrinking it by `factor`."""
+    """Fold into the taps the Gaussian blur that prevents aliasing when an axis shrinks by `factor`."""
     (indices, weights), deviation = taps, (factor - 1) / 2
-    radius = int(_BLUR_REACH * deviation + 0.5)
+    radius = int(_BLUR_RADIUS * deviation + 0.5)
     if radius <= 0:
         return taps
-    bell = np.exp(-0.5 * (np.arange(-radius, radius + 1) / deviation) ** 2)
+    gaussian = np.exp(-0.5 * (np.arange(-radius, radius + 1) / deviation) ** 2)
     spread = np.zeros((len(weights) + 2 * radius, weights.shape[1]))
     for tap, weight in enumerate(weights):
-        spread[tap : tap + len(bell)] += np.outer(bell / bell.sum(), weight)
+        spread[tap : tap + len(gaussian)] += np.outer(gaussian / gaussian.sum(), weight)
     return indices[0] - radius + np.arange(len(spread))[:, None], spread
 
 
 def _resample(image: Array, axes: Sequence[Taps]) -> Array:
-    """Each turn mixes whole rows, which is fast, and swaps the first two axes for the next."""
+    """Resample along the first axis, where whole rows make it fast, then swap the first two axes and repeat."""
     for indices, weights in axes:
         period = max(2 * len(image) - 2, 1)  # Beyond its edges the image is mirrored.
         inside = np.minimum(indices % period, -indices % period)

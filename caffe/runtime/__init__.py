@@ -1,1 +1,1 @@
-"""Running a net: cutting it into stages, passes, and keeping its blobs and plans in step."""
+"""Runs a net: divides it into stages, runs forward and backward passes, and keeps its blobs and plans consistent."""

@@ -14,18 +14,20 @@ from caffe_prototxt.errors import located
 
 
 class HostStage:
-    """It has a Plan's methods, for one step."""
+    """It has the same `run`, `run_timed`, `reads`, `writes` and `steps` as a Plan, so callers can treat both alike."""
 
     def __init__(self, node: Node, blobs: Mapping[str, Blob]) -> None:
-        self.node, self.layer, self.has_backward = node, node.layer, node.backward
-        self.dtype = node.layer.dtype
-        self.bottoms, self.tops = ([blobs[value.name] for value in values] for values in (node.bottoms, node.tops))
+        self.node, self.layer = node, node.layer
+        self.has_backward, self.dtype = node.backward, node.layer.dtype
+        self.bottoms = [blobs[value.name] for value in node.bottoms]
+        self.tops = [blobs[value.name] for value in node.tops]
+        with_diffs = [blobs[value.name] for value in node.bottoms if value.needs_diff]
         self.reads: dict[Part, list[Blob]] = {"data": self.bottoms, "diff": self.tops}
-        graded = [blobs[value.name] for value in node.bottoms if value.needs_diff]
-        self.writes: dict[Part, list[Blob]] = {"data": self.tops, "diff": graded}
+        self.writes: dict[Part, list[Blob]] = {"data": self.tops, "diff": with_diffs}
         self.steps = [BoundStep(Step((node,), tuple(node.bottoms), tuple(node.tops), None, node.backward), "host")]
 
-    def tune(self, uses_kernels: bool) -> None:
+    def choose_kernels(self, uses_kernels: bool) -> None:
+        """Layers may not import kernels, so the detection layers are handed the one for non-maximum suppression."""
         if isinstance(self.layer, Choosing):
             self.layer.suppress = host_suppressor() if uses_kernels else type(self.layer).suppress
 
@@ -41,7 +43,7 @@ class HostStage:
                 blob.reshape(*shape)
 
     def replace_data(self, blobs: Mapping[Value, Blob]) -> None:
-        """A Python layer runs backward on its own copies of the data. Give it these blobs' instead."""
+        """A Python layer runs backward on its own copies of the data. Overwrite those copies with these blobs."""
         if blobs and isinstance(self.layer, Python):
             pairs = zip(self.node.bottoms + self.node.tops, self.layer.own_bottom + self.layer.own_top, strict=True)
             for value, own in pairs:

@@ -1,7 +1,7 @@
-"""The values of a pass that its plan fused away or overwrote, worked out again by the plain layers."""
+"""Recomputes, with the plain layers, the values of a pass that its plan fused away or overwrote."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from caffe.graph import Node, Value
 from caffe.graph.plain import run_backward, run_forward
@@ -16,47 +16,50 @@ class RecordedPass:
     """One pass of one plan. `originals` maps blobs that have changed since to copies of what the pass saw."""
 
     part: Part
-    has_all_originals = False  # of the parameters
+    has_all_originals = False  # whether `originals` has a copy of every parameter of the net
 
     def __init__(self, plan: Plan) -> None:
         self.plan, self.shapes, self.device, self.dtype = plan, plan.shapes, plan.device, plan.dtype
-        self.stored, self._worth_keeping = plan.stored[self.part], plan.hidden_values[self.part]
-        self._nodes = plan.nodes  # Values hold them only weakly.
-        self.known: dict[Value, Blob] = {}
+        self.stored = plan.stored[self.part]  # the values that are still in the plan's buffers
+        self._readable = plan.hidden_values[self.part]  # the values that a blob of the net can show
+        self._nodes = plan.nodes  # This keeps them alive, since values refer to their nodes weakly.
+        self.recomputed: dict[Value, Blob] = {}
         self.originals: dict[Blob, Blob] = {}
 
     def get(self, value: Value) -> Blob:
         """A blob with the value's data or diff, which must not be written."""
-        at_hand: dict[Value, Blob] = {}
+        intermediates: dict[Value, Blob] = {}
 
         def take(wanted: Value) -> Blob:
-            return at_hand.pop(wanted, None) or self.known.get(wanted) or self._from_plan(wanted)
+            return intermediates.pop(wanted, None) or self.recomputed.get(wanted) or self._from_plan(wanted)
 
         for node in self._nodes_for(value):
             with located(str(node.layer)):
                 results = self._run(node, take)
-            at_hand |= results
-            self.known |= {each: blob for each, blob in results.items() if each in self._worth_keeping}
+            intermediates |= results
+            self.recomputed |= {each: blob for each, blob in results.items() if each in self._readable}
         return take(value)
 
     def fill(self, memory: SyncedMemory, value: Value) -> None:
-        """Write the value's data or diff there."""
+        """Write the value's data or diff into `memory`."""
         target = self.new_blob(value)
         target.memory[self.part] = memory
         with self.device.active():
             caffe_copy(self.get(value).view(self.part, self.device), target.overwritten_view(self.part, self.device))
 
-    def leave_plan(self) -> None:
+    def release_plan(self) -> None:
         """Keep only what the pass started from, so that the plan and its buffers can be freed."""
         given = self.plan.imports if self.part == "data" else self.plan.exports
-        self.stored, self.known = {value: self.stored[value] for value in given if value in self.stored}, {}
+        self.stored = {value: self.stored[value] for value in given if value in self.stored}
+        self.recomputed = {}
         del self.plan
 
     def _run(self, node: Node, take: Callable[[Value], Blob]) -> dict[Value, Blob]:
+        """Run one plain layer on the inputs that `take` gives, and return its results."""
         raise NotImplementedError
 
     def _source(self, value: Value) -> tuple[Node | None, Sequence[Value]]:
-        """The node that computes this part of a value, and the values whose same part it reads."""
+        """The node that computes a value in this pass's direction, and the values that it needs for that."""
         raise NotImplementedError
 
     def _nodes_for(self, value: Value) -> Iterable[Node]:
@@ -64,7 +67,7 @@ class RecordedPass:
         while wanted:
             value = wanted.pop()
             node, inputs = self._source(value)
-            if node and node not in nodes and value not in self.known and value not in self.stored:
+            if node and node not in nodes and value not in self.recomputed and value not in self.stored:
                 nodes.add(node)
                 wanted += inputs
         return sorted(nodes, key=lambda node: node.index, reverse=self.part == "diff")
@@ -93,20 +96,18 @@ class ForwardPass(RecordedPass):
     is_latest = True  # None of its layers has run again.
 
     def save_before(self, plan: Plan) -> None:
-        """Copy what is needed from all that `plan`, which shares layers with this pass, is about to overwrite."""
+        """`plan` is about to run layers of this pass again. Copy the state and the inputs that it overwrites."""
         if self.is_latest:
             self.is_latest = False
             self.originals |= {blob: blob.snapshot() for node in self._nodes for blob in node.layer.state}
         if plan is self.plan and self.stored is plan.stored["data"]:
             self.stored = {value: self.stored[value].copy(plan.device) for value in plan.imports}
 
-    def plain_backward(
-        self, node: Node, layer: Layer, top_diffs: Sequence[Blob], replaced: Mapping[Value, Blob]
-    ) -> list[Blob]:
-        """Run one plain layer backward on this pass's data, or on `replaced`. Returns blobs with the bottoms' diffs."""
+    def plain_backward(self, node: Node, layer: Layer, top_diffs: list[Blob], changed: dict[Value, Blob]) -> list[Blob]:
+        """Run one plain layer backward on this pass's data, or on `changed`. Returns blobs with the bottoms' diffs."""
         bottoms, tops = ([self.new_blob(value) for value in values] for values in (node.bottoms, node.tops))
         for value, blob in zip(node.bottoms + node.tops, bottoms + tops, strict=True):
-            blob.memory["data"] = (replaced.get(value) or self.get(value)).memory["data"]
+            blob.memory["data"] = (changed.get(value) or self.get(value)).memory["data"]
         for blob, source in zip(tops, top_diffs, strict=True):
             blob.memory["diff"] = source.memory["diff"]
         run_backward(layer, tops, node.propagate_down, bottoms)

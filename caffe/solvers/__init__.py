@@ -1,6 +1,9 @@
 """Training: pycaffe's solvers."""
 
-from caffe.solvers.kinds import (
+# ruff: noqa: F401
+# mypy: implicit-reexport
+from caffe.solvers.solver import Solver
+from caffe.solvers.types import (
     AdaDeltaSolver,
     AdaGradSolver,
     AdamSolver,
@@ -9,15 +12,3 @@ from caffe.solvers.kinds import (
     SGDSolver,
     get_solver,
 )
-from caffe.solvers.solver import Solver
-
-__all__ = [
-    "AdaDeltaSolver",
-    "AdaGradSolver",
-    "AdamSolver",
-    "NesterovSolver",
-    "RMSPropSolver",
-    "SGDSolver",
-    "Solver",
-    "get_solver",
-]

@@ -1,4 +1,4 @@
-"""What a solver file asks for, and whether it makes sense."""
+"""Reads a solver's definition and validates its fields."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Why a net does not learn."""
+"""Explains why a net does not learn: weights that are all zero, NaNs and infinities, and Caffe's `debug_info`."""
 
 from collections.abc import Iterator
 
@@ -10,11 +10,11 @@ from caffe_core import Array
 
 
 def zero_weights(net: Net) -> Iterator[str]:
-    """A warning for each product whose weights are all zero, unless it is the last, which learns from there."""
+    """A warning for each layer that multiplies by all-zero weights. A net's last layer can learn from zeros."""
     for node in net.graph.nodes:
         layer = node.layer
-        is_product = layer.macs([net.graph.shapes[value] for value in node.bottoms]) > 0
-        if is_product and any(blob.num_axes > 1 and not blob.cpu_data().any() for blob in layer.blobs):
+        multiplies = layer.macs([net.graph.shapes[value] for value in node.bottoms]) > 0
+        if multiplies and any(blob.num_axes > 1 and not blob.cpu_data().any() for blob in layer.blobs):
             if not any(layer.param_propagate_down):
                 yield f"{layer} has weights that are all zero and do not learn, so nothing before it can learn either"
             elif layer.type == "Deconvolution" or not _feeds_only_losses(node):
@@ -28,30 +28,30 @@ def _feeds_only_losses(node: Node) -> bool:
 
 def first_not_finite(net: Net) -> str:
     """Where the last forward pass first met a NaN or an infinity."""
+    advice = "try a lower base_lr or clip_gradients"
     for node in net.graph.nodes:
-        if any(_fault(blob.cpu_data()) for blob in node.layer.blobs):
-            return (
-                f"{node.layer} is the first with parameters that are not finite; try a lower base_lr or clip_gradients"
-            )
+        if any(_non_finite(blob.cpu_data()) for blob in node.layer.blobs):
+            return f"{node.layer} is the first with parameters that are not finite; {advice}"
         for top in node.tops:
-            if fault := _fault(net.passes.last_data(top)):
-                advice = "try a lower base_lr or clip_gradients" if node.bottoms else "check the data"
-                return f"{node.layer} is the first to give {fault}, in '{top.name}'; {advice}"
-    return "every layer's output is finite, but their sum is not; try a lower base_lr or clip_gradients"
+            if found := _non_finite(net.passes.tracker.lazy.last_data(top)):
+                advice = advice if node.bottoms else "check the data"
+                return f"{node.layer} is the first to give {found}, in '{top.name}'; {advice}"
+    return f"every layer's output is finite, but their sum is not; {advice}"
 
 
-def _fault(array: Array) -> str | None:
+def _non_finite(array: Array) -> str | None:
     return None if np.isfinite(array).all() else "NaN" if np.isnan(array).any() else "infinity"
 
 
 def magnitudes(net: Net) -> Iterator[str]:
     """Caffe's debug_info: the mean absolute value of each top, each parameter and each parameter's gradient."""
+    last_data = net.passes.tracker.lazy.last_data
     for node in net.graph.nodes:
         for top in node.tops:
-            yield f"[Forward] Layer {node.layer.name}, top blob {top.name} data: {_mean(net.passes.last_data(top))}"
+            yield f"[Forward] Layer {node.layer.name}, top blob {top.name} data: {_mean(last_data(top))}"
         for index, blob in enumerate(node.layer.blobs):
             yield f"[Forward] Layer {node.layer.name}, param blob {index} data: {_mean(blob.cpu_data())}"
-    for layer in (node.layer for node in reversed(net.graph.nodes)):
+    for layer in reversed(net.graph.layers):
         for index in filter(layer.learns, range(len(layer.blobs))):
             yield f"[Backward] Layer {layer.name}, param blob {index} diff: {_mean(layer.blobs[index].cpu_diff())}"
 

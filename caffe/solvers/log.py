@@ -21,13 +21,13 @@ class LineFormat(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         moment = datetime.datetime.fromtimestamp(record.created)
         head = f"{record.levelname[0]}{moment:%m%d %H:%M:%S.%f} {record.process:5} {record.filename}:{record.lineno}] "
-        # Names come from files, and must neither steer a terminal nor forge a line.
+        # Names come from files, and must not send control codes to a terminal or forge a log line.
         text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in record.getMessage())
         return ("" if self.bare else head) + "warning: " * (record.levelno == logging.WARNING) + text
 
 
 class _StandardError(logging.Handler):
-    """That of the moment, which a progress bar or a notebook may have replaced."""
+    """Looks up `sys.stderr` for each line, since a progress bar or a notebook may have replaced it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         with contextlib.suppress(OSError):  # Ctrl-C also ends a `tee`, and the snapshot is still to be written.
@@ -36,14 +36,15 @@ class _StandardError(logging.Handler):
 
 LINES = _StandardError()
 LINES.setFormatter(LineFormat())
-LOG.addHandler(LINES)
-LOG.propagate = False
-_QUIETNESS = os.getenv("GLOG_minloglevel", "")  # noqa: SIM112 - Scripts quieten Caffe with this variable.
-LOG.setLevel({"1": logging.WARNING, "2": logging.ERROR, "3": logging.CRITICAL}.get(_QUIETNESS, logging.INFO))
+if LOG.propagate and not LOG.handlers:  # What the program has already set for this logger stays as it is.
+    LOG.addHandler(LINES)
+    LOG.propagate = False
+_MIN_LEVEL = os.getenv("GLOG_minloglevel", "")  # noqa: SIM112 - Scripts quieten Caffe with this variable.
+LOG.setLevel(LOG.level or {"1": "WARNING", "2": "ERROR", "3": "CRITICAL"}.get(_MIN_LEVEL, "INFO"))
 
 
 def output_lines(outputs: Mapping[str, Array], loss_weights: Mapping[str, float]) -> Iterator[str]:
-    """One for each element of each output."""
+    """A line of the log for each element of each output."""
     for name, array in outputs.items():
         weight = loss_weights.get(name)
         for value in array.ravel().tolist():

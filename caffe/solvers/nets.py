@@ -1,18 +1,17 @@
-"""The nets that a solver names."""
+"""Builds the train net and the test nets that a solver's definition names."""
 
 from typing import Any
 
 from caffe.net import Net
-from caffe.sharing import share_weights
 from caffe.solvers.log import LOG
-from caffe.solvers.progress import take_share
+from caffe.solvers.progress import shard
 from caffe.solvers.ranks import Ranks
 from caffe_core.random import new_seed, set_random_seed
 from caffe_prototxt.errors import require
 from caffe_prototxt.nets import read_net
 from caffe_prototxt.schema import TEST, TRAIN, NetParameter, NetState, SolverParameter
 
-Given = str | NetParameter  # a file, or a net inside the solver
+NetSource = str | NetParameter  # a file, or a net inside the solver
 
 _TRAIN_FIELDS = ("net", "net_param", "train_net", "train_net_param")
 
@@ -21,7 +20,8 @@ def make_nets(param: SolverParameter, ranks: Ranks, options: dict[str, Any]) -> 
     """The net to train, and on rank 0 the test nets, which share its weights."""
     given = {field.name: value for field, value in param.ListFields() if field.name in _TRAIN_FIELDS}
     require(len(given) == 1, f"give the net to train in exactly one of {', '.join(_TRAIN_FIELDS)}")
-    ((field, train),), tests = given.items(), _tests(param)
+    ((field, train),) = given.items()
+    tests = _tests(param)
     # One seed gives every rank the same first weights and the same order of data.
     if param.random_seed >= 0 or ranks.size > 1:
         set_random_seed(param.random_seed if param.random_seed >= 0 else ranks.gather(new_seed())[0])
@@ -36,16 +36,16 @@ def make_nets(param: SolverParameter, ranks: Ranks, options: dict[str, Any]) -> 
         for each in [net, *(test for test in test_nets if test.params.keys() - net.params.keys())]:
             each.copy_from(path)
     for test_net in test_nets:
-        share_weights(test_net, net)
-    take_share(net, ranks.rank, ranks.size)
+        test_net.share_with(net)
+    shard(net, ranks.rank, ranks.size)
     if ranks.rank:
         set_random_seed(new_seed() + ranks.rank)
     return net, test_nets
 
 
-def _tests(param: SolverParameter) -> list[tuple[Given, NetState]]:
-    """Those given as such, and then the general net once for each test_iter that is left."""
-    nets: list[Given] = [*param.test_net_param, *param.test_net]
+def _tests(param: SolverParameter) -> list[tuple[NetSource, NetState]]:
+    """The explicit test nets and then, as in Caffe, `net` or `net_param` once for each remaining test_iter."""
+    nets: list[NetSource] = [*param.test_net_param, *param.test_net]
     if param.HasField("net") or param.HasField("net_param"):
         nets += [param.net or param.net_param] * (len(param.test_iter) - len(nets))
     require(len(param.test_iter) == len(nets), f"give one test_iter for each test net, of which there are {len(nets)}")
@@ -55,8 +55,8 @@ def _tests(param: SolverParameter) -> list[tuple[Given, NetState]]:
     return list(zip(nets, param.test_state or [NetState()] * len(nets), strict=True))
 
 
-def _make(given: Given, name: str, state: NetState, solvers_state: NetState, options: dict[str, Any]) -> Net:
-    """The net's own state goes over `state`, and the solver's over both."""
+def _make(given: NetSource, name: str, state: NetState, solvers_state: NetState, options: dict[str, Any]) -> Net:
+    """The definition's own state overrides `state`, and `solvers_state` overrides both."""
     definition, source = (read_net(given), given) if isinstance(given, str) else (given, name)
     state.MergeFrom(definition.state)
     state.MergeFrom(solvers_state)

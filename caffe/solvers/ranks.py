@@ -12,8 +12,8 @@ from caffe_prototxt.errors import CaffeError, DeviceError
 
 T = TypeVar("T")
 
-_FAILED = 2  # the exit status
-_SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")  # Open MPI's, and that of MPICH and its kin
+_FAILED = 2  # the exit status of a rank that raised an error
+_SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")  # Open MPI's, and MPICH's
 
 
 class Ranks:
@@ -26,19 +26,20 @@ class Ranks:
         """Each rank's value, on every rank."""
         return [own]
 
-    def add_up(self, arrays: Sequence[Array]) -> None:
+    def all_reduce(self, arrays: Sequence[Array]) -> None:
         """Replace each flat array by its sum over the ranks. On GPUs the work is only queued."""
         if device_of(arrays[0]).is_gpu:
-            self._add_up_on_gpus(arrays)
+            self._all_reduce_with_nccl(arrays)
             return
-        ends, sums = np.cumsum([array.size for array in arrays]), self._sum(np.concatenate(arrays))
+        sums = self._sum(np.concatenate(arrays))
+        ends = np.cumsum([array.size for array in arrays])
         for array, total in zip(arrays, np.split(sums, ends[:-1]), strict=True):
             array[...] = total
 
     def _sum(self, array: Array) -> Array:
         return sum(self.gather(array))
 
-    def _add_up_on_gpus(self, arrays: Sequence[Array]) -> None:
+    def _all_reduce_with_nccl(self, arrays: Sequence[Array]) -> None:
         try:
             from cupy.cuda import nccl
 
@@ -64,9 +65,8 @@ class MpiRanks(Ranks):
         try:
             from mpi4py import MPI
         except (ImportError, RuntimeError) as error:
-            raise CaffeError(
-                f"training under mpirun needs mpi4py; install caffe-py with the extra 'mpi'. {error}"
-            ) from error
+            advice = "install caffe-py with the extra 'mpi'"
+            raise CaffeError(f"training under mpirun needs mpi4py; {advice}. {error}") from error
         self._mpi, self.world = MPI, MPI.COMM_WORLD
         self.rank, self.size = self.world.rank, self.world.size
 
@@ -74,7 +74,7 @@ class MpiRanks(Ranks):
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        """A rank that fails takes the others with it as it exits, or they would wait for it for ever."""
+        """A rank that fails aborts the others when it exits, since they would wait for it for ever."""
         from mpi4py.run import set_abort_status
 
         if error:

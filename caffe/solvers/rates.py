@@ -7,7 +7,7 @@ import numpy as np
 from caffe_prototxt.errors import CaffeError, require, suggestion
 from caffe_prototxt.schema import SolverParameter
 
-# The share of base_lr, from the parameters, the iteration and the steps taken down. NumPy's powers never raise.
+# The factor on base_lr, given the solver, the iteration and current_step. Unlike `**`, np.power cannot raise.
 _POLICIES: dict[str, Callable[[SolverParameter, float, float], float]] = {
     "fixed": lambda p, iteration, steps: 1,
     "step": lambda p, iteration, steps: np.power(p.gamma, steps),
@@ -32,8 +32,8 @@ def check_policy(param: SolverParameter) -> None:
     require(policy != "poly" or param.max_iter > 0, "lr_policy 'poly' needs a max_iter above 0")
 
 
-def steps_down(param: SolverParameter, iteration: int, before: int) -> int:
-    """Caffe's current_step. As there, `multistep` goes down at most once in an iteration."""
+def current_step(param: SolverParameter, iteration: int, before: int) -> int:
+    """How often the rate has been lowered. As in Caffe, `multistep` lowers it at most once in an iteration."""
     if param.lr_policy == "step":
         return iteration // param.stepsize
     due = param.lr_policy == "multistep" and before < len(param.stepvalue) and iteration >= param.stepvalue[before]

@@ -1,4 +1,4 @@
-"""A net's passes as training and scoring need them."""
+"""Runs whole passes of a net for training and testing, and collects their losses and outputs."""
 
 import functools
 from collections.abc import Iterator
@@ -15,7 +15,8 @@ from caffe_prototxt.errors import located, require, shape_text
 
 class Runner:
     def __init__(self, net: Net) -> None:
-        self.net, self.passes, self.last = net, net.passes, len(net.graph.nodes) - 1
+        self.net, self.passes = net, net.passes
+        self.last = len(net.graph.nodes) - 1
         self._losses = [(net.blobs[value.name], value.loss_weight) for value in net.graph.shapes if value.loss_weight]
 
     def forward(self) -> float:
@@ -27,11 +28,11 @@ class Runner:
     def forward_backward(self, settings: Settings) -> float:
         """Returns the loss as soon as it is known. A GPU is still busy with the backward pass then."""
         with located(self.net.source), settings.device.active():
-            self.passes.tracker.forget_diffs()
+            self.passes.tracker.lazy.forget_diffs()
             self.passes.forward(0, self.last, settings, verify=False)
-            beside = _beside_later_work(settings.device)
+            side_stream = _side_stream(settings.device)
             self.passes.backward(0, self.last, settings)
-            with beside:
+            with side_stream:
                 self.passes.verify(0, self.last)
                 return self._loss()
 
@@ -51,16 +52,14 @@ class Score:
 
     def batches(self, count: int) -> Iterator[dict[str, Array]]:
         """Runs and counts each batch, and gives its outputs."""
+        source = self.runner.net.source
         for _ in range(count):
             self._loss += self.runner.forward()
             outputs = self.runner.outputs()
             for name, array in outputs.items():
                 total = self._sums.setdefault(name, np.zeros(array.shape))
-                require(
-                    total.shape == array.shape,
-                    f"{self.runner.net.source}: the output '{name}' has no mean, since its shape changes "
-                    f"from {shape_text(total.shape)} to {shape_text(array.shape)}",
-                )
+                change = f"its shape changes from {shape_text(total.shape)} to {shape_text(array.shape)}"
+                require(total.shape == array.shape, f"{source}: the output '{name}' has no mean, since {change}")
                 total += array
             self.count += 1
             yield outputs
@@ -74,8 +73,8 @@ class Score:
         return {name: np.asarray(total / self.count) for name, total in self._sums.items()}
 
 
-def _beside_later_work(device: Device) -> AbstractContextManager[Any]:
-    """A block whose transfers wait for the work sent so far, and not for what is sent between now and then."""
+def _side_stream(device: Device) -> AbstractContextManager[Any]:
+    """A second stream, which waits for the work queued so far but not for any that is queued after this call."""
     if not device.is_gpu:
         return nullcontext()
     stream = _reading_stream(device)

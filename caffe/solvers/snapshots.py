@@ -1,4 +1,4 @@
-"""A run's snapshots: where they go, and getting the weights and the history in and out of them."""
+"""Writes and reads a solver's snapshots, each of which is a file of weights and a file of solver state."""
 
 import contextlib
 import glob
@@ -21,16 +21,16 @@ _LARGEST_BINARY = MAX_MESSAGE_BYTES - (64 << 20)  # bytes of arrays, which leave
 class Snapshots:
     def __init__(self, net: Net, history: Sequence[Blob], prefix: str, hdf5: bool, write_diff: bool) -> None:
         self.net, self.history, self.prefix, self.write_diff = net, history, prefix, write_diff
-        weights = [blob for node in net.graph.nodes for blob in node.layer.blobs] * (1 + write_diff)
-        too_large = max(sum(blob.nbytes for blob in blobs) for blobs in (weights, history)) > _LARGEST_BINARY
+        weight_bytes = sum(blob.nbytes for blob in net.graph.params) * (2 if write_diff else 1)
+        too_large = max(weight_bytes, sum(blob.nbytes for blob in history)) > _LARGEST_BINARY
         if too_large and not hdf5:
             LOG.warning("Snapshots will be HDF5, since a binary one holds 2 GiB at most")
         self.hdf5 = hdf5 or too_large
 
     def prepare(self) -> None:
-        """Meet now, and not after hours of training, whatever would stop a snapshot."""
+        """Make the folder and check that snapshots can be written, so that a run fails now and not after hours."""
         with located(self.net.source):
-            parameter_owners([node.layer for node in self.net.graph.nodes])
+            parameter_owners(self.net.graph.layers)
         stem = Path(f"{self.prefix}_iter_")
         with located(f"cannot write snapshots to {self.prefix}"):
             stem.parent.mkdir(parents=True, exist_ok=True)
@@ -43,20 +43,19 @@ class Snapshots:
                 leftover.unlink()
 
     def write(self, state: State) -> None:
-        """The weights come first, so that a state is never found without them."""
+        """The weights come first, so that an interrupted run never leaves a state without its weights."""
         with located(self.prefix):
             Path(self.prefix).parent.mkdir(parents=True, exist_ok=True)
         suffix, kind = (".h5", "HDF5") if self.hdf5 else ("", "binary proto")
-        weights, path = (
-            f"{self.prefix}_iter_{state.iteration}.{each}{suffix}" for each in ("caffemodel", "solverstate")
-        )
+        weights = f"{self.prefix}_iter_{state.iteration}.caffemodel{suffix}"
+        path = f"{self.prefix}_iter_{state.iteration}.solverstate{suffix}"
         LOG.info("Snapshotting to %s file %s", kind, weights)
         (self.net.save_hdf5 if self.hdf5 else self.net.save)(weights, write_diff=self.write_diff)
         LOG.info("Snapshotting solver state to %s file %s", kind, path)
         write_state(path, state._replace(learned_net=weights))
 
     def read(self, path: StrPath) -> State:
-        """A state that fits this net, with the path at which its weights are now."""
+        """Read a state and check that it fits this net. Its weights are looked for beside it first."""
         state = read_state(path)
         with located(path):
             name = PureWindowsPath(state.learned_net).name
@@ -65,10 +64,8 @@ class Snapshots:
             beside = Path(path).with_name(name)
             state = state._replace(learned_net=str(beside) if beside.exists() else state.learned_net)
             self._require_every_layer(state.learned_net)
-            require(
-                len(state.history) == len(self.history),
-                f"it has {len(state.history)} history blobs, but this net and type of solver have {len(self.history)}",
-            )
+            found, needed = len(state.history), len(self.history)
+            require(found == needed, f"it has {found} history blobs, but this net and type of solver have {needed}")
             for index, (blob, stored) in enumerate(zip(self.history, state.history, strict=True)):
                 with located(f"history blob {index}"):
                     blob.require_fit(stored)
@@ -80,11 +77,9 @@ class Snapshots:
             blob.load(stored._replace(diff=None))
 
     def _require_every_layer(self, weights: str) -> None:
-        """Caffe would go on with fillers for the others, and then overwrite the run's later snapshots."""
-        stored, layers = read_weights(weights), [node.layer for node in self.net.graph.nodes]
+        """Caffe would resume with fillers for the missing layers, and then overwrite the run's later snapshots."""
+        stored, layers = read_weights(weights), self.net.graph.layers
         filled = {blob.memory["data"] for layer in layers if layer.name in stored for blob in layer.blobs}
         missing = [layer.name for layer in layers if any(blob.memory["data"] not in filled for blob in layer.blobs)]
-        require(
-            not missing,
-            f"{weights} has no weights for {some_names(missing, most=5)}; to train a changed net, use --weights",
-        )
+        names = some_names(missing, most=5)
+        require(not missing, f"{weights} has no weights for {names}; to train a changed net, use --weights")

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from caffe.net import Net
-from caffe.sharing import share_weights
 from caffe.solvers import definition, diagnosis, progress, rates
 from caffe.solvers.definition import Definition
 from caffe.solvers.log import LOG, log_outputs
@@ -37,7 +36,7 @@ class Request(enum.Flag):
 class Solver:
     """Trains `net`, and now and then scores `test_nets`, which share its weights.
 
-    It runs on the device of the moment, whatever `solver_mode` says. `ranks` are the processes that train together,
+    It runs on the current device, whatever `solver_mode` says. `ranks` are the processes that train together,
     and the other options are those of `Net`, such as `precision`.
     """
 
@@ -49,14 +48,16 @@ class Solver:
     ) -> None:
         given = definition.read_definition(solver_file)
         self.param, self.source, self.ranks = given.param, given.source, ranks or Ranks()
-        self.iter = self._steps_down = 0
+        self.iter = self._current_step = 0
         self.smoothed_loss = math.nan
         self.stopped_early = False
         self.after_iteration: Callable[[], None] = lambda: None
         self._callbacks: list[tuple[Callable[[], None], Callable[[], None]]] = []
         self._requests: collections.deque[Request] = collections.deque()
-        self._is_root, self._has_started = self.ranks.rank == 0, False
-        self._last_display, self._last_snapshot = (time.perf_counter(), 0), -1
+        self._is_root = self.ranks.rank == 0
+        self._has_started = False
+        self._last_display = time.perf_counter(), 0  # the time and the iteration
+        self._last_snapshot = -1
         self._losses: collections.deque[float] = collections.deque()
         with located(self.source):
             definition.check(self.param)
@@ -76,7 +77,7 @@ class Solver:
         """The rate of the next update."""
         with located(self.source):
             definition.check_update(self.param)
-        return rates.learning_rate(self.param, self.iter, rates.steps_down(self.param, self.iter, self._steps_down))
+        return rates.learning_rate(self.param, self.iter, rates.current_step(self.param, self.iter, self._current_step))
 
     def step(self, iterations: int) -> None:
         """Afterwards the parameters' diffs hold the last update, as in Caffe."""
@@ -102,7 +103,7 @@ class Solver:
             self._log("Optimization stopped early.")
             return
         if self._is_due(self.param.display):
-            self._agree_on(self._runner.forward())
+            self._gather_loss(self._runner.forward())
             self._log("Iteration %d, loss = %g", self.iter, self.smoothed_loss)
         if self._is_due(self.param.test_interval):
             self._test()
@@ -113,11 +114,11 @@ class Solver:
         self._update(observed=True, after_whole_pass=False)
 
     def snapshot(self) -> None:
-        """Every rank must call it."""
+        """Write the weights and the solver state. With several ranks, every rank must call this."""
         recorded = self.ranks.gather(progress.record([self.net, *self.test_nets]))
         if self._is_root:
             history = [StoredBlob(blob.cpu_data(), None, legacy=False) for blob in self._updater.history]
-            self._snapshots.write(State(self.iter, self._steps_down, "", history, recorded))
+            self._snapshots.write(State(self.iter, self._current_step, "", history, recorded))
         self._last_snapshot = self.iter
 
     def restore(self, state_file: StrPath) -> None:
@@ -126,21 +127,20 @@ class Solver:
         state = self._snapshots.read(state_file)
         with located(state_file):
             nets = [self.net, *self.test_nets]
-            resume = None if state.progress is None else progress.resumption(nets, state.progress, self.ranks.rank)
+            steps = [] if state.progress is None else progress.restoring_steps(nets, state.progress, self.ranks.rank)
             self._snapshots.load(state)
-        if resume:
-            resume()
-        else:  # Caffe's own snapshot, whose iteration still tells how much data was used
-            progress.rewind(self.net)
-            progress.skip_batches(self.net, state.iteration * self.param.iter_size)
-        self.iter, self._steps_down = state.iteration, state.current_step
+        for step in steps:
+            step()
+        if state.progress is None:  # BVLC Caffe wrote the snapshot. Its iteration still tells how much data was read.
+            progress.skip_batches(self.net, state.iteration * self.param.iter_size, from_start=True)
+        self.iter, self._current_step = state.iteration, state.current_step
         self._last_display, self._last_snapshot = (time.perf_counter(), self.iter), -1
 
     def add_callback(self, on_start: Callable[[], None], on_gradients_ready: Callable[[], None]) -> None:
         self._callbacks.append((on_start, on_gradients_ready))
 
     def share_weights(self, net: Net) -> None:
-        share_weights(net, self.net)
+        net.share_with(self.net)
 
     # Beyond pycaffe
 
@@ -148,16 +148,17 @@ class Solver:
         self._requests.append(request)
 
     def prepare_snapshots(self) -> None:
-        """Make and check their folder."""
+        """Make the snapshots' folder and check that it can be written."""
         with located(self.source):
             self._snapshots.prepare()
 
-    # What a kind of solver refines
+    # What subclasses override
 
     def _check(self) -> None:
         """Refuse parameters that make no sense for this rule."""
 
-    def _refine(self, numbers: Numbers) -> Numbers:
+    def _adjust(self, numbers: Numbers) -> Numbers:
+        """Fill in the hyperparameters that are particular to this rule."""
         return numbers
 
     # Stepping
@@ -178,7 +179,7 @@ class Solver:
             on_start()
         settings = self.net.settings
         loss = sum(self._runner.forward_backward(settings) for _ in range(param.iter_size)) / param.iter_size
-        request = self._agree_on(loss)
+        request = self._gather_loss(loss)
         if self._is_due(param.display) and self._is_root:
             self._display()
         for _, on_gradients_ready in self._callbacks:
@@ -194,8 +195,8 @@ class Solver:
             self._updater.clear_diffs()
         self.after_iteration()
 
-    def _agree_on(self, own_loss: float) -> Request:
-        """Take in every rank's loss, and return all that any of them was asked for."""
+    def _gather_loss(self, own_loss: float) -> Request:
+        """Average the ranks' losses into `smoothed_loss`, and return the requests that any rank has received."""
         asked = Request.NONE
         while self._requests:
             asked |= self._requests.popleft()
@@ -210,9 +211,9 @@ class Solver:
         return functools.reduce(operator.or_, requests)
 
     def _update(self, observed: bool, after_whole_pass: bool) -> None:
-        """Unless `observed`, it clears the diffs, and the last pass's blobs may no longer be read."""
+        """Unless user code runs next (`observed`), the update also clears the diffs and saves no old weights."""
         param, rate = self.param, self.lr
-        longest = param.clip_gradients if self._updater.clips else math.inf
+        max_norm = param.clip_gradients if self._updater.clips else math.inf
         if self._is_due(param.display):
             self._log("Iteration %d, lr = %g", self.iter, rate)
         numbers = Numbers(
@@ -220,19 +221,20 @@ class Solver:
             momentum=param.momentum,
             memory=0.0,
             delta=param.delta,
-            l1=param.weight_decay * (param.regularization_type == "L1"),
-            l2=param.weight_decay * (param.regularization_type == "L2"),
-            longest=longest * self.ranks.size,  # The diffs are the ranks' sum.
+            l1=param.weight_decay if param.regularization_type == "L1" else 0.0,
+            l2=param.weight_decay if param.regularization_type == "L2" else 0.0,
+            longest=max_norm * self.ranks.size,  # The diffs are the ranks' sum.
             scale=1 / (param.iter_size * self.ranks.size),
             keep=float(observed),
         )
         with located(self.source):
-            self._updater.update(self._refine(numbers), after_whole_pass)
-        self._steps_down = rates.steps_down(param, self.iter, self._steps_down)
+            self._updater.update(self._adjust(numbers), after_whole_pass)
+        self._current_step = rates.current_step(param, self.iter, self._current_step)
         self.iter += 1
 
     def _display(self) -> None:
-        (then, first), self._last_display = self._last_display, (time.perf_counter(), self.iter)
+        then, first = self._last_display
+        self._last_display = time.perf_counter(), self.iter
         seconds = self._last_display[0] - then
         pace = f"{(self.iter - first) / (seconds or 1):g} iter/s, {seconds:g}s/{self.param.display} iters"
         for line in diagnosis.magnitudes(self.net) if self.param.debug_info else ():

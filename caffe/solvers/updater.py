@@ -1,4 +1,4 @@
-"""The parameters that a solver moves, their history, and the programs that move them."""
+"""Applies a solver's update rule to a net's parameters, and holds the rule's history, such as the momentum."""
 
 import functools
 from typing import NamedTuple
@@ -23,9 +23,9 @@ class Parameter(NamedTuple):
 
 
 def parameters(net: Net) -> list[Parameter]:
-    """In Caffe's order, with a shared one only where it first appears."""
+    """The net's parameters in Caffe's order. A shared parameter is listed once, where it first appears."""
     users: dict[SyncedMemory, list[tuple[Blob, ParamSpec, bool]]] = {}
-    for layer in (node.layer for node in net.graph.nodes):
+    for layer in net.graph.layers:
         specs = [*layer.spec.param, *[ParamSpec()] * len(layer.blobs)]
         for index, blob in enumerate(layer.blobs):
             spec = specs[index] if layer.can_learn(index) else ParamSpec(lr_mult=0)
@@ -48,7 +48,7 @@ class Updater:
         found = parameters(net)
         # As in Caffe: all the first accumulators, then all the second ones, whether or not a parameter learns.
         self.history = [Blob(each.blob.shape, each.blob.dtype) for each in found * rule.accumulators]
-        self._moving = [
+        self._updated = [
             (each, self.history[index :: len(found)])
             for index, each in enumerate(found)
             if (each.lr_mult or each.has_gradient) and each.blob.count
@@ -58,17 +58,17 @@ class Updater:
         self._bound_to: list[tuple[Blob, object]] = []
 
     def update(self, numbers: Numbers, after_whole_pass: bool) -> None:
-        """With `numbers.keep` the user's code runs next, and may look at the last pass."""
+        """`numbers.keep` means that the user's code runs next, and may read blobs that need the old weights."""
         settings, tracker = self.net.settings, self.net.passes.tracker
         with settings.device.active():
             tracker.before_pass()
-            self._claim(settings)
+            self._prepare_memory(settings)
             if self.ranks and self._learners:
-                self.ranks.add_up([learner.diff for learner in self._learners])
-            # Only a whole pass is sure to have replaced every pass that still needs the previous copies.
-            tracker.before_update(
-                {} if not numbers.keep else self._copy_weights(settings) if after_whole_pass else None
-            )
+                self.ranks.all_reduce([learner.diff for learner in self._learners])
+            if not numbers.keep:
+                tracker.weights.before_update({})
+            else:  # `_copy_weights` reuses its buffers, which older passes may need until a whole pass replaces them.
+                tracker.weights.before_update(self._copy_weights(settings) if after_whole_pass else None)
             self._numbers.write(numbers)
             self._update.run()
             tracker.after_pass()
@@ -76,7 +76,7 @@ class Updater:
     def clear_diffs(self) -> None:
         settings = self.net.settings
         with settings.device.active():
-            self._claim(settings)
+            self._prepare_memory(settings)
             self._clear.run()
             self.net.passes.tracker.after_pass()
 
@@ -89,8 +89,8 @@ class Updater:
         self._copy.run()
         return self._copies
 
-    def _claim(self, settings: Settings) -> None:
-        """Programs hold bare pointers, so tell the memory what is about to happen to it."""
+    def _prepare_memory(self, settings: Settings) -> None:
+        """Programs write through bare pointers, so bring each SyncedMemory to the device and mark it as written."""
         if self._settings != settings or any(blob.memory is not memory for blob, memory in self._bound_to):
             self._bind(settings)
         here = Head.HEAD_AT_GPU if settings.device.is_gpu else Head.HEAD_AT_CPU
@@ -99,10 +99,10 @@ class Updater:
 
     def _bind(self, settings: Settings) -> None:
         device = settings.device
-        self._bound_to = [(blob, blob.memory) for each, history in self._moving for blob in (each.blob, *history)]
+        self._bound_to = [(blob, blob.memory) for each, history in self._updated for blob in (each.blob, *history)]
         self._memories = [blob.memory["data"] for blob, _ in self._bound_to]
-        self._memories += [each.blob.memory["diff"] for each, _ in self._moving]
-        self._learners = [_learner(each, history, device) for each, history in self._moving]
+        self._memories += [each.blob.memory["diff"] for each, _ in self._updated]
+        self._learners = [_learner(each, history, device) for each, history in self._updated]
         self._numbers = NumbersOnDevice(device, PRECISIONS[settings.precision].blobs)
         self._update = _program(self._launches(settings) if self._learners else [], settings)
         self._clear = _program([functools.partial(caffe_set, 0, each.diff) for each in self._learners], settings)
@@ -110,11 +110,11 @@ class Updater:
         self._settings = settings
 
     def _bind_copies(self, settings: Settings) -> Program:
-        copies = {each.blob.memory["data"]: Blob(each.blob.shape, each.blob.dtype) for each, _ in self._moving}
+        copies = {each.blob.memory["data"]: Blob(each.blob.shape, each.blob.dtype) for each, _ in self._updated}
         # A parameter that is shared under another shape is a second blob on the same memory.
-        blobs = (blob for node in self.net.graph.nodes for blob in node.layer.blobs if blob.memory["data"] in copies)
+        blobs = (blob for blob in self.net.graph.params if blob.memory["data"] in copies)
         self._copies = {blob: copies[blob.memory["data"]].alias(blob.shape) for blob in blobs}
-        pairs = ((each.blob, self._copies[each.blob]) for each, _ in self._moving)
+        pairs = ((each.blob, self._copies[each.blob]) for each, _ in self._updated)
         arrays = ([blob.view("data", settings.device) for blob in pair] for pair in pairs)
         return _program([functools.partial(caffe_copy, *pair) for pair in arrays], settings)
 

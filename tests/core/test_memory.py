@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 
-from caffe_core import CPU, Device, SyncedMemory, memory
+from caffe_core import CPU, Device, SyncedMemory, cores, memory
 from caffe_prototxt.errors import CaffeError
 from tests.support import inputs, layer, make_net
 
@@ -21,8 +21,8 @@ def machine(tmp_path, monkeypatch):
             (tmp_path / name).write_text(content)
 
     gc.collect()
-    monkeypatch.setattr(memory, "ROOT", tmp_path)
-    monkeypatch.setattr(memory._Grants, "held", 0)
+    monkeypatch.setattr(cores, "ROOT", tmp_path)
+    monkeypatch.setattr(memory._Allocated, "held", 0)
     write({"proc/meminfo": "MemTotal: 999999 kB\nMemAvailable:   256000 kB\nSwapFree: 0 kB\n"})
     return write
 

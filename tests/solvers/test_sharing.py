@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import caffe
-from caffe.sharing import share_weights
 from tests.solvers.support import make_solver, weights_of
 from tests.support import FORCE, assert_close, conv, dense, inputs, layer, make_net, normal
 
@@ -26,7 +25,7 @@ def test_a_net_computes_with_the_shared_weights_of_that_moment(device, in_tmp, a
     held, expected, x = [], {}, normal(2, 3, 4, 4)
     solver.net.forward(x=x)
     nets[1].forward()
-    share_weights(nets[2], nets[0])
+    nets[2].share_with(nets[0])
     solver.share_weights(nets[1])
     for action, which in [*actions, ("forward", 1), ("read", 1), ("read", 2)]:
         net = nets[which]
@@ -51,7 +50,7 @@ def test_a_net_computes_with_the_shared_weights_of_that_moment(device, in_tmp, a
 
 def test_diffs_stay_apart(device):
     source, net = make_net(FORCE, *LAYERS), make_net(FORCE, *LAYERS)
-    share_weights(net, source)
+    net.share_with(source)
     net.forward(x=normal(2, 3, 4, 4))
     net.backward()
     assert weights_of(net, "diff").any() and not weights_of(source, "diff").any()
@@ -61,5 +60,5 @@ def test_a_mismatch_names_the_layer_and_changes_nothing():
     source, net = make_net(*LAYERS), make_net(*LAYERS[:-1], dense("scale", "y", 3))
     before = weights_of(net)
     with pytest.raises(caffe.CaffeError, match=r"layer 'y' .* its parameters are 3x80, 3, but 2x80, 2 in"):
-        share_weights(net, source)
+        net.share_with(source)
     assert np.array_equal(weights_of(net), before)

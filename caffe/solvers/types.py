@@ -32,7 +32,7 @@ class RMSPropSolver(SGDSolver):
         require(not self.param.momentum, f"{self.type} takes no momentum; remove it")
         require(0 <= self.param.rms_decay < 1, "rms_decay must be at least 0 and below 1")
 
-    def _refine(self, numbers: rules.Numbers) -> rules.Numbers:
+    def _adjust(self, numbers: rules.Numbers) -> rules.Numbers:
         return numbers._replace(memory=self.param.rms_decay)
 
 
@@ -47,15 +47,14 @@ class AdamSolver(SGDSolver):
         for name in ("momentum", "momentum2"):
             require(0 <= getattr(self.param, name) < 1, f"Adam's {name} must be at least 0 and below 1")
 
-    def _refine(self, numbers: rules.Numbers) -> rules.Numbers:
+    def _adjust(self, numbers: rules.Numbers) -> rules.Numbers:
         param, steps = self.param, self.iter + 1
         correction = math.sqrt(1 - param.momentum2**steps) / (1 - param.momentum**steps)
         return numbers._replace(rate=numbers.rate * correction, memory=param.momentum2)
 
 
-_KINDS: dict[str, type[Solver]] = {
-    kind.type: kind for kind in (SGDSolver, NesterovSolver, AdaGradSolver, RMSPropSolver, AdaDeltaSolver, AdamSolver)
-}
+_CLASSES: list[type[Solver]] = [SGDSolver, NesterovSolver, AdaGradSolver, RMSPropSolver, AdaDeltaSolver, AdamSolver]
+_TYPES = {solver.type: solver for solver in _CLASSES}
 
 
 def get_solver(solver_file: StrPath | SolverParameter | Definition, **options: Any) -> Solver:
@@ -63,6 +62,6 @@ def get_solver(solver_file: StrPath | SolverParameter | Definition, **options: A
     definition = read_definition(solver_file)
     with located(definition.source):
         name = definition.param.type
-        hint = suggestion(name, _KINDS) or f"; there are {', '.join(_KINDS)}"
-        require(name in _KINDS, f"unknown solver type '{name}'{hint}")
-    return _KINDS[name](definition, **options)
+        hint = suggestion(name, _TYPES) or f"; there are {', '.join(_TYPES)}"
+        require(name in _TYPES, f"unknown solver type '{name}'{hint}")
+    return _TYPES[name](definition, **options)
