@@ -1,4 +1,4 @@
-"""Compiled code, tuning results and ceilings, kept between runs. A missing or damaged entry is simply made again."""
+"""Compiled code, tuning results and ceilings, cached on disk. A missing or damaged entry is made again."""
 
 import contextlib
 import functools
@@ -14,18 +14,16 @@ from caffe_prototxt.files import replacing
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
-def cache_folder() -> Path:
-    import platformdirs
-
-    return Path(os.environ.get("CAFFE_PY_CACHE") or platformdirs.user_cache_dir("caffe-py"))
-
-
 def entry_path(kind: str, key: str) -> Path:
     """`key` must hold everything that the content depends on."""
-    return cache_folder() / kind / hashlib.sha256(key.encode()).hexdigest()[:32]
+    import platformdirs
+
+    folder = Path(os.environ.get("CAFFE_PY_CACHE") or platformdirs.user_cache_dir("caffe-py"))
+    return folder / kind / hashlib.sha256(key.encode()).hexdigest()[:32]
 
 
 def read_entry(path: Path) -> bytes | None:
+    """An entry starts with the SHA-256 digest of the rest, which reveals a damaged file."""
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
         if hashlib.sha256(stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
@@ -34,7 +32,7 @@ def read_entry(path: Path) -> bytes | None:
 
 
 def write_entry(path: Path, content: bytes) -> None:
-    """Without a writable cache the work is not lost to this run, so that is only a warning."""
+    """This run can go on without a writable cache, so a failure is only a warning."""
     try:
         with located(path.parent):
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -11,8 +11,8 @@ class Settings:
     device: Device
     threads: int
     precision: str = "fp32"
-    tuned: bool = True  # Kernels may stand in for the plain layers,
-    fuse: bool = True  # and for several at a time.
+    tuned: bool = True  # Kernels may replace the plain layers.
+    fuse: bool = True  # One kernel may replace several layers.
     debug: bool = False  # Wait for the device after every launch.
 
     def __post_init__(self) -> None:
@@ -23,4 +23,11 @@ class Settings:
 
     @property
     def uses_kernels(self) -> bool:
-        return self.tuned and self.precision != "fp64"
+        """False if the plain layers must run: on request, in fp64, or because Numba cannot compile for the CPU."""
+        if not self.tuned or self.precision == "fp64":
+            return False
+        if self.device.is_gpu:
+            return True
+        from caffe_kernels.cpu import can_compile  # The back end is slow to import, and a GPU run does without it.
+
+        return can_compile()

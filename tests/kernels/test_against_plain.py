@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import caffe
 from caffe_cli.checking.layer_checks import TOLERANCES
 from caffe_core import get_threads
-from caffe_kernels.cpu.conv import winograd_plans
+from caffe_kernels.cpu.conv import winograd_setup
 from tests.conformance.procedure import load
 from tests.support import FORCE, ROOT, assert_close, conv, inputs, layer, make_net, normal
 
@@ -212,7 +212,7 @@ def test_the_kernels_pass_on_the_narrowest_vectors():
 
 @given(st.sampled_from([3, 5]), st.sampled_from([24, 33, 64, 150]), st.sampled_from([40, 64, 150]), st.data())
 def test_winograd(monkeypatch, taps, depth, outputs, data):
-    monkeypatch.setattr(winograd_plans, "_TRANSFORM_COST", -1e6)  # It pays at any size.
+    monkeypatch.setattr(winograd_setup, "_TRANSFORM_COST", -1e6)  # It pays at any size.
     groups, pad = data.draw(st.integers(1, 2)), [data.draw(st.integers(0, taps)) for _ in "hw"]
     # With a stride, some classes of the data's gradient meet 3×3 or 5×5 taps.
     window = data.draw(st.sampled_from([f"kernel_size: {taps}"] * 2 + [f"kernel_size: {2 * taps + 1} stride: 2"]))

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from caffe_kernels.cpu.conv import winograd_plans
+from caffe_kernels.cpu.conv import winograd_setup
 from tests.support import FORCE, assert_close, inputs, layer, make_net, normal
 
 ODD = [np.nan, np.inf, -np.inf, -3.4e38, 1e7, -9999, 1000]
@@ -14,7 +14,7 @@ filter_sizes, kinds = st.sampled_from([3, 5]), st.sampled_from(["Convolution", "
 
 @pytest.fixture(autouse=True)
 def winograd_at_any_size(monkeypatch):
-    monkeypatch.setattr(winograd_plans, "_TRANSFORM_COST", -1e6)
+    monkeypatch.setattr(winograd_setup, "_TRANSFORM_COST", -1e6)
 
 
 def passes(x, taps, dy=None, weights=None, kind="Convolution", **options):

@@ -1,9 +1,16 @@
+import importlib.metadata
 import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 from caffe_kernels.cache import cached, entry_path
+from caffe_kernels.cpu.jit import native
 from tests.solvers.support import finish, start
+from tests.support import ROOT
 
 
 @pytest.fixture(autouse=True)
@@ -39,3 +46,31 @@ def test_two_runs_fill_an_empty_cache_at_once(folder):
     finish(start("test-layer", "--type", "Sigmoid", "--shape", "2x8"))
     assert written and written == {path: path.stat().st_mtime_ns for path in folder.glob("*/*")}
     assert not any(path.suffix == ".tmp" for path in written)
+
+
+def test_the_cpu_kernels_fingerprint_follows_sources_in_every_folder(tmp_path):
+    def fingerprint():
+        program = "from caffe_kernels.cpu.jit import native; print(native.fingerprint())"
+        return subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path)
+
+    copy = shutil.copytree(ROOT / "caffe_kernels", tmp_path / "caffe_kernels")
+    found = [fingerprint(), fingerprint()]
+    for folder in (".", "cpu/conv", "cpu/jit", "cpu/ops", "cpu/runtime"):
+        with max((copy / folder).glob("*.py")).open("a") as source:
+            source.write("# An edit\n")
+        found.append(fingerprint())
+    assert found[0] == found[1] and len(set(found)) == 6
+
+
+def test_the_fingerprint_covers_every_function_that_kernels_inline():
+    program = """
+import inspect, caffe_kernels.cpu
+from caffe_kernels.cpu.jit.language import INLINE_FUNCTIONS
+print(*map(inspect.getfile, INLINE_FUNCTIONS), sep="\\n")
+"""
+    files = set(map(Path, subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True).splitlines()))
+    assert files and files <= set(native.sources())
+
+
+def test_the_fingerprint_names_numbas_version():
+    assert f"numba-{importlib.metadata.version('numba')}" in native.fingerprint()

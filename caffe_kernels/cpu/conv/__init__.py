@@ -1,1 +1,1 @@
-"""Convolution and matrix products."""
+"""Convolution and matrix multiplication."""

@@ -1,10 +1,10 @@
-"""Kernels between Caffe's order of filters and the orders that the convolution kernels use."""
+"""Kernels that pack Caffe's filters for the convolution kernels, and unpack the weight gradient."""
 
 from typing import NamedTuple
 
-from caffe_kernels.cpu.jit.language import Longs, share, turn
+from caffe_kernels.cpu.jit.language import Longs, transpose_square
 from caffe_kernels.cpu.jit.target import LANES
-from caffe_kernels.cpu.runtime.kernel import busy_tasks, kernel
+from caffe_kernels.cpu.runtime.kernel import busy_tasks, kernel, task_range
 from caffe_kernels.geometry import FilterView
 from caffe_kernels.jobs import Floats
 from caffe_kernels.sizes import ceil_div
@@ -12,8 +12,8 @@ from caffe_kernels.sizes import ceil_div
 _DEPTH_BLOCK = 16  # one cache line of a 1×1 filter
 
 
-class Pack(NamedTuple):
-    """packed is (groups, panels, taps, depth, panel's outputs)."""
+class PackFilters(NamedTuple):
+    """`packed` is (groups, panels, taps, depth, panel). A panel is the output channels of one microkernel tile."""
 
     filters: FilterView
     tap_count: int
@@ -23,7 +23,7 @@ class Pack(NamedTuple):
 
 
 class AddGradient(NamedTuple):
-    """Adds partial gradients, of `size` floats each, to the filters' diff."""
+    """Sums `parts` partial weight gradients, of `size` floats each, and adds them to `gradient` in Caffe's order."""
 
     parts: int
     size: int
@@ -39,19 +39,19 @@ class AddGradient(NamedTuple):
 @kernel(
     tasks=lambda job: min(ceil_div(job.filters.outputs * job.filters.depth * job.filters.groups, 2048), busy_tasks())
 )
-def pack(job: Pack, task: int, tasks: int, scratch: Floats) -> None:
+def pack_filters(job: PackFilters, task: int, tasks: int, scratch: Floats) -> None:
     filters, depth = job.filters, job.filters.depth
     panels, blocks = ceil_div(filters.outputs, job.panel), ceil_div(depth, _DEPTH_BLOCK)
-    for piece in share(filters.groups * panels * blocks, task, tasks):
+    for piece in task_range(filters.groups * panels * blocks, task, tasks):
         panel, block = divmod(piece, blocks)
         group, first = panel // panels, panel % panels * job.panel
         weights = filters.weights + (group * filters.group_step + first * filters.output_step)
-        whole = filters.outputs - first >= job.panel and job.panel % LANES == 0 and (block + 1) * _DEPTH_BLOCK <= depth
-        if whole and filters.depth_step == job.tap_count == 1:
+        is_full = filters.outputs - first >= job.panel and (block + 1) * _DEPTH_BLOCK <= depth
+        if is_full and job.panel % LANES == 0 and filters.depth_step == job.tap_count == 1:  # a plain transposition
             for k in range(block * _DEPTH_BLOCK, (block + 1) * _DEPTH_BLOCK, LANES):
                 for lane in range(0, job.panel, LANES):
                     target = job.packed + ((panel * depth + k) * job.panel + lane)
-                    turn(weights + (lane * filters.output_step + k), filters.output_step, target, job.panel)
+                    transpose_square(weights + (lane * filters.output_step + k), filters.output_step, target, job.panel)
             continue
         for k in range(block * _DEPTH_BLOCK, min((block + 1) * _DEPTH_BLOCK, depth)):
             for tap in range(job.tap_count):
@@ -63,7 +63,7 @@ def pack(job: Pack, task: int, tasks: int, scratch: Floats) -> None:
 
 @kernel(tasks=lambda job: min(ceil_div(job.parts * job.size, 8192), job.outputs, busy_tasks()))
 def add_gradient(job: AddGradient, task: int, tasks: int, scratch: Floats) -> None:
-    for output in share(job.outputs, task, tasks):
+    for output in task_range(job.outputs, task, tasks):
         for tap in range(job.taps):
             first = job.partials + (output * job.output_step + tap * job.tap_step)
             for part in range(1, job.parts):

@@ -1,95 +1,66 @@
-"""The micro-kernel under every matrix product: six rows by a few registers of columns, held in registers."""
+"""The GEMM microkernel under every matrix multiplication and convolution: a tile of six rows, held in registers."""
 
-from caffe_kernels.cpu.jit.language import Vector, Width, fma, inline, lanes, load, prefetch, splat, store
-from caffe_kernels.cpu.jit.target import LANES, REGISTERS
+from caffe_kernels.cpu.jit.language import Constexpr, Vector, fma, inline, load, prefetch, splat, store
+from caffe_kernels.cpu.jit.target import CACHE_LINE, LANES, REGISTERS
 from caffe_kernels.jobs import Floats
 from caffe_kernels.sizes import ceil_div
 
 ROWS = 6
-LINE = 16  # floats in a cache line
-MAX_REGISTERS = (REGISTERS - 1) // (ROWS + 1)  # Each column also needs one for the right-hand factor.
+MAX_REGISTERS = (REGISTERS - 1) // (ROWS + 1)  # in a tile's row; a row of b takes as many again
 
 Tile = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
-Stream = tuple[Floats, int]  # a start and a step
-Ahead = tuple[Floats, int, int]  # a Stream, and how far its start moves from one tile to the next
+Strided = tuple[Floats, int]  # a start, and the step in floats from one row to the next
+Strided2 = tuple[Floats, int, int]  # a start and two steps
+Streams = tuple[Strided, Strided]
+Sizes = tuple[int, int, int]  # rows, columns and depth
 TileRows = tuple[Floats, Floats, Floats, Floats, Floats, Floats]
 
 
-def best_width(columns: int) -> Width:
-    """The tile width that covers `columns` soonest. Narrow tiles waste fewer lanes, but load more per product."""
+def best_width(columns: int) -> Constexpr:
+    """The fastest tile width for `columns`. Narrower tiles waste fewer lanes, but need more loads for each FMA."""
     widths = range(MAX_REGISTERS * LANES, 0, -LANES)
-    return Width(min(widths, key=lambda width: ceil_div(columns, width) * (width + LANES // 2)))
+    return Constexpr(min(widths, key=lambda width: ceil_div(columns, width) * (width + LANES // 2)))
 
 
 @inline
-def empty_tile(width: Width) -> Tile:
+def empty_tile(width: Constexpr) -> Tile:
     zero = splat(0, width)
     return zero, zero, zero, zero, zero, zero
 
 
 @inline
 def accumulate(
-    tile: Tile,
-    a: TileRows,
-    a_step: int,
-    b: Floats,
-    b_step: int,
-    depth: int,
-    columns: int,
-    soon: tuple[Stream, Stream],
-    width: Width,
+    tile: Tile, a: TileRows, a_step: int, b: Strided, depth: int, columns: int, streams: Streams, width: Constexpr
 ) -> Tile:
-    """tile[i] += Σ a[i][k·a_step] · b[k·b_step:], over k below `depth`.
-
-    Meanwhile it prefetches two streams, a step of each for every k.
-    """
+    """tile[i] += Σ a[i][k·a_step] · (row k of b), over k below `depth`. It also prefetches row k of both streams."""
     c0, c1, c2, c3, c4, c5 = tile
     for k in range(depth):
-        right, at = load(b + k * b_step, columns, width), k * a_step
-        prefetch(soon[0][0] + k * soon[0][1])
-        prefetch(soon[1][0] + k * soon[1][1])
+        right, at = load(b[0] + k * b[1], columns, width), k * a_step
+        prefetch(streams[0][0] + k * streams[0][1])
+        prefetch(streams[1][0] + k * streams[1][1])
         c0, c1, c2 = fma(right, a[0][at], c0), fma(right, a[1][at], c1), fma(right, a[2][at], c2)
         c3, c4, c5 = fma(right, a[3][at], c3), fma(right, a[4][at], c4), fma(right, a[5][at], c5)
     return c0, c1, c2, c3, c4, c5
 
 
 @inline
-def following(start: Floats, depth: int) -> Ahead:
-    """For a factor that lies in one piece."""
-    return start, LINE, depth * LINE
-
-
-@inline
 def multiply_panel(
-    a: Floats,
-    a_row: int,
-    a_step: int,
-    b: Floats,
-    b_step: int,
-    c: Floats,
-    c_row: int,
-    size: tuple[int, int, int],
-    add: bool,
-    next_a: Ahead,
-    next_b: Ahead,
-    width: Width,
+    a: Strided2, b: Strided, c: Strided, size: Sizes, add: bool, next_a: Strided2, next_b: Strided2, width: Constexpr
 ) -> None:
-    """c = a·b, or c += a·b. `size` is the rows, the columns (one tile's at most) and the depth.
+    """c = a·b, or c += a·b, for at most one tile's columns. a's steps are between rows and along the depth.
 
-    The next factors are fetched meanwhile.
+    It prefetches `next_a` and `next_b` for the next call. Their steps are along the depth and from tile to tile.
     """
-    rows, columns, depth = size
+    (rows, columns, depth), (a_start, a_row, a_step) = size, a
     for top in range(0, rows, ROWS):
         last = min(rows - top, ROWS) - 1  # Rows past the end repeat the last one, and are not stored.
-        first = a + top * a_row
-        near = first, first + min(1, last) * a_row, first + min(2, last) * a_row
-        far = first + min(3, last) * a_row, first + min(4, last) * a_row, first + last * a_row
-        b_turn = min(top // ROWS, (lanes(width) - 1) // LINE)
-        ahead = (next_a[0] + top // ROWS * next_a[2], next_a[1]), (next_b[0] + b_turn * next_b[2], next_b[1])
-        tile = accumulate(
-            empty_tile(width), near + far, a_step, b, b_step, depth, min(columns, lanes(width)), ahead, width
-        )
+        first = a_start + top * a_row
+        upper = first, first + min(1, last) * a_row, first + min(2, last) * a_row
+        lower = first + min(3, last) * a_row, first + min(4, last) * a_row, first + last * a_row
+        b_line = min(top // ROWS, (int(width) - 1) // CACHE_LINE)
+        streams = (next_a[0] + top // ROWS * next_a[2], next_a[1]), (next_b[0] + b_line * next_b[2], next_b[1])
+        tile = accumulate(empty_tile(width), upper + lower, a_step, b, depth, min(columns, int(width)), streams, width)
         for i in range(ROWS):
             if i <= last:
-                target = c + (top + i) * c_row
+                target = c[0] + (top + i) * c[1]
                 store(target, columns, tile[i] + load(target, columns, width) if add else tile[i])

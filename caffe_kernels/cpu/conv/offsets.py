@@ -1,4 +1,4 @@
-"""Finding the places that a ConvGeometry reads and writes."""
+"""The offsets that a convolution reads and writes. A point is an output pixel, and a tap is a filter position."""
 
 from caffe_kernels.cpu.jit.language import Longs, inline
 from caffe_kernels.geometry import ConvGeometry, Phase, point_count, tap_count
@@ -9,13 +9,16 @@ inline(tap_count)
 
 
 @inline
-def locate(geometry: ConvGeometry, first: int, count: int, table: Longs, step: int) -> None:
-    """Tabulate offsets for `count` points: a row of `step` for each tap (−1 in the padding), then the results'."""
+def fill_offsets(geometry: ConvGeometry, first: int, count: int, table: Longs, step: int) -> None:
+    """Fills the indirection table for `count` points from `first` on. The table's rows are `step` apart.
+
+    Each tap has a row of offsets into x, with −1 for padding. A last row has the offsets of the results.
+    """
     down, across = geometry.down, geometry.across
     line, j = divmod(first, across.points)
     image, i = divmod(line, down.points)
     done, pixel_step = 0, across.stride * geometry.channels
-    while done < count:  # a line's points at a time, in loops that the compiler can vectorise
+    while done < count:  # Taking one image row at a time lets LLVM vectorise the inner loops.
         run = min(count - done, across.points - j)
         for r in range(down.taps):
             h = down.origin + i * down.stride + r * down.step
@@ -25,8 +28,8 @@ def locate(geometry: ConvGeometry, first: int, count: int, table: Longs, step: i
                 offset = ((image * down.extent + h) * across.extent + w) * geometry.channels
                 row = table + ((r * across.taps + s) * step + done)
                 for point in range(run):
-                    place = w + point * across.stride
-                    row[point] = offset + point * pixel_step if (place >= 0) & (place < width) else -1
+                    column = w + point * across.stride
+                    row[point] = offset + point * pixel_step if (column >= 0) & (column < width) else -1
         row = table + (tap_count(geometry) * step + done)
         for point in range(run):
             row[point] = image * geometry.image_step + i * down.target_step + (j + point) * across.target_step
@@ -34,22 +37,26 @@ def locate(geometry: ConvGeometry, first: int, count: int, table: Longs, step: i
         image, i = (image + 1, 0) if i + 1 == down.points else (image, i + 1)
 
 
+def table_floats(geometry: ConvGeometry, points: int) -> int:
+    """The scratch that an indirection table takes."""
+    return 2 * (tap_count(geometry) + 1) * points
+
+
 @inline
-def source(geometry: ConvGeometry, offset: int, channel: int) -> Floats:
+def input_at(geometry: ConvGeometry, offset: int, channel: int) -> Floats:
     return geometry.x + (offset + channel) if offset >= 0 else geometry.zeros
 
 
-def in_one_line(geometry: ConvGeometry) -> ConvGeometry:
-    """A geometry that takes every pixel once, in order, as one long line. Any other is left as it is."""
+def flattened(geometry: ConvGeometry) -> ConvGeometry:
+    """Treats all the pixels of a dense 1×1 convolution as one long row. Any other geometry is returned unchanged."""
     down, across = geometry.down, geometry.across
-    plain = all((axis.taps, axis.origin, axis.stride, axis.extent) == (1, 0, 1, axis.points) for axis in (down, across))
+    is_1x1 = all((a.taps, a.origin, a.stride, a.extent) == (1, 0, 1, a.points) for a in (down, across))
     line = across.points * across.target_step
-    if not plain or (down.target_step, geometry.image_step) != (line, down.points * line):
+    if not is_1x1 or (down.target_step, geometry.image_step) != (line, down.points * line):
         return geometry
     points = point_count(geometry)
-    return geometry._replace(
-        images=1, down=down._replace(points=1, extent=1), across=across._replace(points=points, extent=points)
-    )
+    down, across = down._replace(points=1, extent=1), across._replace(points=points, extent=points)
+    return geometry._replace(images=1, down=down, across=across)
 
 
 def ascending(phase: Phase) -> Phase:
@@ -57,7 +64,5 @@ def ascending(phase: Phase) -> Phase:
     down, across = phase.geometry.down, phase.geometry.across
     if down.step > 0:
         return phase
-    down, across = (
-        axis._replace(origin=axis.origin + (axis.taps - 1) * axis.step, step=-axis.step) for axis in (down, across)
-    )
+    down, across = (a._replace(origin=a.origin + (a.taps - 1) * a.step, step=-a.step) for a in (down, across))
     return phase._replace(geometry=phase.geometry._replace(down=down, across=across), taps=phase.taps[::-1].copy())

@@ -1,29 +1,15 @@
-"""Cutting images into the tiles of Winograd's convolution, each of which reads a patch of 6×6 pixels."""
+"""The tiles of Winograd's convolution. A tile is a square of outputs, computed from a patch of 6×6 input pixels."""
 
 from typing import NamedTuple
 
-from caffe_kernels.cpu.conv.cook_toom import SIDE
-from caffe_kernels.cpu.conv.microkernel import LINE
-from caffe_kernels.cpu.jit.language import (
-    ONE_REGISTER,
-    Width,
-    any_lane,
-    inline,
-    lanes,
-    load,
-    prefetch,
-    splat,
-    store,
-    transform,
-)
-from caffe_kernels.cpu.jit.target import LANES
-from caffe_kernels.cpu.ops.channels import get
+from caffe_kernels.cpu.conv.cook_toom import FROM_PATCH, SIDE
+from caffe_kernels.cpu.conv.microkernel import Strided
+from caffe_kernels.cpu.jit.language import Constexpr, any_lane, inline, load, prefetch, splat, store, transform
+from caffe_kernels.cpu.jit.target import CACHE_LINE, LANES
 from caffe_kernels.jobs import Floats
 from caffe_kernels.sizes import ceil_div
 
-POINTS = SIDE * SIDE
-
-Place = tuple[int, int, int]  # a pixel's offset, row and column
+Pixel = tuple[int, int, int]  # a pixel's offset, row and column
 
 
 class Images(NamedTuple):
@@ -41,7 +27,7 @@ class Images(NamedTuple):
 
 
 class Tiles(NamedTuple):
-    """The squares of outputs that the patches give."""
+    """The number of tiles in the batch and along each axis of an image, and a tile's side in pixels."""
 
     total: int
     down: int
@@ -50,13 +36,13 @@ class Tiles(NamedTuple):
 
 
 @inline
-def odd_lines(floats: int) -> int:
-    """A step that is an odd number of cache lines, so that what it parts does not share a cache set."""
-    return (ceil_div(floats, LINE) | 1) * LINE
+def padded_step(floats: int) -> int:
+    """Rounds a step up to an odd number of cache lines, which avoids cache set conflicts between rows."""
+    return (ceil_div(floats, CACHE_LINE) | 1) * CACHE_LINE
 
 
 @inline
-def corner(images: Images, tiles: Tiles, tile: int) -> Place:
+def corner(images: Images, tiles: Tiles, tile: int) -> Pixel:
     """A tile's first pixel."""
     line, j = divmod(tile, tiles.across)
     image, i = divmod(line, tiles.down)
@@ -65,45 +51,45 @@ def corner(images: Images, tiles: Tiles, tile: int) -> Place:
 
 
 @inline
-def moved(images: Images, place: Place, down: int, across: int) -> Place:
-    return place[0] + down * images.line_step + across * images.pixel_step, place[1] + down, place[2] + across
+def moved(images: Images, start: Pixel, down: int, across: int) -> Pixel:
+    return start[0] + down * images.line_step + across * images.pixel_step, start[1] + down, start[2] + across
 
 
 @inline
-def pixel(images: Images, place: Place) -> Floats:
-    offset, h, w = place
+def pointer_to(images: Images, pixel: Pixel) -> Floats:
+    offset, h, w = pixel
     is_inside = (h >= 0) & (h < images.height) & (w >= 0) & (w < images.width)
     return images.x + offset if is_inside else images.zeros
 
 
 @inline
-def are_equal(images: Images, first: Place, second: Place, height: int, width: int, channels: int) -> bool:
+def are_equal(images: Images, first: Pixel, second: Pixel, height: int, width: int, channels: int) -> bool:
     """Whether the two rectangles of pixels with these corners hold the same values."""
     for i in range(height):
         for j in range(width):
-            a, b = pixel(images, moved(images, first, i, j)), pixel(images, moved(images, second, i, j))
+            a, b = pointer_to(images, moved(images, first, i, j)), pointer_to(images, moved(images, second, i, j))
             for k in range(0, channels, LANES):
-                if any_lane(get(a + k, channels - k) != get(b + k, channels - k)):
+                if any_lane(load(a + k, channels - k) != load(b + k, channels - k)):
                     return False
     return True
 
 
 @inline
-def may_be_equal(images: Images, first: Place, down: int, across: int, channels: int) -> bool:
+def may_be_equal(images: Images, first: Pixel, down: int, across: int, channels: int) -> bool:
     """Whether a pixel and its neighbour agree in their last channels, which are the likeliest to be in the cache."""
     start = max(channels - LANES, 0)
-    a, b = pixel(images, first) + start, pixel(images, moved(images, first, down, across)) + start
-    return not any_lane(get(a, channels) != get(b, channels))
+    a, b = pointer_to(images, first) + start, pointer_to(images, moved(images, first, down, across)) + start
+    return not any_lane(load(a, channels) != load(b, channels))
 
 
 @inline
-def has_flat_window(images: Images, patch: Place, size: tuple[int, int], taps: int, channels: int) -> bool:
-    """Whether any of a patch's windows is constant along one axis. `size` counts them down and across.
+def has_constant_window(images: Images, patch: Pixel, size: tuple[int, int], taps: int, channels: int) -> bool:
+    """Whether any filter window in a patch is constant along one axis. `size` counts the windows down and across.
 
-    Only such a window can be the same as its neighbour.
+    Only such a window can equal its neighbour, and then the two outputs must tie exactly.
     """
     is_possible = False
-    for line in range(2, 4):  # Every window holds one of these pairs on each axis, which mostly settles it.
+    for line in range(2, 4):  # A quick rejection: every window contains one of these pairs of pixels on each axis.
         for position in range(1, 4, 2):
             is_possible |= may_be_equal(images, moved(images, patch, line, position), 0, 1, channels)
             is_possible |= may_be_equal(images, moved(images, patch, position, line), 1, 0, channels)
@@ -117,29 +103,24 @@ def has_flat_window(images: Images, patch: Place, size: tuple[int, int], taps: i
 
 @inline
 def transform_square(
-    kind: Width,
-    taps: Width,
-    images: Images,
-    place: Place,
-    side: int,
-    count: int,
-    target: Floats,
-    plane: int,
-    stage: Floats,
+    kind: Constexpr, taps: Constexpr, images: Images, start: Pixel, count: int, planes: Strided, staging: Floats
 ) -> None:
-    """One vector of `count` channels. A square that hangs over an edge is first copied among zeros."""
-    offset, h, w = place
+    """Transforms up to LANES channels of an input patch or an output tile, into one vector in each of POINTS planes.
+
+    A square that crosses an edge, or has fewer channels, is first padded with zeros in `staging`.
+    """
+    offset, h, w = start
+    side = SIDE if int(kind) == int(FROM_PATCH) else SIDE + 1 - int(taps)
     source, down, across = images.x + offset, images.line_step, images.pixel_step
-    for i in range(side):  # the next square's
-        for j in range(side, side + SIDE + 1 - lanes(taps)):
+    for i in range(side):  # Prefetch what the next square adds.
+        for j in range(side, side + SIDE + 1 - int(taps)):
             prefetch(source + (i * down + j * across))
     if count < LANES or min(h, w) < 0 or h + side > images.height or w + side > images.width:
         for at in range(side * side):
-            store(stage + at * LANES, LANES, splat(0, ONE_REGISTER))
+            store(staging + at * LANES, LANES, splat(0))
         for i in range(max(-h, 0), min(side, images.height - h)):
             for j in range(max(-w, 0), min(side, images.width - w)):
-                store(
-                    stage + (i * side + j) * LANES, LANES, load(source + (i * down + j * across), count, ONE_REGISTER)
-                )
-        source, down, across = stage, side * LANES, LANES
-    transform(kind, taps, source, down, across, target, SIDE * plane, plane)
+                value = load(source + (i * down + j * across), count)
+                store(staging + (i * side + j) * LANES, LANES, value)
+        source, down, across = staging, side * LANES, LANES
+    transform(kind, taps, source, down, across, planes[0], SIDE * planes[1], planes[1])

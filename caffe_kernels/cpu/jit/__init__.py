@@ -1,1 +1,1 @@
-"""The vector language of the kernels, and compiling it with Numba."""
+"""The vector language that kernels are written in, and its compilation with Numba."""

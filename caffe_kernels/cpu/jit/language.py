@@ -1,6 +1,6 @@
-"""The words that kernels are written in, beyond plain Python: vectors, pointers and atomics.
+"""What kernels may use beyond plain Python: vectors, pointers and atomics.
 
-They mean something only in compiled code, where `lowering` gives each its instructions. Declaring them
+The functions here are placeholders, for which `intrinsics` supplies the LLVM instructions. Declaring them
 apart keeps Numba, which is slow to import, out of every run whose kernels are already in the cache.
 """
 
@@ -13,20 +13,23 @@ from caffe_kernels.sizes import ceil_div, round_up
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-HELPERS: list[Callable[..., Any]] = []
+INLINE_FUNCTIONS: list[Callable[..., Any]] = [ceil_div, round_up]  # The next compilation hands these to Numba.
 
 
 def inline(function: F) -> F:
-    """Let kernels call a function."""
-    HELPERS.append(function)
+    """Let kernels call a function. It is inlined, so constant arguments specialise it."""
+    INLINE_FUNCTIONS.append(function)
     return function
 
 
-class Width(int):
-    """A number, mostly of lanes, that is fixed at compile time. A job's kernel is compiled once for each."""
+class Constexpr(int):
+    """A compile-time constant, such as a vector's width in lanes. In a kernel, `int(constant)` gives its value.
+
+    A kernel whose job has such fields is compiled once for each combination of their values.
+    """
 
 
-ONE_REGISTER, TWO_REGISTERS = Width(LANES), Width(2 * LANES)
+ONE_REGISTER, TWO_REGISTERS = Constexpr(LANES), Constexpr(2 * LANES)
 
 
 class Longs(Protocol):
@@ -42,7 +45,7 @@ class Mask(Protocol):
 
 
 class Vector(Protocol):
-    """Some lanes of float32, in as many registers as it takes. A number beside it counts in every lane."""
+    """Lanes of float32, in one or more registers. A scalar operand is broadcast to every lane."""
 
     def __add__(self, other: Self | float) -> Self: ...
     def __sub__(self, other: Self | float) -> Self: ...
@@ -54,58 +57,49 @@ class Vector(Protocol):
     def __ne__(self, other: Self | float) -> Mask: ...  # type: ignore[override]
 
 
-def _word(name: str) -> Any:
-    def word(*arguments: Any) -> Any:
+def load(source: Floats, count: int, width: Constexpr = ONE_REGISTER) -> Vector:
+    """A masked load: lanes from `count` on are zero, and their memory is not touched."""
+    raise TypeError("load exists only in compiled kernels")
+
+
+def splat(value: float, width: Constexpr = ONE_REGISTER) -> Vector:
+    raise TypeError("splat exists only in compiled kernels")
+
+
+def _placeholder(name: str) -> Any:
+    def placeholder(*arguments: Any) -> Any:
         raise TypeError(f"{name} exists only in compiled kernels")
 
-    word.__name__ = word.__qualname__ = name
-    return word
+    placeholder.__name__ = placeholder.__qualname__ = name
+    return placeholder
 
 
-lanes: Callable[[Width], int] = _word("lanes")
-splat: Callable[[float, Width], Vector] = _word("splat")
-load: Callable[[Floats, int, Width], Vector] = _word("load")
-"""load(source, count, width): lanes from `count` on are zero, and their memory is not touched."""
-store: Callable[[Floats, int, Vector], None] = _word("store")
-"""store(target, count, vector): writes `count` lanes at most."""
-fma: Callable[[Vector, Vector | float, Vector | float], Vector] = _word("fma")
-select: Callable[[Mask, Vector | float, Vector], Vector] = _word("select")
-any_lane: Callable[[Mask], bool] = _word("any_lane")
-absolute: Callable[[Vector], Vector] = _word("absolute")
-sqrt: Callable[[Vector], Vector] = _word("sqrt")
-into_exponent: Callable[[Vector], Vector] = _word("into_exponent")
-"""The floats whose exponent fields are the low bits of these."""
-out_of_exponent: Callable[[Vector], Vector] = _word("out_of_exponent")
-"""The exponent fields of positive floats, as numbers."""
-total: Callable[[Vector], float] = _word("total")
-turn: Callable[[Floats, int, Floats, int], None] = _word("turn")
-"""turn(source, its row step, target, its row step): transposes a square whose rows fill one register each."""
-transform: Callable[[Width, Width, Floats, int, int, Floats, int, int], None] = _word("transform")
-"""transform(which, taps, source, down, across, target, down, across): M·X·Mᵀ on a square of vectors; see cook_toom."""
-prefetch: Callable[[Floats], None] = _word("prefetch")
-"""Sends a line on its way to the second cache. Any address will do."""
-as_longs: Callable[[Floats], Longs] = _word("as_longs")
-longs_at: Callable[[int], Longs] = _word("longs_at")
+store: Callable[[Floats, int, Vector], None] = _placeholder("store")
+"""store(target, count, vector): a masked store, which writes at most `count` lanes."""
+fma: Callable[[Vector, Vector | float, Vector | float], Vector] = _placeholder("fma")
+select: Callable[[Mask, Vector | float, Vector], Vector] = _placeholder("select")
+any_lane: Callable[[Mask], bool] = _placeholder("any_lane")
+fabs: Callable[[Vector], Vector] = _placeholder("fabs")
+sqrt: Callable[[Vector], Vector] = _placeholder("sqrt")
+to_exponent: Callable[[Vector], Vector] = _placeholder("to_exponent")
+"""Shifts the low bits of each float into its exponent field."""
+exponent_of: Callable[[Vector], Vector] = _placeholder("exponent_of")
+"""The biased exponent of each positive float, converted to a float."""
+reduce_add: Callable[[Vector], float] = _placeholder("reduce_add")
+transpose_square: Callable[[Floats, int, Floats, int], None] = _placeholder("transpose_square")
+"""transpose_square(source, its row step, target, its row step): transposes LANES × LANES floats."""
+transform: Callable[[Constexpr, Constexpr, Floats, int, int, Floats, int, int], None] = _placeholder("transform")
+"""transform(kind, taps, source, its row step, its column step, target, its row step, its column step)
 
-fetch_add: Callable[[Longs, int], int] = _word("fetch_add")
-acquire: Callable[[Longs], int] = _word("acquire")
-"""An atomic read, after which the writer's earlier writes are seen too."""
-pause: Callable[[], None] = _word("pause")
-call: Callable[[int, int, int, int, Floats], None] = _word("call")
+Winograd's transform M·X·Mᵀ, where M is `cook_toom.matrix(kind, taps)` and each element of X is one register.
+"""
+prefetch: Callable[[Floats], None] = _placeholder("prefetch")
+"""Prefetches a cache line into L2. The address need not be valid."""
+as_longs: Callable[[Floats], Longs] = _placeholder("as_longs")
+longs_at: Callable[[int], Longs] = _placeholder("longs_at")
+
+fetch_add: Callable[[Longs, int], int] = _placeholder("fetch_add")
+load_acquire: Callable[[Longs], int] = _placeholder("load_acquire")
+pause: Callable[[], None] = _placeholder("pause")
+call: Callable[[int, int, int, int, Floats], None] = _placeholder("call")
 """call(kernel's address, job's address, task, tasks, scratch)"""
-
-
-@inline
-def share(count: int, task: int, tasks: int) -> range:
-    """This task's even share of `count` items."""
-    return range(count * task // tasks, count * (task + 1) // tasks)
-
-
-@inline
-def inside(index: float, limit: int) -> int:
-    """An index from a blob, or 0 if it is out of range, so that following it is safe."""
-    return int(index) if 0 < index < limit else 0
-
-
-inline(ceil_div)
-inline(round_up)

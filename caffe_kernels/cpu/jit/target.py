@@ -1,4 +1,4 @@
-"""The processor that kernels are compiled for. Numba's own variables can name a lesser one."""
+"""The processor that kernels are compiled for. NUMBA_CPU_NAME and NUMBA_CPU_FEATURES can select an older one."""
 
 import os
 
@@ -11,7 +11,8 @@ TRIPLE = llvm.get_process_triple()
 IS_X86 = TRIPLE.startswith("x86_64")
 _has = set(FEATURES.split(",")).__contains__
 
-# Floats in a vector register, and vector registers.
+CACHE_LINE = 16  # floats
+# LANES is the number of floats in a vector register, and REGISTERS is the number of such registers.
 if _has("+avx512f"):
     VECTORS, LANES, REGISTERS = "AVX-512", 16, 32
 elif _has("+avx"):

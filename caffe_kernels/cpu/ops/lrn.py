@@ -1,68 +1,65 @@
-"""Kernels for local response normalisation across channels.
+"""Kernels for local response normalisation (LRN) across channels.
 
-Sums over neighbouring channels read a row of scratch that has zeros on both sides.
+The window sums read a row of scratch that is padded with zeros on both sides.
 """
 
-from caffe_kernels.cpu.jit.language import ONE_REGISTER, Vector, fma, inline, share, splat, sqrt, store
+from caffe_kernels.cpu.jit.language import Vector, fma, inline, load, splat, sqrt, store
+from caffe_kernels.cpu.jit.memory import zero_floats
 from caffe_kernels.cpu.jit.target import LANES
-from caffe_kernels.cpu.ops.channels import get
-from caffe_kernels.cpu.ops.movement import zero_floats
-from caffe_kernels.cpu.runtime.kernel import kernel
+from caffe_kernels.cpu.runtime.kernel import kernel, task_range
 from caffe_kernels.jobs import Floats, Lrn, LrnGradient
 
-
-@inline
-def padded(channels: int) -> int:
-    return channels + 3 * LANES
+_PADDING = 3 * LANES  # a vector of zeros on each side, and one for rounding the channels up to whole vectors
 
 
 @inline
-def neighbourhood(values: Floats, radius: int) -> Vector:
-    result = get(values, LANES)
+def window_sum(values: Floats, radius: int) -> Vector:
+    result = load(values, LANES)
     for distance in range(1, radius + 1):
-        result += get(values + -distance, LANES) + get(values + distance, LANES)
+        result += load(values + -distance, LANES) + load(values + distance, LANES)
     return result
 
 
 @inline
-def square(x: Floats, squares: Floats, channels: int) -> None:
+def store_squares(x: Floats, squares: Floats, channels: int) -> None:
     for channel in range(0, channels, LANES):
-        value = get(x + channel, channels - channel)
+        value = load(x + channel, channels - channel)
         store(squares + channel, LANES, value * value)
 
 
 @inline
-def fourth_root(job: Lrn, squares: Floats) -> Vector:
+def inverse_fourth_root(job: Lrn, squares: Floats) -> Vector:
     """(k + share·Σx²)^−¼"""
-    return splat(1, ONE_REGISTER) / sqrt(sqrt(fma(neighbourhood(squares, job.radius), job.share, job.k)))
+    return splat(1) / sqrt(sqrt(fma(window_sum(squares, job.radius), job.share, job.k)))
 
 
-@kernel(scratch=lambda job: padded(job.channels))
-def respond(job: Lrn, task: int, tasks: int, scratch: Floats) -> None:
+@kernel(scratch=lambda job: job.channels + _PADDING)
+def lrn(job: Lrn, task: int, tasks: int, scratch: Floats) -> None:
     channels, squares = job.channels, scratch + LANES
-    zero_floats(scratch, padded(channels))
-    for row in share(job.rows, task, tasks):
+    zero_floats(scratch, channels + _PADDING)
+    for row in task_range(job.rows, task, tasks):
         x, y = job.x + row * channels, job.y + row * channels
-        square(x, squares, channels)
+        store_squares(x, squares, channels)
         for channel in range(0, channels, LANES):
-            root, count = fourth_root(job, squares + channel), channels - channel
-            store(y + channel, count, get(x + channel, count) * root * root * root)
+            root, count = inverse_fourth_root(job, squares + channel), channels - channel
+            store(y + channel, count, load(x + channel, count) * root * root * root)
 
 
-@kernel(scratch=lambda job: 2 * padded(job.channels))
-def respond_backward(job: LrnGradient, task: int, tasks: int, scratch: Floats) -> None:
-    response, channels = job.response, job.channels
-    squares, pulls = scratch + LANES, scratch + (LANES + padded(channels))
-    zero_floats(scratch, 2 * padded(channels))
-    for row in share(job.rows, task, tasks):
-        x, dy, dx = response.x + row * channels, job.dy + row * channels, job.dx + row * channels
-        square(x, squares, channels)
+@kernel(scratch=lambda job: 2 * (job.channels + _PADDING))
+def lrn_gradient(job: LrnGradient, task: int, tasks: int, scratch: Floats) -> None:
+    forward, channels = job.response, job.channels
+    squares = scratch + LANES
+    ratios = scratch + (LANES + channels + _PADDING)  # dy·y / scale, as in Caffe
+    zero_floats(scratch, 2 * (channels + _PADDING))
+    for row in task_range(job.rows, task, tasks):
+        x, dy, dx = forward.x + row * channels, job.dy + row * channels, job.dx + row * channels
+        store_squares(x, squares, channels)
         for channel in range(0, channels, LANES):
-            root, count = fourth_root(response, squares + channel), channels - channel
-            direct = get(dy + channel, count) * root * root * root
+            root, count = inverse_fourth_root(forward, squares + channel), channels - channel
+            direct = load(dy + channel, count) * root * root * root
             store(dx + channel, count, direct)
-            store(pulls + channel, count, direct * get(x + channel, count) * (root * root) * (root * root))
+            store(ratios + channel, count, direct * load(x + channel, count) * (root * root) * (root * root))
         for channel in range(0, channels, LANES):
             count = channels - channel
-            pull = neighbourhood(pulls + channel, response.radius) * (-1.5 * response.share)
-            store(dx + channel, count, fma(pull, get(x + channel, count), get(dx + channel, count)))
+            ratio_sum = window_sum(ratios + channel, forward.radius) * (-1.5 * forward.share)
+            store(dx + channel, count, fma(ratio_sum, load(x + channel, count), load(dx + channel, count)))

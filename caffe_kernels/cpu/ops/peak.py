@@ -1,13 +1,13 @@
-"""Kernels that do nothing but multiply, or nothing but read, to find how fast the processor can."""
+"""Microbenchmarks of the processor's peak arithmetic rate and memory bandwidth."""
 
 from typing import NamedTuple
 
-from caffe_kernels.cpu.jit.language import TWO_REGISTERS, Width, fma, lanes, load, share, splat, total
+from caffe_kernels.cpu.jit.language import TWO_REGISTERS, Constexpr, fma, load, reduce_add, splat
 from caffe_kernels.cpu.jit.target import LANES, REGISTERS
-from caffe_kernels.cpu.runtime.kernel import busy_tasks, kernel
+from caffe_kernels.cpu.runtime.kernel import busy_tasks, kernel, task_range
 from caffe_kernels.jobs import Floats
 
-CHAINS = Width(REGISTERS * 3 // 4 * LANES)  # enough independent sums to hide each one's latency
+CHAINS = Constexpr(REGISTERS * 3 // 4 * LANES)  # enough independent accumulators to hide an FMA's latency
 
 
 class Spin(NamedTuple):
@@ -21,7 +21,7 @@ class Spin(NamedTuple):
 
 
 class Stream(NamedTuple):
-    """Sums the four rows of x, a share of the columns for each of the `totals`."""
+    """Each task sums its range of the columns over the four rows of x, and leaves the sum in `totals`."""
 
     columns: int
     x: Floats
@@ -30,19 +30,19 @@ class Stream(NamedTuple):
 
 @kernel(tasks=lambda job: job.tasks)
 def spin(job: Spin, task: int, tasks: int, scratch: Floats) -> None:
-    values = load(job.x, lanes(CHAINS), CHAINS)
+    values = load(job.x, int(CHAINS), CHAINS)
     for _ in range(job.rounds):
         values = fma(values, job.factor, 1)
-    job.totals[task] = total(values)
+    job.totals[task] = reduce_add(values)
 
 
 @kernel(tasks=lambda job: busy_tasks())
 def stream(job: Stream, task: int, tasks: int, scratch: Floats) -> None:
-    own, sums = share(job.columns, task, tasks), splat(0, TWO_REGISTERS)
-    for at in range(own.start, own.stop, lanes(TWO_REGISTERS)):
+    columns, sums = task_range(job.columns, task, tasks), splat(0, TWO_REGISTERS)
+    for at in range(columns.start, columns.stop, int(TWO_REGISTERS)):
         # Four streams hide more of the memory's latency than one.
-        x, count = job.x + at, own.stop - at
-        near = load(x, count, TWO_REGISTERS) + load(x + job.columns, count, TWO_REGISTERS)
-        far = load(x + 2 * job.columns, count, TWO_REGISTERS) + load(x + 3 * job.columns, count, TWO_REGISTERS)
-        sums += near + far
-    job.totals[task] = total(sums)
+        x, count = job.x + at, columns.stop - at
+        upper = load(x, count, TWO_REGISTERS) + load(x + job.columns, count, TWO_REGISTERS)
+        lower = load(x + 2 * job.columns, count, TWO_REGISTERS) + load(x + 3 * job.columns, count, TWO_REGISTERS)
+        sums += upper + lower
+    job.totals[task] = reduce_add(sums)

@@ -1,19 +1,19 @@
-"""The kernel that resizes and crops."""
+"""The kernel that resizes and crops images, as a weighted sum of pixels along both axes."""
 
-from caffe_kernels.cpu.jit.language import TWO_REGISTERS, fma, lanes, load, share, splat, store
-from caffe_kernels.cpu.runtime.kernel import kernel
+from caffe_kernels.cpu.jit.language import TWO_REGISTERS, fma, load, splat, store
+from caffe_kernels.cpu.runtime.kernel import kernel, task_range
 from caffe_kernels.jobs import Floats, Resample
 from caffe_kernels.sizes import ceil_div
 
 
 @kernel()
-def blend(job: Resample, task: int, tasks: int, scratch: Floats) -> None:
+def resample(job: Resample, task: int, tasks: int, scratch: Floats) -> None:
     down, across, channels = job.down, job.across, job.channels
-    rows = share(job.rows, task, tasks)
+    rows = task_range(job.rows, task, tasks)
     for line in range(rows.start // across.outputs, ceil_div(rows.stop, across.outputs)):
         (image, i), first = divmod(line, down.outputs), line * across.outputs
         for j in range(max(rows.start - first, 0), min(rows.stop - first, across.outputs)):
-            for channel in range(0, channels, lanes(TWO_REGISTERS)):
+            for channel in range(0, channels, int(TWO_REGISTERS)):
                 total, count = splat(0, TWO_REGISTERS), channels - channel
                 for r in range(down.starts[i], down.starts[i + 1]):
                     x = job.x + ((image * down.size + down.places[r]) * across.size * channels + channel)
