@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from caffe_core.heap import keep_freed_memory
 from caffe_kernels.backend import Launch, Program, Task
 from caffe_kernels.cpu.jit.language import call
 from caffe_kernels.cpu.runtime.clock import Stopwatch, Timestamp
@@ -42,5 +41,4 @@ class _Program:
 
 
 def program(tasks: Sequence[Task], timed: bool, debug: bool) -> Program:
-    keep_freed_memory()
     return _Program(tasks, timed)
