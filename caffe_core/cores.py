@@ -40,6 +40,11 @@ def quota_cores() -> int | None:
     return min(limits, default=None)
 
 
+def cpu_groups() -> list[Path]:
+    """The folders of every cgroup whose CPU quota applies to this process."""
+    return [group for membership, mount, _ in _HIERARCHIES for group in _groups(membership, mount)]
+
+
 def _groups(membership: str, mount: str) -> Iterator[Path]:
     """The folders of the process's cgroup and its ancestors. A container may have only a subtree mounted."""
     mounts = re.findall(rf"^\S+ \S+ \S+ (\S+) /(\S*) .* - {mount}$", system_file("proc/self/mountinfo"), re.MULTILINE)

@@ -15,8 +15,9 @@ def backend_for(device: Device) -> Backend:
     return cpu
 
 
-def host_suppressor() -> ops.Suppressor:
+def host_suppressor() -> ops.Suppressor | None:
     """The CPU's kernel for non-maximum suppression, which detection layers call in either mode."""
+    from caffe_kernels.cpu import can_compile
     from caffe_kernels.cpu.ops.suppression import suppress
 
-    return suppress
+    return suppress if can_compile() else None

@@ -9,6 +9,7 @@ from typing import TypeAlias
 from caffe.plan.steps import Step, Tensor
 from caffe_core.ops import Add, Conv, Fusion, Op, Pool, Prologue, Window
 from caffe_kernels.backend import Backend
+from caffe_kernels.binders import is_supported
 from caffe_kernels.binders.base import Layout
 
 Rule: TypeAlias = Callable[[Step, Step], Op | None]  # from a producer and its consumer to the op that does both
@@ -18,11 +19,11 @@ _MAX_POOL_2X2 = Pool(Window(kernel=(2, 2), stride=(2, 2), pad=(0, 0), dilation=(
 
 def fuse(steps: list[Step], backend: Backend) -> list[Step]:
     for rule in (_extend_fusion, functools.partial(_as_prologue, backend), functools.partial(_with_pooling, backend)):
-        steps = _apply(rule, steps)
+        steps = _apply(rule, steps, backend)
     return steps
 
 
-def _apply(rule: Rule, steps: Sequence[Step]) -> list[Step]:
+def _apply(rule: Rule, steps: Sequence[Step], backend: Backend) -> list[Step]:
     """Only the data flow decides what is merged, not the order of the list. A merged step runs where its last did."""
     result: dict[Step, None] = {}  # an ordered set
     producers: dict[Tensor, Step] = {}
@@ -35,7 +36,7 @@ def _apply(rule: Rule, steps: Sequence[Step]) -> list[Step]:
             first = producers.get(bottom)
             if not first or bottom.is_kept or not (is_movable(first) or first is next(reversed(result))):
                 continue
-            if op := rule(first, step):
+            if (op := rule(first, step)) and is_supported(op, backend):
                 others = tuple(each for each in step.bottoms if each is not bottom)
                 del result[first]
                 step = Step(

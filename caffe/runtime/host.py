@@ -29,7 +29,7 @@ class HostStage:
     def choose_kernels(self, uses_kernels: bool) -> None:
         """Layers may not import kernels, so the detection layers are handed the one for non-maximum suppression."""
         if isinstance(self.layer, Choosing):
-            self.layer.suppress = host_suppressor() if uses_kernels else type(self.layer).suppress
+            self.layer.suppress = (uses_kernels and host_suppressor()) or type(self.layer).suppress
 
     @property
     def shapes(self) -> Shapes:

@@ -16,6 +16,7 @@ from caffe_cli.nets.lone_layer import describe_layer, lone_net
 from caffe_cli.nets.stand_ins import Inputs, StandIn
 from caffe_cli.options import Request
 from caffe_core import get_threads
+from caffe_core.heap import keep_freed_memory
 from caffe_core.memory import allocations_bounded
 from caffe_core.precision import PRECISIONS
 from caffe_layers import LAYER_TYPES
@@ -57,6 +58,7 @@ def configured(request: Request) -> Iterator[Path]:
         caffe.set_mode_gpu()
     caffe.set_threads(request.threads or get_threads())  # BLAS does not heed a CPU quota by itself.
     caffe.set_random_seed(request.seed)
+    keep_freed_memory()
     # The memory limit is for the CPU only, since it could break CUDA's own large mappings of host memory.
     bounded = allocations_bounded() if request.gpu is None else nullcontext()
     with bounded, tempfile.TemporaryDirectory(prefix="caffe-py-") as folder:

@@ -47,7 +47,7 @@ class Monitor:
             return
         self._last_poll = now
         if not self.device.is_gpu:
-            self.found.reference.append(self._reference())
+            self.found.reference += [self._reference()] if self._reference else []
         elif self._gpu:
             self.found.throttled_by = list(dict.fromkeys(self.found.throttled_by + _gpu_throttling(self._gpu)))
 
@@ -67,8 +67,7 @@ def _seconds_waited() -> float:
 
 def _throttle_counts() -> dict[str, int]:
     """How often the CPU has been throttled so far, by cause."""
-    groups = [group for membership, mount, _ in cores._HIERARCHIES for group in cores._groups(membership, mount)]
-    quota = _total((cores.ROOT / group / "cpu.stat" for group in groups), r"nr_throttled (\d+)")
+    quota = _total((cores.ROOT / group / "cpu.stat" for group in cores.cpu_groups()), r"nr_throttled (\d+)")
     heat = _total(cores.ROOT.glob("sys/devices/system/cpu/cpu[0-9]*/thermal_throttle/*_throttle_count"), r"(\d+)")
     return {"its container's quota": quota, "heat": heat}
 

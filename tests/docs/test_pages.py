@@ -7,6 +7,7 @@ import pytest
 from caffe_prototxt.nets import parse_net
 from tests.docs.pages import PAGES, blocks, text
 from tests.docs.running import gpu_marks
+from tests.support import ROOT
 from tools.write_layer_table import table
 
 
@@ -31,6 +32,18 @@ def test_the_layer_table_is_up_to_date():
 def test_python_runs_and_prints_if_it_says_so(project, code, capsys):
     exec(code, {})
     assert bool(capsys.readouterr().out) == ("print(" in code)
+
+
+def test_the_guide_to_kernels_quotes_the_source():
+    def words(code):
+        return " ".join(code.split())
+
+    files = [
+        path for folder in ("caffe_core", "caffe_kernels", "layers") for path in (ROOT / folder).rglob("*.[pc][yu]")
+    ]
+    source = words(" ".join(path.read_text("utf-8") for path in files))
+    excerpts = blocks("adding-a-kernel.md", "py") + blocks("adding-a-kernel.md", "cuda")
+    assert excerpts and [code for code in excerpts if words(code) not in source] == []
 
 
 def test_the_first_python_example_gives_lenets_shapes(project, capsys):

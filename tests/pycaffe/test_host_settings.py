@@ -38,7 +38,6 @@ def test_importing_and_training_change_no_setting(after_training):
 
 
 @needs_glibc
-@pytest.mark.xfail(reason="The CPU's `program` still calls `keep_freed_memory`.")
 def test_importing_and_training_leave_mallocs_threshold(after_training):
     assert after_training["large blocks are mapped"]
 

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 from caffe_core import Device
 from caffe_kernels.backend import Launch
+from caffe_prototxt.errors import require
 
 
 class Probe(NamedTuple):
@@ -29,5 +30,7 @@ def probes_for(device: Device) -> Probes:
 
         return gpu
     from caffe_cli.devices.probes import cpu
+    from caffe_kernels.cpu import can_compile
 
+    require(can_compile(), "this measurement needs the CPU's kernels, which this version of Numba cannot compile")
     return cpu

@@ -9,7 +9,7 @@ from caffe_cli.devices import hardware
 from caffe_cli.devices.probes import Probe
 from caffe_core import CPU, Array, SyncedMemory, get_threads
 from caffe_kernels.backend import Task
-from caffe_kernels.cpu import launch, program
+from caffe_kernels.cpu import can_compile, launch, program
 from caffe_kernels.cpu.ops.peak import CHAINS, Spin, Stream
 from caffe_kernels.cpu.runtime.kernel import busy_tasks
 from caffe_kernels.jobs import Transpose
@@ -39,11 +39,13 @@ def eviction_bytes() -> int:
     return max(3 * largest, _BYTES_FOR_EACH_THREAD * get_threads())
 
 
-def reference() -> Callable[[], float]:
+def reference() -> Callable[[], float] | None:
     """A function that times a fixed task, in milliseconds, in which each thread reads what the others just wrote.
 
     That latency between cores changes when a hypervisor moves the virtual cores, and no system counter shows it.
     """
+    if not can_compile():
+        return None
     x, y = _ones(_SIDE**2), _ones(_SIDE**2)
     transposes = [launch(Transpose(1, _SIDE, _SIDE, source, target)) for source, target in ((x, y), (y, x))]
     exchange = Task("the reference", transposes * _EXCHANGES)
