@@ -1,4 +1,4 @@
-"""cuBLAS's matrix product, called directly because CuPy's cannot be captured in a graph."""
+"""cuBLAS's GEMM, called directly because CuPy's matmul cannot be captured in a CUDA graph."""
 
 import ctypes
 import functools
@@ -14,7 +14,7 @@ from caffe_prototxt.errors import DeviceError
 _R_32F, _R_64F = 0, 1  # cudaDataType
 _COMPUTE = {"fp32": 68, "fp64": 70, "bf16": 75, "tf32": 77}  # cublasComputeType_t
 _DEFAULT_ALGORITHM = -1
-_LEAST_WORKSPACE, _MOST_WORKSPACE = 1 << 20, 32 << 20  # bytes; cuBLAS recommends the most for the largest cards
+_MIN_WORKSPACE, _MAX_WORKSPACE = 1 << 20, 32 << 20  # bytes; cuBLAS recommends the most for the largest GPUs
 
 _lock = threading.Lock()  # A handle has one stream at a time.
 
@@ -30,9 +30,9 @@ def gemm(
     precision: str,
     workspace: Array = None,
 ) -> None:
-    """`caffe_gemm` on contiguous GPU arrays. A matrix beside a stack serves the whole stack.
+    """`caffe_gemm` on contiguous GPU arrays. A single matrix is broadcast over a batch of them.
 
-    Products that may run at once need a workspace each. CuPy's pool sees to that, stream by stream, if none is given.
+    Calls that may overlap need separate workspaces. The default comes from CuPy's pool, which keeps streams apart.
     """
     if c.dtype == np.float64:
         kind, compute, scalar = _R_64F, _COMPUTE["fp64"], c_double
@@ -60,8 +60,8 @@ def gemm(
 
 
 def workspace_bytes(c: Array) -> int:
-    """Room for the partial sums of a product that is split along its depth."""
-    return min(max(32 * c.nbytes, _LEAST_WORKSPACE), _MOST_WORKSPACE)
+    """Room for the partial sums of split-K."""
+    return min(max(32 * c.nbytes, _MIN_WORKSPACE), _MAX_WORKSPACE)
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -34,8 +35,17 @@ def require_gpu(gpu: int) -> None:
 
 
 @functools.cache
+def bindings(name: str) -> Any:
+    """A module of cuda-bindings, such as "driver". It is imported on first use, since only a GPU needs it."""
+    try:
+        return importlib.import_module(f"cuda.bindings.{name}")
+    except ImportError as error:
+        raise CaffeError(f"the package cuda-bindings is missing or broken; {_INSTALL}") from error
+
+
+@functools.cache
 def library(name: str) -> ctypes.CDLL:
-    """One of NVIDIA's libraries, for the calls that CuPy lacks or will not let a graph capture."""
+    """One of NVIDIA's libraries, such as cuDNN, for the calls that CuPy lacks or will not let a graph capture."""
     from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 
     try:
@@ -59,12 +69,7 @@ def checked(gpu: int | None = None) -> Iterator[None]:
     try:
         yield
     except cuda.memory.OutOfMemoryError as error:
-        raise OutOfMemoryError(_shortage(error, gpu)) from error
+        free, total = map(bytes_text, cuda.Device(gpu).mem_info)
+        raise OutOfMemoryError(f"out of GPU memory: {free} is free of {total}. {error} Try a smaller batch") from error
     except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError) as error:
         raise DeviceError(f"CUDA failed: {error}") from error
-
-
-def _shortage(error: Exception, gpu: int | None) -> str:
-    """CuPy's own words give the size that it was asked for, and what it had allocated before."""
-    free, total = cupy().cuda.Device(gpu).mem_info
-    return f"out of GPU memory: {bytes_text(free)} is free of {bytes_text(total)}. {error} Try a smaller batch"

@@ -1,5 +1,6 @@
 """CI has no GPU, but NVRTC compiles without one."""
 
+import functools
 import itertools
 import re
 from pathlib import Path
@@ -9,58 +10,38 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from caffe_core.precision import BFLOAT16, FLOAT32
 from caffe_kernels import cuda
 from caffe_kernels.binders.simple import MAX_LRN_RADIUS
-from caffe_kernels.cuda.conv.jobs import Divisor, Stencil
-from caffe_kernels.cuda.runtime import sources
+from caffe_kernels.cuda.conv.depthwise import DepthwiseConstants
+from caffe_kernels.cuda.conv.jobs import Divisor, OperandFormat, Tiling
+from caffe_kernels.cuda.conv.kernels import mma_constants
+from caffe_kernels.cuda.runtime.codegen import constexprs, formula_preamble
+from caffe_kernels.cuda.runtime.kernel import KERNELS
 from caffe_kernels.cuda.runtime.nvrtc import machine_code
-from caffe_kernels.cuda.runtime.sources import SOURCES, translation_unit
-from caffe_kernels.cuda.runtime.spelling import formula_preamble
+from caffe_kernels.cuda.runtime.sources import Variant, text_of, translation_unit
 from caffe_kernels.encoding import field_types
 from caffe_kernels.symbols import Leaf, Symbol, Trace
+from caffe_prototxt.errors import DeviceError
 
-FILES = {source.file: source.file for source in SOURCES.values()}
-FILES["weight_gradient_bf16.cu"] = "weight_gradient.cu"  # with the same function
-WIDE = [{"NARROW": 0, "NARROW_FOREIGN": 0, "WIDTH": width} for width in (4, 1)]
-NARROW = [{"NARROW": 1, "NARROW_FOREIGN": int(width > 1), "WIDTH": width} for width in (8, 1)]
-
-
-def named(kinds, names, *rows):
-    return [kind | dict(zip(names.split(), row, strict=True)) for kind, row in zip(kinds, itertools.cycle(rows))]
+FILES = sorted({kernel.file for kernel in KERNELS.values()})
+# A vector width, and the types of a job's Values and OtherValues.
+IN_FLOAT32 = [(4, FLOAT32, FLOAT32), (1, FLOAT32, FLOAT32)]
+IN_BF16 = [(8, BFLOAT16, BFLOAT16), (1, BFLOAT16, FLOAT32)]
+IN_BOTH = IN_FLOAT32 + IN_BF16
 
 
-TILING = "COLUMNS TEAMS TERMS HALF STAGES READ"
-WIDE_TILINGS = named(WIDE, TILING, (128, 2, 2, 1, 3, 4), (16, 1, 1, 0, 3, 4))
-NARROW_TILINGS = named(NARROW, TILING, (256, 2, 1, 0, 4, 8), (32, 1, 1, 0, 6, 4))
-POOLING = "SIDE STRIDE PATCH AVERAGE FEW_PLACES BY_MAXIMA SHARED LOCATES"
-STENCIL = " ".join(Stencil._fields).upper()
-STENCILS = named(
-    WIDE + NARROW[1:], STENCIL, (3, 3, 1, 2, 1, 1, 1, 1, 2, 4, 0, 1, 0), (5, 5, 2, 2, 0, 3, 1, 2, 2, 2, 1, 0, 1)
-)
-CONSTANTS = {
-    "softmax.cu": WIDE,
-    "cross_entropy.cu": WIDE,
-    "lstm.cu": WIDE,
-    "scatter.cu": WIDE,
-    "roi_pooling.cu": WIDE,
-    "indexing.cu": WIDE,
-    "filters.cu": WIDE_TILINGS + NARROW_TILINGS,
-    "convolve.cu": WIDE_TILINGS + NARROW_TILINGS,
-    "weight_gradient.cu": WIDE_TILINGS,
-    "weight_gradient_bf16.cu": [NARROW_TILINGS[0], NARROW_TILINGS[1] | {"WIDTH": 4}],
-    "depthwise.cu": STENCILS,
-    "depthwise_weight_gradient.cu": STENCILS,
-    "lrn.cu": named(WIDE + NARROW, "RADIUS", [0], [MAX_LRN_RADIUS], [2]),
-    "pooling.cu": named(
-        WIDE + NARROW,
-        POOLING,
-        (2, 2, 2, 0, 0, 1, 0, 1),
-        (0, 1, 1, 1, 1, 0, 1, 0),
-        (3, 1, 2, 0, 1, 1, 0, 0),
-        (0, 1, 1, 0, 1, 0, 1, 0),
-    ),
-}
-VARIANTS = [(file, constants) for file in FILES for constants in CONSTANTS.get(file, WIDE + NARROW)]
+def paired(types, *preambles):
+    return [(*each, preamble) for each, preamble in zip(types, itertools.cycle(preambles or [""]))]
+
+
+def tiling(components, fp16, bf16_values, *sizes):
+    return mma_constants(Tiling(OperandFormat(components, fp16, bf16_values), *sizes))
+
+
+def pooling(*values):
+    names = ["WINDOW", "STRIDE", "PATCH", "AVERAGE", "BYTE_INDICES", "MASK_BY_OUTPUT", "COOPERATIVE", "PLANE_INDICES"]
+    return constexprs(**dict(zip(names, values, strict=True)))
 
 
 def every_operation():
@@ -69,13 +50,31 @@ def every_operation():
     return np.tanh(np.exp(held) + np.log(np.sqrt(held))) * np.where(x > 0, x >= row, 2)
 
 
-def preamble(file, constants):
-    """Half of the formulas end in a sum."""
-    result = every_operation().sum() if constants["WIDTH"] == 1 else every_operation()
-    return formula_preamble(Trace(result).code()) if file == "formula.cu" else ""
+FLOAT32_TILINGS = tiling(2, 1, 0, 4, 128, 2, 3), tiling(1, 0, 0, 4, 16, 1, 3)
+BF16_TILINGS = tiling(1, 0, 1, 8, 256, 2, 4), tiling(1, 0, 1, 4, 32, 1, 6)
+DEPTHWISE = paired(
+    IN_FLOAT32 + IN_BF16[1:],
+    constexprs(DepthwiseConstants(3, 3, 1, 2, 1, 1, 1, 1, 2, 4, 0, 1, 0)),
+    constexprs(DepthwiseConstants(5, 5, 2, 2, 0, 3, 1, 2, 2, 2, 1, 0, 1)),
+)
+POOLINGS = [(2, 2, 2, 0, 0, 1, 0, 1), (0, 1, 1, 1, 1, 0, 1, 0), (3, 1, 2, 0, 1, 1, 0, 0), (0, 1, 1, 0, 1, 0, 1, 0)]
+FORMULAS = [formula_preamble(Trace(result).code()) for result in (every_operation(), every_operation().sum())]
+FLOAT32_ONLY = ["softmax.cu", "cross_entropy.cu", "lstm.cu", "scatter.cu", "roi_pooling.cu", "indexing.cu"]
+# Any other file is compiled for both types, without constants.
+SPECIAL = dict.fromkeys(FLOAT32_ONLY, paired(IN_FLOAT32)) | {
+    "pack_filters.cu": paired(2 * IN_FLOAT32, *FLOAT32_TILINGS, *BF16_TILINGS),
+    "convolve.cu": paired(IN_BOTH, *FLOAT32_TILINGS, *BF16_TILINGS),
+    "weight_gradient.cu": paired(IN_FLOAT32, *FLOAT32_TILINGS),
+    "weight_gradient_bf16.cu": paired([IN_BF16[0], (4, BFLOAT16, BFLOAT16)], *BF16_TILINGS),
+    "depthwise.cu": DEPTHWISE,
+    "depthwise_weight_gradient.cu": DEPTHWISE,
+    "lrn.cu": paired(IN_BOTH, *(constexprs(RADIUS=radius) for radius in (0, MAX_LRN_RADIUS, 2))),
+    "pooling.cu": paired(IN_BOTH, *itertools.starmap(pooling, POOLINGS)),
+    "formula.cu": paired(IN_BOTH, *FORMULAS),
+}
+VARIANTS = [Variant(file, *each) for file in FILES for each in SPECIAL.get(file, paired(IN_BOTH))]
 
-
-pytest.importorskip("cuda.pathfinder", reason="needs the 'dev' extra, on Linux")
+pytest.importorskip("cuda.bindings", reason="needs the 'dev' extra, on Linux")
 
 
 def slots(kind):
@@ -83,23 +82,37 @@ def slots(kind):
 
 
 @pytest.mark.parametrize("newest", [False, True])
-@pytest.mark.parametrize(("file", "constants"), VARIANTS)
-def test_every_kernel_compiles_and_its_struct_matches_the_encoding(file, constants, newest):
-    architecture = "sm_90a" if newest else "sm_80" if "COLUMNS" in constants or constants["NARROW"] else "sm_75"
-    own = {job: source.function for job, source in SOURCES.items() if source.file == FILES[file]}
+@pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: variant.file)
+def test_every_kernel_compiles_and_its_struct_matches_the_encoding(variant, newest):
+    oldest = "sm_80" if "TILE_N" in variant.preamble or variant.value_type == BFLOAT16 else "sm_75"
+    own = [job for job, kernel in KERNELS.items() if kernel.file == variant.file]
     checks = "".join(f"static_assert(sizeof({job.__name__}) == {8 * slots(job)});" for job in own)
-    cubin = machine_code(translation_unit(file, preamble(file, constants), **constants) + checks, architecture)
-    assert [name for name in own.values() if f".text.{name}\0".encode() not in cubin] == []
+    cubin = machine_code(translation_unit(variant, KERNELS) + checks, "sm_90a" if newest else oldest)
+    assert [job for job in own if f".text.{job.__name__}Kernel\0".encode() not in cubin] == []
+
+
+def test_a_compiler_error_is_reported_with_its_log():
+    with pytest.raises(DeviceError, match=r'(?s)cannot compile for sm_80: .*identifier "missing" is undefined'):
+        machine_code("int value = missing;", "sm_80")
 
 
 def test_no_source_file_is_left_out():
-    assert sorted(path.name for path in Path(cuda.__file__).parent.rglob("*.cu")) == sorted(FILES)
+    assert sorted(path.name for path in Path(cuda.__file__).parent.rglob("*.cu")) == FILES
+
+
+@pytest.mark.parametrize("job", KERNELS, ids=lambda job: job.__name__)
+def test_a_kernel_is_registered_as_writing_fields_of_its_job(job):
+    for path in KERNELS[job].writes.split():
+        field = functools.reduce(lambda kind, name: field_types(kind)[name], path.split("."), job)
+        assert field not in (int, float)
 
 
 @pytest.mark.parametrize("file", FILES)
 def test_every_kernel_waits_for_the_one_before(file):
-    bodies = re.findall(r"^\w*KERNEL .*?^}", sources.FILES[file].read_text(), re.DOTALL | re.MULTILINE)
-    assert bodies and all("await_previous();" in body for body in bodies)
+    """The macros of common.cuh do that themselves, and MMA_KERNEL leaves it to the body."""
+    kernels = re.findall(r"^(\w*KERNEL\w*)\((.*?)^}", text_of(file), re.DOTALL | re.MULTILINE)
+    assert kernels and all("wait_for_previous_kernel();" in body for macro, body in kernels if macro == "MMA_KERNEL")
+    assert "__global__" not in re.sub(r"#define MMA_KERNEL.*", "", text_of(file))
 
 
 @given(st.integers(0, 2**31 - 1), st.integers(1, 2**31 - 1) | st.integers(1, 300))

@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from caffe_kernels.cuda.runtime.dependencies import Declared, dependencies
+from caffe_kernels.cuda.runtime.dependencies import TrackedLaunch, dependencies
 
 BUFFERS = [np.zeros((1, 2, 2, 4), np.float32) for _ in range(3)]
 
@@ -23,7 +23,8 @@ def as_on_a_gpu(view):
 
 SHAPED = [each.reshape(shape) for each in BUFFERS for shape in [each.shape, (4, 4), (2, 8)]]
 views = st.sampled_from([as_on_a_gpu(each[..., a:b]) for each in SHAPED for a, b in [(0, 4), (0, 2), (2, 4), (1, 3)]])
-launches = st.builds(Declared, st.none(), st.lists(views, max_size=2), st.lists(views, max_size=1)) | st.just(print)
+tracked = st.builds(TrackedLaunch, st.none(), st.lists(views, max_size=2), st.lists(views, max_size=1))
+launches = tracked | st.just(print)
 
 
 def conflict(first, second):

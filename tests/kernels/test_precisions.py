@@ -21,12 +21,12 @@ def on_the_gpu():
     caffe.set_mode_gpu()
 
 
-@pytest.fixture(params=["this card", "an older card", "a card with weak tensor cores", "no tensor cores"])
-def card(request, monkeypatch):
-    """Takes the paths of other cards, which a newer one can run too."""
-    if request.param == "an older card":
-        monkeypatch.setattr(driver.Gpu, "architecture", property(lambda card: f"sm_{card.capability}"))
-    elif request.param == "a card with weak tensor cores":
+@pytest.fixture(params=["this GPU", "an older GPU", "a GPU with weak tensor cores", "no tensor cores"])
+def kind_of_gpu(request, monkeypatch):
+    """Takes the paths of other GPUs, which a newer one can run too."""
+    if request.param == "an older GPU":
+        monkeypatch.setattr(driver.Gpu, "architecture", property(lambda gpu: f"sm_{gpu.capability}"))
+    elif request.param == "a GPU with weak tensor cores":
         monkeypatch.setattr(convolution, "_STRONG_TENSOR_CORES", ())
     elif request.param == "no tensor cores":
         monkeypatch.setattr(convolution.TensorCoreConvolver, "accepts", lambda *arguments: False)
@@ -34,12 +34,12 @@ def card(request, monkeypatch):
 
 @pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("window", ["kernel_size: 5 pad: 2", "kernel_size: 3 stride: 2"])
-def test_convolution(card, window, precision):
+def test_convolution(kind_of_gpu, window, precision):
     product = layer("Convolution", "x", "y", f"convolution_param {{ num_output: 128 {window} }}")
     check((16, 48, 27, 27), product, precision=precision)
 
 
-def test_a_module_with_every_shortcut(card):
+def test_a_module_with_every_shortcut(kind_of_gpu):
     branches = [conv("a", "b", 16), conv("a", "c", 8, "kernel_size: 1"), layer("Concat", "b c", "y")]
     check((2, 8, 6, 6), conv("x", "a", 16), layer("ReLU", "a", "a", name="act"), *branches)
 

@@ -55,6 +55,6 @@ def test_an_accumulator_that_only_decays_reaches_zero(device):
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.step.__name__)
 def test_each_rule_traces_to_cuda_that_compiles(rule):
-    pytest.importorskip("cuda.pathfinder", reason="needs the 'dev' extra, on Linux")
+    pytest.importorskip("cuda.bindings", reason="needs the 'dev' extra, on Linux")
     cubin = machine_code(on_gpu.source(rule) + "static_assert(sizeof(Piece) == 40);", "sm_90")
     assert b".text.update\0" in cubin and b".text.sum_squares\0" in cubin

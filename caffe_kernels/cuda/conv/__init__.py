@@ -1,1 +1,1 @@
-"""Convolution and matrix products."""
+"""Convolution: our implicit GEMM and depthwise kernels, and the choice between them and cuDNN."""

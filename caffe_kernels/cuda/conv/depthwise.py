@@ -1,35 +1,96 @@
-"""Convolution with one filter for each channel. Most of cuDNN's engines would launch once for each."""
+"""Depthwise convolution, which has one filter for each channel. Most of cuDNN's engines launch once per channel."""
 
 import functools
 import itertools
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from caffe_core import Array
 from caffe_core.ops import Conv
 from caffe_kernels.backend import NO_PROLOGUE, Context, Launch, Memory, PackedLaunches
-from caffe_kernels.cuda.conv import jobs
-from caffe_kernels.cuda.runtime.autotune import outline, quickest, spared
-from caffe_kernels.cuda.runtime.grids import parts
-from caffe_kernels.cuda.runtime.kernel import add_partials, launch
-from caffe_kernels.jobs import Epilogue, Transpose
+from caffe_kernels.cuda.conv.jobs import Divisor
+from caffe_kernels.cuda.conv.kernels import add_partials
+from caffe_kernels.cuda.runtime.autotune import epilogue_key, fastest, gradient_target
+from caffe_kernels.cuda.runtime.codegen import constexprs
+from caffe_kernels.cuda.runtime.grids import parts, reduction
+from caffe_kernels.cuda.runtime.kernel import launch, register
+from caffe_kernels.jobs import Epilogue, Floats, Transpose, Values
 from caffe_kernels.sizes import ceil_div, round_up
 
-_MOST_TAPS = 25  # Each tap's gradient takes four registers.
-_LONGEST_STRIDE = 4
-_PATCHES = ((1, 1), (2, 2), (4, 2))
+_MAX_TAPS = 25  # Each tap's gradient takes four registers.
+_MAX_STRIDE = 4
+_PATCH_SIZES = ((1, 1), (2, 2), (4, 2))  # the output pixels of one thread; autotuning picks one
 
 
-class Cut(NamedTuple):
-    """Images cut into patches of one size: the fields that both jobs start with."""
+class DepthwiseConstants(NamedTuple):
+    kernel_h: int
+    kernel_w: int
+    stride_h: int
+    stride_w: int
+    pad_h: int
+    pad_w: int
+    dilation_h: int
+    dilation_w: int
+    patch_h: int
+    patch_w: int
+    backward: int
+    has_prologue: int
+    has_epilogue: int
 
-    constants: jobs.Stencil
+
+class ImageSize(NamedTuple):
+    height: int
+    width: int
+
+
+class Patches(NamedTuple):
+    """The output images, cut into patches."""
+
+    input: ImageSize
+    output: ImageSize
+    across: Divisor  # the number of patches across an image
+    down: Divisor
+
+
+Layout: TypeAlias = tuple[DepthwiseConstants, int, int, Patches]  # the first four fields of both jobs below
+
+
+class Depthwise(NamedTuple):
+    """y = epilogue(prologue(x) convolved with the filters), which are (taps, channels). Each row is a patch of y."""
+
+    constants: DepthwiseConstants
     rows: int
     channels: int
-    patches: jobs.Patches
+    patches: Patches
+    prologue: Epilogue
+    x: Values
+    filters: Floats
+    epilogue: Epilogue
+    y: Values
+
+
+class DepthwiseWeightGradient(NamedTuple):
+    """Each row is a patch of dy. `partials` receives partial sums of the gradient, as (parts, taps, channels)."""
+
+    constants: DepthwiseConstants
+    rows: int
+    channels: int
+    patches: Patches
+    prologue: Epilogue
+    x: Values
+    dy: Values
+    parts: int
+    partials: Floats
+
+
+# Vectors of eight channels would not fit in the registers.
+_register = functools.partial(
+    register, width_divides=lambda job: math.gcd(job.channels, 4), constants=lambda job: constexprs(job.constants)
+)
+_register(Depthwise, "depthwise.cu", "y")
+_register(DepthwiseWeightGradient, "depthwise_weight_gradient.cu", "partials", grid=reduction)
 
 
 class DepthwiseConvolver:
@@ -43,7 +104,7 @@ class DepthwiseConvolver:
 
     @staticmethod
     def accepts(op: Conv) -> bool:
-        unrolls = math.prod(op.window.kernel) <= _MOST_TAPS and max(op.window.stride) <= _LONGEST_STRIDE
+        unrolls = math.prod(op.window.kernel) <= _MAX_TAPS and max(op.window.stride) <= _MAX_STRIDE
         return op.groups > 1 and op.weights.blob.shape[:2] == (op.groups, 1) and unrolls
 
     def forward(self, epilogue: Epilogue) -> PackedLaunches:
@@ -55,35 +116,36 @@ class DepthwiseConvolver:
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
         taps = np.arange(len(self.filters))
 
-        def way(cut: Cut, memory: Memory) -> PackedLaunches:
-            partials = memory.scratch(parts(cut.rows, cut.channels, at_once=1), *self.filters.shape)
-            product = jobs.DepthwiseWeightGradient(*cut, self.prologue, self.x, dy, len(partials), partials)
-            total = add_partials(memory, partials.swapaxes(1, 2), taps, spared(gradient, memory))
-            return PackedLaunches([], [launch(product), total])
+        def candidate(layout: Layout, memory: Memory) -> PackedLaunches:
+            _, rows, channels, _ = layout
+            partials = memory.scratch(parts(rows, channels, rows_in_flight=1), *self.filters.shape)
+            job = DepthwiseWeightGradient(*layout, self.prologue, self.x, dy, len(partials), partials)
+            total = add_partials(memory, partials.swapaxes(1, 2), taps, gradient_target(gradient, memory))
+            return PackedLaunches([], [launch(job), total])
 
-        return self._quickest("filters", way, self.x, dy, backward=False, finishes=False)
+        layouts = self._layouts(self.x, dy, backward=False, has_epilogue=False)
+        return fastest(("weights", dy.dtype), candidate, layouts, self.memory).computing
 
     def _convolve(self, x: Array, y: Array, epilogue: Epilogue, backward: bool) -> PackedLaunches:
         prologue = NO_PROLOGUE if backward else self.prologue
 
-        def way(cut: Cut, memory: Memory) -> PackedLaunches:
-            return PackedLaunches([], [launch(jobs.Depthwise(*cut, prologue, x, self.filters, epilogue, y))])
+        def candidate(layout: Layout, memory: Memory) -> PackedLaunches:
+            return PackedLaunches([], [launch(Depthwise(*layout, prologue, x, self.filters, epilogue, y))])
 
-        return PackedLaunches(
-            [self.pack], self._quickest(outline(epilogue), way, x, y, backward, not epilogue.is_identity)
-        )
+        layouts = self._layouts(x, y, backward, has_epilogue=not epilogue.is_identity)
+        best = fastest((epilogue_key(epilogue), y.dtype), candidate, layouts, self.memory)
+        return PackedLaunches([self.pack], best.computing)
 
-    def _quickest(
-        self, key: object, way: Callable[..., PackedLaunches], read: Array, made: Array, backward: bool, finishes: bool
-    ) -> list[Launch]:
-        images, height, width, channels = made.shape
-        areas = jobs.Area(*read.shape[1:3]), jobs.Area(height, width)
-        switches = (backward, not (backward or self.prologue.is_identity), finishes)
-        units, cuts = self.window.stride if backward else (1, 1), []
-        for patch in sorted({tuple(map(round_up, patch, units)) for patch in _PATCHES}):
+    def _layouts(self, source: Array, target: Array, backward: bool, has_epilogue: bool) -> list[Layout]:
+        """One for each size of patch. For the data gradient, a patch's sides must be multiples of the strides."""
+        images, height, width, channels = target.shape
+        sizes = ImageSize(*source.shape[1:3]), ImageSize(height, width)
+        switches = (backward, not (backward or self.prologue.is_identity), has_epilogue)
+        multiples = self.window.stride if backward else (1, 1)
+        layouts = []
+        for patch in sorted({tuple(map(round_up, patch, multiples)) for patch in _PATCH_SIZES}):
             down, across = map(ceil_div, (height, width), patch)
-            stencil = jobs.Stencil(*itertools.chain(*self.window, patch, switches))
-            patches = jobs.Patches(*areas, jobs.Divisor.of(across), jobs.Divisor.of(down))
-            cuts.append(Cut(stencil, images * down * across, channels, patches))
-        ways = [functools.partial(way, cut) for cut in cuts]
-        return quickest((key, made.dtype, cuts), ways, self.memory, repacks=False).computing
+            constants = DepthwiseConstants(*itertools.chain(*self.window, patch, switches))
+            patches = Patches(*sizes, Divisor.of(across), Divisor.of(down))
+            layouts.append((constants, images * down * across, channels, patches))
+        return layouts

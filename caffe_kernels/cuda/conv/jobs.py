@@ -1,4 +1,4 @@
-"""Jobs that only this back end has: those of convolution."""
+"""The jobs of the implicit GEMM convolution, and the helpers that the depthwise one shares. Only CUDA has them."""
 
 from typing import NamedTuple
 
@@ -6,51 +6,48 @@ from caffe_kernels.geometry import ConvGeometry, FilterView, point_count
 from caffe_kernels.jobs import ABSENT, Epilogue, Floats, Values, Words
 from caffe_kernels.sizes import ceil_div, round_up
 
-# On tensor cores
 
+class OperandFormat(NamedTuple):
+    """How tensor cores see each value: as a sum of `components` numbers, which are fp16 or otherwise bf16."""
 
-class Numbers(NamedTuple):
-    """What each factor is rounded to: so many float16 numbers if `half`, and else bfloat16 ones."""
-
-    terms: int
-    half: int
-    narrow: int = False  # The values are bfloat16 already.
+    components: int
+    fp16: int
+    bf16_values: int = False  # The arrays hold bf16 already, and not float32.
 
     @property
-    def step(self) -> int:
-        """The terms that are summed at a time."""
-        return 64 if self.narrow else 32
+    def tile_k(self) -> int:
+        return 64 if self.bf16_values else 32
 
     @property
-    def span(self) -> int:
-        """The outputs that are packed together."""
-        return 32 if self.narrow else 16
+    def interleave(self) -> int:
+        """How many filters are packed together (INTERLEAVE in mma.cuh)."""
+        return 32 if self.bf16_values else 16
 
 
 class Tiling(NamedTuple):
-    """The constants of tiles.cuh and stages.cuh."""
+    """The compile-time configuration of a GEMM kernel. A block computes tile_m × tile_n results."""
 
-    numbers: Numbers
-    read: int
-    columns: int
-    teams: int
-    stages: int  # none for the one kernel that has no queue
+    format: OperandFormat
+    copy_width: int  # the channels of x that a thread copies at once
+    tile_n: int
+    warpgroups: int
+    stages: int  # in shared memory; 0 for the float32 weight gradient, which loads through registers
 
     @property
-    def rows(self) -> int:
-        return 64 * self.teams
+    def tile_m(self) -> int:
+        return 64 * self.warpgroups
 
     @property
     def stage_bytes(self) -> int:
-        columns = round_up(self.columns, 64) if self.numbers.narrow else self.columns
-        return 128 * self.rows + 2 * self.numbers.terms * self.numbers.step * columns
+        columns = round_up(self.tile_n, 64) if self.format.bf16_values else self.tile_n
+        return 128 * self.tile_m + 2 * self.format.components * self.format.tile_k * columns
 
     def tiles(self, rows: int, columns: int) -> int:
-        return ceil_div(rows, self.rows) * ceil_div(columns, self.columns)
+        return ceil_div(rows, self.tile_m) * ceil_div(columns, self.tile_n)
 
 
 class Divisor(NamedTuple):
-    """Division of numbers below 2³¹ as a product and a shift, which a GPU does ten times as fast."""
+    """Divides a number below 2³¹ by a multiplication and a shift, which a GPU does ten times as fast."""
 
     multiplier: int
     shift: int
@@ -61,19 +58,16 @@ class Divisor(NamedTuple):
         return cls(ceil_div(1 << shift, number), shift)
 
 
-class Walk(NamedTuple):
-    """A geometry, with the points in a line and the lines in an image as divisors.
-
-    With `pools`, each point stands for a square of four, whose largest result is kept.
-    """
+class Im2col(NamedTuple):
+    """The implicit matrix with a row for each output pixel, or with `pools` for each input of a 2×2 max pooling."""
 
     geometry: ConvGeometry
-    line: Divisor
-    image: Divisor
+    width: Divisor  # of the output
+    height: Divisor
     pools: int
 
     @classmethod
-    def of(cls, geometry: ConvGeometry, pools: bool) -> "Walk":
+    def of(cls, geometry: ConvGeometry, pools: bool) -> "Im2col":
         return cls(geometry, Divisor.of(geometry.across.points), Divisor.of(geometry.down.points), pools)
 
     @property
@@ -81,8 +75,8 @@ class Walk(NamedTuple):
         return 4 * round_up(point_count(self.geometry), 4) if self.pools else point_count(self.geometry)
 
 
-class Widen(NamedTuple):
-    """Copies pixels of `depth` channels, with zeros up to a multiple of four."""
+class PadChannels(NamedTuple):
+    """Copies pixels of `depth` channels, and appends zeros up to a multiple of four."""
 
     pixels: int
     depth: int
@@ -91,172 +85,94 @@ class Widen(NamedTuple):
     y: Values
 
 
-class TermScales(NamedTuple):
-    """Powers of two that divide each term's weights and multiply its inputs, to fit both to float16's range."""
+class InputScales(NamedTuple):
+    """A power of two for each index of K. It divides the weights and multiplies the inputs, to fit fp16's range."""
 
-    values: Floats = ABSENT  # (groups, terms)
-    in_use: Words = ABSENT  # for each group; if not, the values are to be ignored
-
-
-class Weights(NamedTuple):
-    """Filters to pack. `sources` has each term's offset in a filter, or −1 for a zero."""
-
-    filters: FilterView
-    terms: int  # a whole number of steps
-    sources: Words
-    scale: Floats  # for each filter
-    term_scales: TermScales
-
-
-class FitTerms(NamedTuple):
-    """Sets each term's scale to the size of its largest weight."""
-
-    constants: Tiling
-    weights: Weights
-
-
-class CompareTerms(NamedTuple):
-    """Puts the terms' scales to use if they are far apart. They cost `convolve` some time."""
-
-    constants: Tiling
-    weights: Weights
-
-
-class FitFilters(NamedTuple):
-    """Finds the power of two that suits each filter to float16's range. `restorers` receives what undoes it."""
-
-    constants: Tiling
-    weights: Weights
-    restorers: Floats
+    values: Floats = ABSENT  # (groups, k_size)
+    in_use: Words = ABSENT  # for each group; if false, the values are ignored
 
 
 class PackFilters(NamedTuple):
-    constants: Tiling
-    weights: Weights
-    restorers: Floats
-    packed: Floats
+    """Writes the filters to `packed`, scaled, rounded and ordered as Convolve reads its operand B."""
+
+    tiling: Tiling
+    filters: FilterView
+    k_size: int  # a whole number of k-tiles
+    offsets: Words  # for each index of K, the weight's offset in its filter, or −1 for padding
+    scale: Floats  # the epilogue's, for each filter
+    input_scales: InputScales
+    descales: Floats = ABSENT  # for each filter, what undoes its scaling to fp16's range
+    packed: Floats = ABSENT
+
+
+class ComputeInputScales(PackFilters):
+    """Sets each input scale to the magnitude of the largest weight at that index of K."""
+
+
+class EnableInputScales(PackFilters):
+    """Sets `in_use` only if the input scales are far apart, since applying them slows Convolve."""
+
+
+class ComputeFilterScales(PackFilters):
+    """Finds the power of two that fits each filter to fp16's range, and writes `descales`."""
 
 
 class Convolve(NamedTuple):
-    """`parts` blocks share each tile's steps. The epilogue's scale is in the filters already.
+    """y = epilogue(im2col · filters), for forward and the data gradient. The epilogue's scale is in the filters."""
 
-    `taps` says where each few terms are read, and goes on for two more steps that read nothing.
-    """
-
-    constants: Tiling
-    parts: int
-    share: int  # of the steps, for each part
-    walk: Walk
+    tiling: Tiling
+    split_k: int
+    k_tiles_per_split: int
+    im2col: Im2col
     groups: int
-    depth: int
-    outputs: int  # in each group
+    depth: int  # input channels in each group
+    outputs: int  # output channels in each group
     tiles_across: Divisor
-    steps: int
-    taps: Words
-    filters: Floats
-    term_scales: TermScales
-    restorers: Floats  # for float16
+    k_tiles: int
+    taps: Words  # see KOrder in tensor_cores.py
+    filters: Floats  # This and the next two come from PackFilters.
+    input_scales: InputScales
+    descales: Floats
     epilogue: Epilogue
     y: Values
-    partials: Floats = ABSENT
-    arrivals: Words = ABSENT  # a zero for each warp of each tile
+    partials: Floats = ABSENT  # for split-K
+    arrivals: Words = ABSENT  # for split-K: a counter for each warp of each tile, zero between launches
 
 
 class WeightGradient(NamedTuple):
-    """The filters' gradient, as `partials` of (parts, groups · outputs, terms)."""
+    """im2colᵀ · dy, left in `partials` as (split_k, groups · outputs, rows). The fields are as Convolve's."""
 
-    constants: Tiling
-    parts: int
-    share: int  # of the steps, for each part
-    walk: Walk
+    tiling: Tiling
+    split_k: int
+    k_tiles_per_split: int
+    im2col: Im2col
     groups: int
     depth: int
     outputs: int
-    terms: int
+    rows: int  # the weights of one filter, with padding
     taps: Words
     dy: Values
     dy_step: int
     partials: Floats
-    column_sums: Floats  # of dy, for the bias: (shares, groups · outputs)
+    bias_sums: Floats = ABSENT  # partial sums of dy, as (bias_parts, groups · outputs)
 
     @property
-    def shares(self) -> int:
-        tiling = self.constants
-        return self.parts * 4 * (tiling.teams * ceil_div(self.terms, tiling.rows) if tiling.numbers.narrow else 1)
+    def bias_parts(self) -> int:
+        return 4 * self.split_k
 
 
-# With one filter for each channel
-
-
-class Stencil(NamedTuple):
-    """The constants of patches.cuh."""
-
-    kernel_h: int
-    kernel_w: int
-    stride_h: int
-    stride_w: int
-    pad_h: int
-    pad_w: int
-    dilation_h: int
-    dilation_w: int
-    patch_h: int
-    patch_w: int
-    backward: int
-    prologue: int
-    finishes: int
-
-
-class Area(NamedTuple):
-    height: int
-    width: int
-
-
-class Patches(NamedTuple):
-    """The images that are read and those that are cut up, with the patches in a line and the lines in an image."""
-
-    read: Area
-    made: Area
-    line: Divisor
-    image: Divisor
-
-
-class Depthwise(NamedTuple):
-    """Each row is a patch of y. The filters are (taps, channels)."""
-
-    constants: Stencil
-    rows: int
-    channels: int
-    patches: Patches
-    prologue: Epilogue
-    x: Values
-    filters: Floats
-    epilogue: Epilogue
-    y: Values
-
-
-class DepthwiseWeightGradient(NamedTuple):
-    """Each row is a patch of dy. `partials` receives (parts, taps, channels)."""
-
-    constants: Stencil
-    rows: int
-    channels: int
-    patches: Patches
-    prologue: Epilogue
-    x: Values
-    dy: Values
-    parts: int
-    partials: Floats
-
-
-# For both
+class WeightGradientBf16(WeightGradient):
+    @property
+    def bias_parts(self) -> int:
+        return 4 * self.split_k * self.tiling.warpgroups * ceil_div(self.rows, self.tiling.tile_m)
 
 
 class AddPartials(NamedTuple):
-    """Adds partial sums to a gradient of `size`. Weight i of filter f is at f·filter_step + places[i] in each."""
+    """Adds partial sums to a gradient of `size`. In a part, weight i of filter f is at f·filter_step + offsets[i]."""
 
     size: int
     filter_size: int
-    places: Words
+    offsets: Words
     filter_step: int
     parts: int
     part_step: int

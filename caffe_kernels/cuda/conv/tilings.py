@@ -1,79 +1,78 @@
-"""The ways to cut up a product on tensor cores that are worth timing: a tiling, and the blocks that share each tile."""
+"""The configurations of an implicit GEMM that are worth autotuning. Each is a tiling and a split-K factor."""
 
+import itertools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from caffe_kernels.cuda.conv.jobs import Numbers, Tiling
-from caffe_kernels.cuda.runtime.driver import MOST_BLOCKS_DOWN, STATIC_BYTES, current_gpu_properties
+from caffe_kernels.cuda.conv.jobs import OperandFormat, Tiling
+from caffe_kernels.cuda.runtime.driver import MAX_GRID_YZ, MAX_STATIC_SHARED_BYTES, current_gpu_properties
 from caffe_kernels.sizes import ceil_div
 
-_COLUMNS = (128, 96, 64, 32, 16)
-_BROAD_COLUMNS = (256, 192)  # Only one such block fits on a processor.
-MOST_COLUMNS = max(_BROAD_COLUMNS)
-_TEAMS_FOR_EACH_PROCESSOR = 4
-_LONGEST_SUM = 160  # steps; tensor cores round each sum towards zero, which adds up
-_FEWEST_STAGES, _MOST_STAGES = 3, 6
+Config: TypeAlias = tuple[Tiling, int]
+
+_TILE_N = (128, 96, 64, 32, 16)
+WIDE_TILE_N = (256, 192)  # Only one block of such a tile fits on an SM.
+_WARPGROUPS_PER_SM = 4
+_MAX_K_TILES = 160  # in one float32 sum, since tensor cores round towards zero and that bias accumulates
+_MIN_STAGES, _MAX_STAGES = 3, 6
 
 
-class Product(NamedTuple):
-    numbers: Numbers
-    read: int
+class Gemm(NamedTuple):
+    format: OperandFormat
+    copy_width: int
     groups: int
     rows: int
     columns: int
-    steps: int
+    k_tiles: int
 
     @property
-    def fewest_parts(self) -> int:
-        return 1 if self.numbers.narrow else min(max(ceil_div(self.steps, _LONGEST_SUM), 1), MOST_BLOCKS_DOWN)
+    def min_split_k(self) -> int:
+        return 1 if self.format.bf16_values else min(max(ceil_div(self.k_tiles, _MAX_K_TILES), 1), MAX_GRID_YZ)
 
 
-def for_a_short_sum(product: Product) -> list[tuple[Tiling, int]]:
-    options = set()
-    for tiling, waves in _tilings(product, queued=True):
-        shares = [parts for parts in (2, 3, 4, 8, 16, 32) if parts * waves < (3 if parts <= 3 else 1)]
-        options |= {
-            (tiling, max(parts, product.fewest_parts))
-            for parts in (1, *shares)
-            if parts == 1 or 2 * parts <= product.steps
-        }
-    return sorted(options)
+def for_convolution(gemm: Gemm) -> list[Config]:
+    """K is short, so it is split only if the tiles alone would leave SMs idle."""
+    configs = set()
+    for tiling, waves in _tilings(gemm, pipelined=True):
+        splits = [n for n in (2, 3, 4, 8, 16, 32) if n * waves < (3 if n <= 3 else 1) and 2 * n <= gemm.k_tiles]
+        configs |= {(tiling, max(split_k, gemm.min_split_k)) for split_k in (1, *splits)}
+    return sorted(configs)
 
 
-def for_a_long_sum(product: Product) -> list[tuple[Tiling, int]]:
-    """The parts fill the card a whole number of times, or just short of that."""
-    options = set()
-    for tiling, waves in _tilings(product, queued=bool(product.numbers.narrow)):
-        fewest = math.ceil(product.fewest_parts * waves)
-        fullest = max(range(fewest, fewest + 6), key=lambda filled: int(filled / waves) * waves / filled - filled / 100)
-        for filled in (fewest - 0.5, fewest, fewest + 1, fullest):
-            options.add((tiling, max(min(int(filled / waves), product.steps // 2), product.fewest_parts)))
-    return sorted(options)
+def for_weight_gradient(gemm: Gemm) -> list[Config]:
+    """K is long, so it is split until the blocks make a whole number of waves, or just short of that."""
+    configs = set()
+    for tiling, waves in _tilings(gemm, pipelined=bool(gemm.format.bf16_values)):
+        fewest = math.ceil(gemm.min_split_k * waves)
+        fullest = max(range(fewest, fewest + 6), key=lambda total: int(total / waves) * waves / total - total / 100)
+        for total in (fewest - 0.5, fewest, fewest + 1, fullest):
+            configs.add((tiling, max(min(int(total / waves), gemm.k_tiles // 2), gemm.min_split_k)))
+    return sorted(configs)
 
 
-def _tilings(product: Product, queued: bool) -> Iterator[tuple[Tiling, float]]:
-    """Each with how many times its tiles fill the card."""
-    card, narrow = current_gpu_properties(), product.numbers.narrow
-    widths = _COLUMNS[:-1] if narrow else _COLUMNS
+def _tilings(gemm: Gemm, pipelined: bool) -> Iterator[tuple[Tiling, float]]:
+    """Each promising tiling with its waves: how many times its tiles fill the GPU, without split-K."""
+    gpu, bf16 = current_gpu_properties(), gemm.format.bf16_values
+    widths = _TILE_N[:-1] if bf16 else _TILE_N
 
     def cost(width: int) -> int:
-        return ceil_div(product.columns, width) * (width + 32)
+        return ceil_div(gemm.columns, width) * (width + 32)
 
-    usual, broad = min(widths, key=cost), min(_BROAD_COLUMNS, key=cost)
-    shapes = [(width, teams) for width in widths[widths.index(usual) :] for teams in (1, 2)[: 1 + (product.rows > 64)]]
-    if queued and product.rows > 64 and product.steps > _MOST_STAGES and cost(broad) < cost(usual):
-        shapes.append((broad, 2))
-    for width, teams in shapes:
-        tiling, blocks = (
-            Tiling(product.numbers, product.read, width, teams, queued * _FEWEST_STAGES),
-            1 + (width <= usual),
-        )
-        if (narrow or blocks == 1) and product.steps >= _FEWEST_STAGES:  # Rounding wants many teams, not a long queue.
-            stages = (card.shared_bytes // blocks - 2 * STATIC_BYTES) // tiling.stage_bytes
-            tiling = tiling._replace(stages=min(max(stages, _FEWEST_STAGES), _MOST_STAGES))
-        teams_at_once = teams * blocks if narrow or blocks == 1 else _TEAMS_FOR_EACH_PROCESSOR
-        waves = teams * product.groups * tiling.tiles(product.rows, product.columns) / (teams_at_once * card.processors)
-        has_chance = width >= usual or (narrow and 2 * width >= usual) or (width > 16 and waves < 4 - teams)
-        if has_chance and tiling.stages * tiling.stage_bytes + STATIC_BYTES <= card.shared_bytes:
+    usual, wide = min(widths, key=cost), min(WIDE_TILE_N, key=cost)
+    shapes = list(itertools.product(widths[widths.index(usual) :], (1, 2) if gemm.rows > 64 else (1,)))
+    if pipelined and gemm.rows > 64 and gemm.k_tiles > _MAX_STAGES and cost(wide) < cost(usual):
+        shapes.append((wide, 2))
+    for width, warpgroups in shapes:
+        tiling = Tiling(gemm.format, gemm.copy_width, width, warpgroups, _MIN_STAGES if pipelined else 0)
+        blocks_per_sm = 2 if width <= usual else 1
+        # Splitting float32 values is arithmetic, which gains more from many resident warps than from more stages.
+        is_deep = bf16 or blocks_per_sm == 1
+        if is_deep and gemm.k_tiles >= _MIN_STAGES:
+            stages = (gpu.shared_bytes // blocks_per_sm - 2 * MAX_STATIC_SHARED_BYTES) // tiling.stage_bytes
+            tiling = tiling._replace(stages=min(max(stages, _MIN_STAGES), _MAX_STAGES))
+        resident = warpgroups * blocks_per_sm if is_deep else _WARPGROUPS_PER_SM
+        waves = warpgroups * gemm.groups * tiling.tiles(gemm.rows, gemm.columns) / (resident * gpu.sm_count)
+        may_win = width >= usual or (bf16 and 2 * width >= usual) or (width > 16 and waves < 4 - warpgroups)
+        if may_win and tiling.stages * tiling.stage_bytes + MAX_STATIC_SHARED_BYTES <= gpu.shared_bytes:
             yield tiling, waves

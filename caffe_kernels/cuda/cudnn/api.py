@@ -1,4 +1,4 @@
-"""cuDNN's graph API, as far as we use it. The numbers are those of cudnn_graph.h in cuDNN 9."""
+"""Bindings for the parts of cuDNN's graph API that we use. The numbers are those of cudnn_graph.h in cuDNN 9."""
 
 import ctypes
 import enum
@@ -54,12 +54,7 @@ _ATTRIBUTES: dict[Kind, dict[str, tuple[int, Type]]] = {
     Kind.ENGINE_CONFIG: {"engine": (300, DESCRIPTOR)},
     Kind.HEURISTIC: {"mode": (200, HEURISTIC_MODE), "graph": (201, DESCRIPTOR), "results": (202, DESCRIPTOR)},
     Kind.PLAN: {"handle": (400, HANDLE), "config": (401, DESCRIPTOR), "workspace_size": (402, INT64)},
-    Kind.POINTWISE_OPERATION: {
-        "op": (750, DESCRIPTOR),
-        "x": (751, DESCRIPTOR),
-        "b": (752, DESCRIPTOR),
-        "y": (753, DESCRIPTOR),
-    },
+    Kind.POINTWISE_OPERATION: {name: (number, DESCRIPTOR) for number, name in enumerate(("op", "x", "b", "y"), 750)},
     Kind.GRAPH: {"handle": (800, HANDLE), "operations": (801, DESCRIPTOR)},
     Kind.VARIANT_PACK: {"ids": (1000, INT64), "pointers": (1001, POINTER), "workspace": (1003, POINTER)},
     Kind.TENSOR: {
@@ -71,15 +66,15 @@ _ATTRIBUTES: dict[Kind, dict[str, tuple[int, Type]]] = {
         "virtual": (907, BOOLEAN),
     },
 }
-# The three products number their attributes alike. In a gradient, w, x and y stand for those tensors' diffs too.
-_PRODUCT = {"alpha": FLOAT, "beta": FLOAT, "convolution": DESCRIPTOR, "w": DESCRIPTOR, "x": DESCRIPTOR, "y": DESCRIPTOR}
+# The three convolutions number their attributes alike. In a gradient, w, x and y may be those tensors' diffs.
+_FIELDS = {"alpha": FLOAT, "beta": FLOAT, "convolution": DESCRIPTOR, "w": DESCRIPTOR, "x": DESCRIPTOR, "y": DESCRIPTOR}
 for _kind, _first in {Kind.FORWARD: 700, Kind.BACKWARD_DATA: 706, Kind.BACKWARD_FILTER: 712}.items():
-    _ATTRIBUTES[_kind] = {name: (number, kind) for number, (name, kind) in enumerate(_PRODUCT.items(), _first)}
+    _ATTRIBUTES[_kind] = {name: (number, kind) for number, (name, kind) in enumerate(_FIELDS.items(), _first)}
 
 FLOAT32, CROSS_CORRELATION = 0, 1
 ADD, RELU = 0, 100
 HEURISTIC_A, HEURISTIC_FALLBACK = 3, 2
-RUNTIME_COMPILATION = 0  # a behaviour bad_index
+RUNTIME_COMPILATION = 0  # a behaviour note
 TENSOR_CORE, DOWN_CONVERT_INPUTS, REDUCED_PRECISION_REDUCTION, WINOGRAD_13X13 = 0, 1, 2, 8  # numerical notes
 
 _lock = threading.Lock()  # A handle has one stream at a time.
@@ -90,13 +85,13 @@ class CudnnError(DeviceError):
 
 
 class Descriptor:
-    """Given attributes, it is finalized with them. Without any, it is for cuDNN to fill."""
+    """A backend descriptor. With attributes it is finalized at once, and without any it is for cuDNN to fill."""
 
     def __init__(self, kind: Kind, **attributes: Any) -> None:
-        self.kind, self._parts = kind, attributes  # cuDNN may refer to the parts for as long as this lives.
+        self.kind, self._parts = kind, attributes  # cuDNN refers to the parts, so they must stay alive.
         self._as_parameter_ = c_void_p()
         _call("cudnnBackendCreateDescriptor", int(kind), byref(self._as_parameter_))
-        weakref.finalize(self, _library().cudnnBackendDestroyDescriptor, self._as_parameter_).atexit = False
+        weakref.finalize(self, cuda.library("cudnn").cudnnBackendDestroyDescriptor, self._as_parameter_).atexit = False
         for name, value in attributes.items():
             number, element_type = _ATTRIBUTES[kind][name]
             array = _array(element_type, value if isinstance(value, list | tuple) else [value])
@@ -129,7 +124,7 @@ def execute(gpu_handle: c_void_p, plan: Descriptor, pack: Descriptor) -> None:
 
 @functools.cache
 def handle(gpu: int) -> c_void_p:
-    """`gpu` must be the current one."""
+    """cuDNN's handle for a GPU, which must be the current one."""
     require(version() >= 90000, f"cuDNN 9 is needed, and this is version {version()}")
     created = c_void_p()
     _call("cudnnCreate", byref(created))
@@ -138,19 +133,15 @@ def handle(gpu: int) -> c_void_p:
 
 def version() -> int:
     """Major·10000 + minor·100 + patch."""
-    return _library().cudnnGetVersion()
+    return cuda.library("cudnn").cudnnGetVersion()
 
 
 def _array(element_type: Type, values: Sequence[Any]) -> Any:
     return (element_type.element * len(values))(*(getattr(value, "_as_parameter_", value) for value in values))
 
 
-def _library() -> ctypes.CDLL:
-    return cuda.library("cudnn")
-
-
 def _call(name: str, *arguments: object) -> None:
-    library = _library()
+    library = cuda.library("cudnn")
     if status := getattr(library, name)(*arguments):
         library.cudnnGetErrorString.restype = ctypes.c_char_p
         detail = (c_char * 500)()

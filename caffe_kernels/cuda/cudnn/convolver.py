@@ -1,4 +1,4 @@
-"""Convolution through cuDNN, which is given dense float32 arrays, and wants its filters channels-last too."""
+"""Convolution through cuDNN. Its operands are first made dense float32, and its filters channels-last."""
 
 import functools
 import math
@@ -14,7 +14,7 @@ from caffe_kernels.binders import movement
 from caffe_kernels.binders.base import as_rows
 from caffe_kernels.cuda.cudnn.api import Kind
 from caffe_kernels.cuda.cudnn.engines import Problem
-from caffe_kernels.cuda.cudnn.tuning import Way, fastest
+from caffe_kernels.cuda.cudnn.tuning import Candidate, fastest_engine
 from caffe_kernels.cuda.runtime.kernel import launch
 from caffe_kernels.jobs import ABSENT, Epilogue
 from caffe_kernels.sizes import pixel_step
@@ -29,9 +29,8 @@ class CudnnConvolver:
         self.outputs, self.depth, self.taps = y.shape[3], x.shape[3] // op.groups, math.prod(op.window.kernel)
         self.reorders = self.depth > 1 and self.taps > 1
         filters = (self.outputs, *op.window.kernel, self.depth)
-        self.problem = Problem(
-            context.device.gpu or 0, Kind.FORWARD, x.shape, filters, y.shape, op.window, context.precision != "fp32"
-        )
+        tf32 = context.precision != "fp32"
+        self.problem = Problem(context.device.gpu or 0, Kind.FORWARD, x.shape, filters, y.shape, op.window, tf32)
 
     def forward(self, epilogue: Epilogue) -> PackedLaunches:
         packing, packed = self.pack(self.memory.keep, epilogue.scale)
@@ -39,30 +38,30 @@ class CudnnConvolver:
         y, finishing = movement.separate_epilogue(self.context, self.y, rest)
         copying, x = self.dense(self.x)
         arrays = {"x": x, "w": packed, "y": y}
-        ways = [Way(self.problem, arrays, finishing)]
+        candidates = [Candidate(self.problem, arrays, finishing)]
         fusable = rest.slopes is None and rest.mask is None and rest.ceiling == math.inf and not rest.adds_last
         if finishing and _is_dense(self.y) and fusable and rest.slope in (0, 1):
             extras = {letter: array for letter, array in (("z", rest.addend), ("b", rest.shift)) if array is not None}
             fused = self.problem._replace(addend="z" in extras, bias="b" in extras, relu=rest.slope == 0)
-            ways.append(Way(fused, arrays | extras | {"y": self.y}))
-        return PackedLaunches(packing, copying + fastest(ways, self.memory))
+            candidates.append(Candidate(fused, arrays | extras | {"y": self.y}))
+        return PackedLaunches(packing, copying + fastest_engine(candidates, self.memory))
 
     def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, persistent: bool = False) -> PackedLaunches:
         packing, packed = self.pack(self.memory.keep if persistent else self.memory.scratch, ABSENT)
         dx, finishing = movement.separate_epilogue(self.context, dx, epilogue)
         copying, dy = self.dense(dy)
-        way = Way(self.problem._replace(kind=Kind.BACKWARD_DATA), {"x": dx, "w": packed, "y": dy})
-        return PackedLaunches(packing, copying + fastest([way], self.memory) + finishing)
+        candidate = Candidate(self.problem._replace(kind=Kind.BACKWARD_DATA), {"x": dx, "w": packed, "y": dy})
+        return PackedLaunches(packing, copying + fastest_engine([candidate], self.memory) + finishing)
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
-        fresh = self.memory.scratch(*self.problem.w)
+        dw = self.memory.scratch(*self.problem.w)
         (copying_x, x), (copying_dy, dy) = self.dense(self.x), self.dense(dy)
-        way = Way(self.problem._replace(kind=Kind.BACKWARD_FILTER), {"x": x, "w": fresh, "y": dy})
-        launches = copying_x + copying_dy + fastest([way], self.memory)
+        candidate = Candidate(self.problem._replace(kind=Kind.BACKWARD_FILTER), {"x": x, "w": dw, "y": dy})
+        launches = copying_x + copying_dy + fastest_engine([candidate], self.memory)
         if self.reorders:
-            fresh, packed = self.memory.scratch(*gradient.shape), fresh
-            launches.append(launch(jobs.Transpose(self.outputs, self.taps, self.depth, packed, fresh)))
-        return launches + movement.add(self.context.backend, [gradient, fresh], gradient)
+            dw, packed = self.memory.scratch(*gradient.shape), dw
+            launches.append(launch(jobs.Transpose(self.outputs, self.taps, self.depth, packed, dw)))
+        return launches + movement.add(self.context.backend, [gradient, dw], gradient)
 
     def dense(self, array: Array) -> tuple[list[Launch], Array]:
         if _is_dense(array):

@@ -1,4 +1,4 @@
-"""cuDNN's engines for one convolution: those that keep the precision, in its own order of promise."""
+"""Listing cuDNN's engines for one convolution, in its heuristics' order, without those that lose precision."""
 
 import contextlib
 import functools
@@ -11,14 +11,14 @@ from caffe_core.synced_memory import address
 from caffe_kernels.backend import Launch
 from caffe_kernels.cuda.cudnn import api
 from caffe_kernels.cuda.cudnn.api import CudnnError, Descriptor, Kind
-from caffe_kernels.cuda.runtime.dependencies import Declared
+from caffe_kernels.cuda.runtime.dependencies import TrackedLaunch
 
-_WORKSPACE_SHARE = 1 / 16  # of the card's memory, at most; the fastest engines for large layers need gigabytes
-_MOST_CONFIGS = 48
+_WORKSPACE_SHARE = 1 / 16  # of the GPU's memory, at most; the fastest engines for large layers need gigabytes
+_MAX_CONFIGS = 48
 
 
 class Problem(NamedTuple):
-    """A product on channels-last float32 tensors. A forward one may go on to add z, add a bias b, and rectify."""
+    """A convolution of channels-last float32 tensors. A forward one may then add z, add a bias b, and apply a ReLU."""
 
     gpu: int
     kind: Kind
@@ -33,7 +33,7 @@ class Problem(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """An engine by its place among those that one of cuDNN's heuristics offers."""
+    """Identifies an engine across runs, by its rank in the list of one of cuDNN's heuristics."""
 
     heuristic: int
     rank: int
@@ -47,13 +47,11 @@ class Engine:
         (self.workspace_bytes,) = self.plan.numbers("workspace_size")
 
     def bind(self, arrays: Mapping[str, Array], workspace: Array) -> Launch:
-        """`arrays` go by the letters in Problem."""
-        pointers = list(map(address, arrays.values()))
-        pack = Descriptor(
-            Kind.VARIANT_PACK, ids=list(map(ord, arrays)), pointers=pointers, workspace=address(workspace)
-        )
+        """The keys of `arrays` are the tensors' letters in Problem: x, w, y, z and b."""
+        ids, pointers = list(map(ord, arrays)), list(map(address, arrays.values()))
+        pack = Descriptor(Kind.VARIANT_PACK, ids=ids, pointers=pointers, workspace=address(workspace))
         run = functools.partial(api.execute, self.handle, self.plan, pack)
-        return Declared(run, list(arrays.values()), [arrays[self.result], workspace])
+        return TrackedLaunch(run, list(arrays.values()), [arrays[self.result], workspace])
 
 
 @functools.lru_cache(maxsize=4096)
@@ -62,13 +60,13 @@ def engine(problem: Problem, choice: Choice) -> Engine:
 
 
 def usable_engines(problem: Problem) -> Iterator[tuple[Choice, Engine]]:
-    """The fallback heuristic's engines are slow, so they count only where the usual one has none."""
-    most_bytes = _WORKSPACE_SHARE * cuda.cupy().cuda.Device(problem.gpu).mem_info[1]
+    """The fallback heuristic's engines are slow, so they are listed only if the usual heuristic has none."""
+    max_bytes = _WORKSPACE_SHARE * cuda.cupy().cuda.Device(problem.gpu).mem_info[1]
     for mode in (api.HEURISTIC_A, api.HEURISTIC_FALLBACK):
         found = False
         for rank, config in enumerate(_configs(problem, mode)):
             with contextlib.suppress(CudnnError):
-                if (built := Engine(problem, config)).workspace_bytes <= most_bytes:
+                if (built := Engine(problem, config)).workspace_bytes <= max_bytes:
                     found = True
                     yield Choice(mode, rank), built
         if found:
@@ -82,29 +80,21 @@ def _configs(problem: Problem, mode: int) -> list[Descriptor]:
 
     def suits(config: Descriptor) -> bool:
         (candidate,) = config.descriptors("engine", Kind.ENGINE, 1)
-        compiles = api.RUNTIME_COMPILATION in candidate.numbers("behavior_notes")  # Each takes most of a second.
+        compiles = api.RUNTIME_COMPILATION in candidate.numbers("behavior_notes")  # It takes most of a second.
         return not compiles and inexact.isdisjoint(candidate.numbers("numerical_notes"))
 
     graph = Descriptor(Kind.GRAPH, handle=api.handle(problem.gpu), operations=_operations(problem))
     try:
         heuristic = Descriptor(Kind.HEURISTIC, graph=graph, mode=mode)
-        return list(filter(suits, heuristic.descriptors("results", Kind.ENGINE_CONFIG, _MOST_CONFIGS)))
+        return list(filter(suits, heuristic.descriptors("results", Kind.ENGINE_CONFIG, _MAX_CONFIGS)))
     except CudnnError:  # That is how a heuristic says that it knows no engine for the graph.
         return []
 
 
 def _operations(problem: Problem) -> list[Descriptor]:
     window = problem.window
-    convolution = Descriptor(
-        Kind.CONVOLUTION,
-        precision=api.FLOAT32,
-        mode=api.CROSS_CORRELATION,
-        axes=2,
-        pad_before=window.pad,
-        pad_after=window.pad,
-        dilation=window.dilation,
-        stride=window.stride,
-    )
+    geometry = {"pad_before": window.pad, "pad_after": window.pad, "dilation": window.dilation, "stride": window.stride}
+    convolution = Descriptor(Kind.CONVOLUTION, precision=api.FLOAT32, mode=api.CROSS_CORRELATION, axes=2, **geometry)
     stages: list[tuple[int, dict[str, Descriptor]]] = []
     if problem.addend:
         stages.append((api.ADD, {"b": _tensor("z", problem.y)}))
@@ -124,12 +114,6 @@ def _operations(problem: Problem) -> list[Descriptor]:
 def _tensor(letter: str, shape: Shape, virtual: bool = False) -> Descriptor:
     """cuDNN lists the axes as NCHW whatever their order in memory."""
     count, height, width, channels = shape
-    return Descriptor(
-        Kind.TENSOR,
-        id=ord(letter),
-        type=api.FLOAT32,
-        shape=(count, channels, height, width),
-        strides=(height * width * channels, 1, width * channels, channels),
-        alignment=16,
-        virtual=virtual,
-    )
+    strides = (height * width * channels, 1, width * channels, channels)
+    axes = {"shape": (count, channels, height, width), "strides": strides}
+    return Descriptor(Kind.TENSOR, id=ord(letter), type=api.FLOAT32, **axes, alignment=16, virtual=virtual)

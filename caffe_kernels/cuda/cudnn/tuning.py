@@ -1,4 +1,4 @@
-"""Finding the fastest accurate way to run a convolution in cuDNN, and remembering it on disk."""
+"""Autotuning cuDNN: finding the fastest accurate engine for a convolution, and caching the choice on disk."""
 
 import contextlib
 import itertools
@@ -13,50 +13,52 @@ from caffe_core import Array, cuda
 from caffe_kernels.backend import Launch, Memory
 from caffe_kernels.cache import cached
 from caffe_kernels.cuda.cudnn import api
+from caffe_kernels.cuda.cudnn.accuracy import AccuracyCheck
 from caffe_kernels.cuda.cudnn.engines import Choice, Problem, engine, usable_engines
-from caffe_kernels.cuda.cudnn.trial import Trial
 from caffe_kernels.cuda.runtime.autotune import milliseconds
 from caffe_kernels.cuda.runtime.driver import current_gpu_properties
 from caffe_kernels.sizes import ceil_div
 from caffe_prototxt.errors import require
 
-_ENGINES_TRIED = 8  # for each way
+_ENGINES_TRIED = 8  # for each candidate
 _FP32_ERROR, _TF32_ERROR = 1.5e-5, 1.5e-3  # three quarters of what each precision promises
-_REVISION = 1  # Raise it when `engines` would rank them differently.
+_REVISION = 1  # Raise it when engines.py changes the order of the engines, since the cache holds their ranks.
 
 
-class Way(NamedTuple):
-    """A problem for cuDNN, and the launches that do what it leaves undone."""
+class Candidate(NamedTuple):
+    """A problem for cuDNN, and the launches that apply the part of the epilogue that the problem leaves out."""
 
     problem: Problem
     arrays: Mapping[str, Array]
     after: Sequence[Launch] = ()
 
 
-def fastest(ways: Sequence[Way], memory: Memory) -> list[Launch]:
-    """Trying them overwrites what their `after` launches write. The first way must be the plainest."""
-    key = repr((_REVISION, current_gpu_properties(), api.version(), [way.problem._replace(gpu=0) for way in ways]))
-    index, choice = json.loads(cached("cudnn", key, lambda: json.dumps(_race(ways)).encode()))
-    way = ways[index]
-    winner = engine(way.problem, Choice(*choice))
+def fastest_engine(candidates: Sequence[Candidate], memory: Memory) -> list[Launch]:
+    """The first candidate must be the unfused one. Tuning overwrites the arrays that the `after` launches write."""
+    problems = [each.problem._replace(gpu=0) for each in candidates]
+    key = repr((_REVISION, current_gpu_properties(), api.version(), problems))
+    index, choice = json.loads(cached("cudnn", key, lambda: json.dumps(_autotune(candidates)).encode()))
+    problem, arrays, after = candidates[index]
+    winner = engine(problem, Choice(*choice))
     workspace = memory.scratch(ceil_div(winner.workspace_bytes, 4) + 1)
-    return [winner.bind(way.arrays, workspace), *way.after]
+    return [winner.bind(arrays, workspace), *after]
 
 
-def _race(ways: Sequence[Way]) -> tuple[int, Choice]:
+def _autotune(candidates: Sequence[Candidate]) -> tuple[int, Choice]:
     """The fastest of the engines that are accurate enough, or else the most accurate."""
-    plainest = ways[0].problem
-    trial, limit = Trial(plainest), _TF32_ERROR if plainest.tf32 else _FP32_ERROR
+    unfused = candidates[0].problem
+    check = AccuracyCheck(unfused)
+    limit = _TF32_ERROR if unfused.tf32 else _FP32_ERROR
     scores: dict[tuple[int, Choice], tuple[float, float]] = {}
-    for index, way in enumerate(ways):
-        operands = trial.operands(way.problem)
+    for index, (problem, _, after) in enumerate(candidates):
+        operands = check.operands(problem)
         with contextlib.suppress(api.CudnnError) if index else contextlib.nullcontext():
-            for choice, candidate in itertools.islice(usable_engines(way.problem), _ENGINES_TRIED):
-                workspace = cuda.cupy().empty(candidate.workspace_bytes + 1, np.uint8)
+            for choice, each in itertools.islice(usable_engines(problem), _ENGINES_TRIED):
+                workspace = cuda.cupy().empty(each.workspace_bytes + 1, np.uint8)
                 best = min((time for error, time in scores.values() if error == limit), default=math.inf)
                 with contextlib.suppress(api.CudnnError):
-                    time = milliseconds([candidate.bind(operands, workspace), *way.after], best)
+                    time = milliseconds([each.bind(operands, workspace), *after], best)
                     if time < best:
-                        scores[index, choice] = max(trial.error(way.problem), limit), time
-    require(scores, f"cuDNN has no engine for {plainest}")
+                        scores[index, choice] = max(check.error(problem), limit), time
+    require(scores, f"cuDNN has no engine for {unfused}")
     return min(scores, key=scores.__getitem__)

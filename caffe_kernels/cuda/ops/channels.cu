@@ -1,51 +1,48 @@
-// Kernels that work channel by channel: bias, BatchNorm, Scale, sums and activations, in both directions.
+// The forward and backward kernels of bias, BatchNorm, Scale and activations, whose parameters are per channel.
 
-constexpr int AT_ONCE = 4;  // rows; as in kernel.py
-
-// Calls use(row, read(row)) for each row of this thread, with several reads under way at once. Kernels that sum go
-// from the last row to the first, and the others forwards, so that each starts on what the cache still holds.
+// Calls use(row, read(row)) for each row of this thread, with ROWS_IN_FLIGHT reads issued together. Reductions run
+// BACKWARDS and the other kernels forwards, so that each starts on the rows that the previous kernel left in L2.
 template <bool BACKWARDS, class Job, class Read, class Use>
 __device__ void each_row(const Job& job, int channel, Read read, Use use) {
   const unsigned height = blockDim.y, end = channel < job.channels ? job.rows : 0;
-  auto row = [&](unsigned turn) { return BACKWARDS ? end - 1 - turn : turn; };
-  for (unsigned first = blockIdx.y * AT_ONCE * height + threadIdx.y; first < end; first += gridDim.y * AT_ONCE * height) {
-    decltype(read(0)) values[AT_ONCE];
-    UNROLLED(i, AT_ONCE) values[i] = read(row(first + i * height < end ? first + i * height : first));
-    UNROLLED(i, AT_ONCE) if (first + i * height < end) use(row(first + i * height), values[i]);
+  auto row = [&](unsigned index) { return BACKWARDS ? end - 1 - index : index; };
+  for (unsigned first = blockIdx.y * ROWS_IN_FLIGHT * height + threadIdx.y; first < end; first += gridDim.y * ROWS_IN_FLIGHT * height) {
+    decltype(read(0)) values[ROWS_IN_FLIGHT];
+    UNROLLED(i, ROWS_IN_FLIGHT) values[i] = read(row(first + i * height < end ? first + i * height : first));
+    UNROLLED(i, ROWS_IN_FLIGHT) if (first + i * height < end) use(row(first + i * height), values[i]);
   }
 }
 
-HEAVY_KERNEL finish(const ApplyEpilogue job) {
-  await_previous();
+KERNEL_TWO_PER_SM(ApplyEpilogue, job) {
   const int channel = first_channel();
   const Epilogue& epilogue = job.epilogue;
-  const Rescaler rescale(epilogue, channel, job.channels);
-  struct Terms { decltype(load(job.x)) x; Loaded addend, mask; };
+  const ChannelAffine affine(epilogue, channel, job.channels);
+  struct Inputs { decltype(load(job.x)) x; Loaded addend, mask; };
   auto read = [&](unsigned row) {
     const unsigned at = row * job.channels + channel;
-    return Terms{load(job.x + at), load_or_zero(epilogue.addend, at), load_or_zero(epilogue.mask, at)};
+    return Inputs{load(job.x + at), load_or_zero(epilogue.addend, at), load_or_zero(epilogue.mask, at)};
   };
-  each_row<false>(job, channel, read, [&](unsigned row, Terms terms) {
-    store(job.y + row * job.y_step + channel, finished(epilogue, rescale, terms.x, terms.addend, terms.mask));
+  each_row<false>(job, channel, read, [&](unsigned row, Inputs inputs) {
+    store(job.y + row * job.y_step + channel, apply_epilogue(epilogue, affine, inputs.x, inputs.addend, inputs.mask));
   });
 }
 
 __device__ void store_sums(const Sums& sums, int channel, int channels, Vector first, Vector second) {
-  first = sum_down(first);
-  second = sum_down(second);
+  first = sum_over_y(first);
+  second = sum_over_y(second);
   if (threadIdx.y > 0 || channel >= channels) return;
   store(sums.values + 2 * blockIdx.y * channels + channel, first);
   store(sums.values + (2 * blockIdx.y + 1) * channels + channel, second);
 }
 
-// One channel's two sums.
+// The two sums of one channel, over all rows.
 struct Totals {
   double first, second;
 
   __device__ Totals operator+(Totals other) const { return {first + other.first, second + other.second}; }
 };
 
-// Valid where threadIdx.y is 0.
+// Adds up the partial sums. The threads with threadIdx.y = 0 get the result.
 __device__ Totals totals_of(const Sums& sums, int channel, int channels) {
   Totals totals = {};
   for (int first = threadIdx.y; channel < channels && first < sums.parts; first += 8 * blockDim.y) {
@@ -56,17 +53,16 @@ __device__ Totals totals_of(const Sums& sums, int channel, int channels) {
     }
     UNROLLED(i, 8) totals = totals + Totals{values[i][0], values[i][1]};
   }
-  return sum_down(totals);
+  return sum_over_y(totals);
 }
 
-// A channel's number, from a pointer that may be null. Reading these before the sums saves a wait for each.
+// A channel's parameter, from a pointer that may be null. Loading these before `totals_of` hides their latency.
 template <class T>
-__device__ float number(const T* source, int channel, int channels, float absent = 0) {
-  return source && channel < channels ? get(source + channel) : absent;
+__device__ float parameter(const T* source, int channel, int channels, float absent = 0) {
+  return source && channel < channels ? load_scalar(source + channel) : absent;
 }
 
-HEAVY_KERNEL moments(const Moments job) {
-  await_previous();
+KERNEL_TWO_PER_SM(Moments, job) {
   const int channel = first_channel();
   const Vector pivot = load(job.x + min(channel, job.channels - WIDTH));
   Vector first = 0, second = 0;
@@ -78,15 +74,14 @@ HEAVY_KERNEL moments(const Moments job) {
   store_sums(job.sums, channel, job.channels, first, second);
 }
 
-KERNEL coefficients(const Coefficients job) {
-  await_previous();
+KERNEL(Coefficients, job) {
   const Statistics& stored = job.statistics;
   const Moments& batch = stored.moments;
   const int channel = blockIdx.x * blockDim.x + threadIdx.x;
-  auto own = [&](auto* source, float absent) { return number(source, channel, job.channels, absent); };
-  const float pivot = own(batch.x, 0), bias = own(job.bias, 0), gamma = own(job.gamma, 1), beta = own(job.beta, 0);
-  const float means = own(stored.means, 0), variances = own(stored.variances, 0);
-  const float weight = number(stored.weight, batch.x ? channel : 0, 1);
+  auto read = [&](auto* source, float absent) { return parameter(source, channel, job.channels, absent); };
+  const float pivot = read(batch.x, 0), bias = read(job.bias, 0), gamma = read(job.gamma, 1), beta = read(job.beta, 0);
+  const float means = read(stored.means, 0), variances = read(stored.variances, 0);
+  const float weight = parameter(stored.weight, batch.x ? channel : 0, 1);
   const Totals totals = totals_of(batch.sums, channel, job.channels);
   if (threadIdx.y > 0 || channel >= job.channels) return;
   double mean = 0, variance = 1;
@@ -99,9 +94,9 @@ KERNEL coefficients(const Coefficients job) {
     stored.variances[channel] = stored.decay * variances + variance * batch.rows / max(batch.rows - 1, 1);
     if (channel == 0) stored.weight[0] = stored.decay * weight + 1;
   } else if (stored.means) {
-    const double portion = weight ? 1.0 / weight : 0.0;
-    mean = means * portion;
-    variance = variances * portion;
+    const double normalizer = weight ? 1.0 / weight : 0.0;
+    mean = means * normalizer;
+    variance = variances * normalizer;
   }
   const double inv_std = rsqrt(variance + stored.eps), centre = mean - bias, scale = inv_std * gamma;
   if (job.epilogue.centre) job.epilogue.centre[channel] = centre;
@@ -110,50 +105,48 @@ KERNEL coefficients(const Coefficients job) {
   job.inv_std[channel] = inv_std;
 }
 
-// What a ActivationBackward reads at one place.
-struct GateTerms {
+// The values that an activation's backward pass reads for one Vector. `gradient` is dy times the derivative.
+struct ActivationInputs {
   Loaded dy, y, x;
 
-  GateTerms() = default;
-  __device__ GateTerms(const ActivationBackward& gate, unsigned row, int channel, int channels)
+  ActivationInputs() = default;
+  __device__ ActivationInputs(const ActivationBackward& gate, unsigned row, int channel, int channels)
       : dy(load(gate.dy + (row * gate.y_step + channel))),
         y(load_or_zero(gate.y, row * gate.y_step + channel)),
         x(load_or_zero(gate.x, row * channels + channel)) {}
 
-  __device__ Vector gated(const ActivationBackward& gate, Rescaler rescale) const {
-    Vector gradient = dy;
-    if (gate.epilogue.slope == 1) return gradient;
-    Vector result = gate.y ? Vector(y) : rescale(x);
-    EACH_LANE if (!(result[lane] > 0)) gradient[lane] *= rescale.slopes[lane];
-    if (!isinf(gate.epilogue.ceiling)) EACH_LANE if (!(result[lane] < gate.epilogue.ceiling)) gradient[lane] = 0;
-    return gradient;
+  __device__ Vector gradient(const ActivationBackward& gate, ChannelAffine affine) const {
+    Vector dx = dy;
+    if (gate.epilogue.slope == 1) return dx;
+    Vector result = gate.y ? Vector(y) : affine(x);
+    EACH_ELEMENT if (!(result[e] > 0)) dx[e] *= affine.slopes[e];
+    if (!isinf(gate.epilogue.ceiling)) EACH_ELEMENT if (!(result[e] < gate.epilogue.ceiling)) dx[e] = 0;
+    return dx;
   }
 };
 
-HEAVY_KERNEL gate_gradient(const ActivationGradient job) {
-  await_previous();
+KERNEL_TWO_PER_SM(ActivationGradient, job) {
   const int channel = first_channel();
-  const Rescaler rescale(job.gate.epilogue, channel, job.channels);
+  const ChannelAffine affine(job.gate.epilogue, channel, job.channels);
   Vector first = 0, second = 0;
-  auto read = [&](unsigned row) { return GateTerms(job.gate, row, channel, job.channels); };
-  each_row<true>(job, channel, read, [&](unsigned row, GateTerms terms) {
-    Vector x = terms.x, gradient = terms.gated(job.gate, rescale);
+  auto read = [&](unsigned row) { return ActivationInputs(job.gate, row, channel, job.channels); };
+  each_row<true>(job, channel, read, [&](unsigned row, ActivationInputs inputs) {
+    Vector x = inputs.x, gradient = inputs.gradient(job.gate, affine);
     if (job.gated) store(job.gated + (row * job.channels + channel), gradient);
     first = first + gradient;
     if (job.gate.epilogue.slopes) {
-      gradient = terms.dy;
-      EACH_LANE x[lane] = smaller(x[lane], 0);
+      gradient = inputs.dy;
+      EACH_ELEMENT x[e] = min_nan(x[e], 0);
     }
-    second = multiply_add(gradient, x - rescale.centre, second);
+    second = multiply_add(gradient, x - affine.centre, second);
   });
   if (job.sums.parts) store_sums(job.sums, channel, job.channels, first, second);
 }
 
-KERNEL channel_gradients(const ChannelGradients job) {
-  await_previous();
+KERNEL(ChannelGradients, job) {
   const int channel = blockIdx.x * blockDim.x + threadIdx.x;
-  auto own = [&](float* source, float absent) { return number(source, channel, job.channels, absent); };
-  const float beta_diff = own(job.beta_diff, 0), gamma_diff = own(job.gamma_diff, 0), inv_std = own(job.inv_std, 1);
+  auto read = [&](float* source, float absent) { return parameter(source, channel, job.channels, absent); };
+  const float beta_diff = read(job.beta_diff, 0), gamma_diff = read(job.gamma_diff, 0), inv_std = read(job.inv_std, 1);
   const Totals totals = totals_of(job.sums, channel, job.channels);
   if (threadIdx.y > 0 || channel >= job.channels) return;
   if (job.beta_diff) job.beta_diff[channel] = beta_diff + totals.first;
@@ -164,16 +157,15 @@ KERNEL channel_gradients(const ChannelGradients job) {
   }
 }
 
-HEAVY_KERNEL input_gradient(const InputGradient job) {
-  await_previous();
+KERNEL_TWO_PER_SM(InputGradient, job) {
   const int channel = first_channel();
   if (channel >= job.channels) return;
-  const Rescaler rescale(job.gate.epilogue, channel, job.channels);
+  const ChannelAffine affine(job.gate.epilogue, channel, job.channels);
   const Vector mean = load_or(job.mean_gradient, channel, 0), variance = load_or(job.variance_gradient, channel, 0);
-  auto read = [&](unsigned row) { return GateTerms(job.gate, row, channel, job.channels); };
-  each_row<false>(job, channel, read, [&](unsigned row, GateTerms terms) {
-    Vector gradient = terms.gated(job.gate, rescale);
-    if (job.mean_gradient) gradient = gradient - multiply_add(terms.x - rescale.centre, variance, mean);
-    store(job.dx + (row * job.channels + channel), gradient * rescale.scale);
+  auto read = [&](unsigned row) { return ActivationInputs(job.gate, row, channel, job.channels); };
+  each_row<false>(job, channel, read, [&](unsigned row, ActivationInputs inputs) {
+    Vector gradient = inputs.gradient(job.gate, affine);
+    if (job.mean_gradient) gradient = gradient - multiply_add(inputs.x - affine.centre, variance, mean);
+    store(job.dx + (row * job.channels + channel), gradient * affine.scale);
   });
 }

@@ -1,63 +1,62 @@
-// Kernels for the loss of a softmax's probabilities, and for accuracy.
+// The kernels of SoftmaxWithLoss after its softmax, and of Accuracy.
 
-constexpr float SMALLEST_PROBABILITY = 1.17549435e-38f;
+constexpr float SMALLEST_PROBABILITY = 1.17549435e-38f;  // FLT_MIN, as in Caffe
 
-struct Tally {
+// The sum and the count of some losses, and the range of their labels, which the host checks after the pass.
+struct LossSum {
   float loss, count, lowest, highest;
 };
 
-__device__ inline Tally operator+(Tally a, Tally b) {
-  return {a.loss + b.loss, a.count + b.count, smaller(a.lowest, b.lowest), larger(a.highest, b.highest)};
+__device__ inline LossSum operator+(LossSum a, LossSum b) {
+  return {a.loss + b.loss, a.count + b.count, min_nan(a.lowest, b.lowest), max_nan(a.highest, b.highest)};
 }
 
-__device__ inline bool counts(const Predictions& predictions, float label) { return truncf(label) != predictions.ignored; }
+__device__ inline bool is_counted(const Predictions& predictions, float label) { return truncf(label) != predictions.ignored; }
 
-__device__ inline int beaten(const float* scores, int classes, float own) {
+__device__ inline int count_below(const float* scores, int classes, float score) {
   int count = 0;
 #pragma unroll 16
-  for (int index = 0; index < classes; ++index) count += scores[index] < own;
+  for (int index = 0; index < classes; ++index) count += scores[index] < score;
   return count;
 }
 
-KERNEL tally_losses(const PartialLosses job) {
-  await_previous();
+KERNEL(PartialLosses, job) {
   const int channel = first_channel();
   const Predictions& predictions = job.predictions;
-  Tally tally = {};
+  LossSum sum = {};
   EACH_ROW(job) {
-    const float label = predictions.labels[row], *scores = predictions.probabilities + row * predictions.classes, own = scores[inside(label, predictions.classes)];
-    const float loss = job.top_k ? predictions.classes - beaten(scores, predictions.classes, own) <= job.top_k : -logf(larger(own, SMALLEST_PROBABILITY));
-    if (counts(predictions, label)) tally = tally + Tally{loss, 1, label, label};
+    const float label = predictions.labels[row], *scores = predictions.probabilities + row * predictions.classes;
+    const float score = scores[safe_index(label, predictions.classes)];
+    const float loss = job.top_k ? predictions.classes - count_below(scores, predictions.classes, score) <= job.top_k : -logf(max_nan(score, SMALLEST_PROBABILITY));
+    if (is_counted(predictions, label)) sum = sum + LossSum{loss, 1, label, label};
   }
-  tally = sum_down(tally);
-  if (threadIdx.y == 0) reinterpret_cast<Tally*>(job.partials)[blockIdx.y] = tally;
+  sum = sum_over_y(sum);
+  if (threadIdx.y == 0) reinterpret_cast<LossSum*>(job.partials)[blockIdx.y] = sum;
 }
 
-KERNEL total_loss(const TotalLoss job) {
-  await_previous();
+KERNEL(TotalLoss, job) {
   const int channel = first_channel();
-  Tally tally = {};
-  EACH_ROW(job) tally = tally + reinterpret_cast<const Tally*>(job.partials)[row];
-  tally = sum_down(tally);
+  LossSum sum = {};
+  EACH_ROW(job) sum = sum + reinterpret_cast<const LossSum*>(job.partials)[row];
+  sum = sum_over_y(sum);
   if (threadIdx.y) return;
-  const float divisor = job.fixed_divisor ? job.fixed_divisor : fmaxf(tally.count, 1);
-  job.bad_index[0] = tally.lowest;
-  job.bad_index[1] = tally.highest;
+  const float divisor = job.fixed_divisor ? job.fixed_divisor : fmaxf(sum.count, 1);
+  job.bad_index[0] = sum.lowest;
+  job.bad_index[1] = sum.highest;
   job.bad_index[2] = job.classes;
   *job.divisor = divisor;
-  *job.loss = tally.loss / divisor;
+  *job.loss = sum.loss / divisor;
 }
 
-KERNEL loss_gradient(const LossGradient job) {
-  await_previous();
+KERNEL(LossGradient, job) {
   const int channel = first_channel();
   const Predictions& predictions = job.predictions;
-  const float each = *job.dy / *job.divisor;
+  const float scale = *job.dy / *job.divisor;
   EACH_ROW(job) {
     const unsigned at = row * job.channels + channel;
     const float label = predictions.labels[row];
     Vector errors = load(predictions.probabilities + at);
-    EACH_LANE errors[lane] -= channel + lane == inside(label, predictions.classes);
-    store(job.dx + at, counts(predictions, label) ? errors * each : 0);
+    EACH_ELEMENT errors[e] -= channel + e == safe_index(label, predictions.classes);
+    store(job.dx + at, is_counted(predictions, label) ? errors * scale : 0);
   }
 }

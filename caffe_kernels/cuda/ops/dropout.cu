@@ -1,4 +1,4 @@
-// Dropout kernels.
+// Dropout. The mask is a hash of the seed, the pass's number and each element's NCHW index, so it is never stored.
 
 // One round of random_bits in caffe_core/random.py.
 __device__ unsigned mix(unsigned bits) {
@@ -7,19 +7,17 @@ __device__ unsigned mix(unsigned bits) {
   return bits ^ bits >> 16;
 }
 
-KERNEL draw(const AdvanceCounter job) {
-  await_previous();
+KERNEL(AdvanceCounter, job) {
   job.counter[1] += 1;
 }
 
-KERNEL thin(const Dropout job) {
-  await_previous();
+KERNEL(Dropout, job) {
   const int channel = first_channel();
-  const unsigned seed = job.counter[0], draws = job.counter[1];
+  const unsigned seed = job.counter[0], pass = job.counter[1];
   EACH_ROW(job) {
     const unsigned first = (row / job.area * job.channels + channel) * job.area + row % job.area;
     Vector x = load(job.x + row * job.channels + channel);
-    EACH_LANE x[lane] *= mix(mix((first + lane * job.area) ^ seed) ^ draws) >= (unsigned)job.threshold ? job.scale : 0.f;
+    EACH_ELEMENT x[e] *= mix(mix((first + e * job.area) ^ seed) ^ pass) >= (unsigned)job.threshold ? job.scale : 0.f;
     store(job.y + row * job.channels + channel, x);
   }
 }

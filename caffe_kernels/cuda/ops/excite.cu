@@ -1,7 +1,6 @@
-// Kernels for factors that differ from image to image.
+// The kernels of squeeze-and-excitation (Axpy), which scales each channel of each image by its own factor.
 
-KERNEL weigh(const Excitation job) {
-  await_previous();
+KERNEL(Excitation, job) {
   const int channel = first_channel();
   EACH_ROW(job) {
     const unsigned at = row * job.channels + channel;
@@ -9,9 +8,8 @@ KERNEL weigh(const Excitation job) {
   }
 }
 
-// The block's threads share each image's pixels.
-KERNEL factor_gradient(const FactorGradient job) {
-  await_previous();
+// The threads along y divide an image's pixels among them.
+KERNEL(FactorGradient, job) {
   const int channel = first_channel();
   for (unsigned image = blockIdx.y; image < job.rows; image += gridDim.y) {
     Vector total = 0;
@@ -20,7 +18,7 @@ KERNEL factor_gradient(const FactorGradient job) {
       const unsigned at = (image * job.area + pixel) * job.channels + channel;
       total = multiply_add(load(job.x + at), load(job.dy + at), total);
     }
-    total = sum_down(total);
+    total = sum_over_y(total);
     if (threadIdx.y == 0 && channel < job.channels) store(job.gradient + (image * job.channels + channel), total);
   }
 }

@@ -1,11 +1,14 @@
-// Pooling kernels. A small square window has its SIDE and its STRIDE as constants; any other has a SIDE of 0.
+// Max and average pooling, and their gradients. `_pooling_constants` in kernels.py explains the names in capitals.
 
-// Each maximum's place in its window. Place is a byte if that is enough, and else a float.
-struct alignas(sizeof(Place) * WIDTH > 16 ? 16 : sizeof(Place) * WIDTH) Argmax {
-  Place lanes[WIDTH];
+// The index of each maximum in its window or, with PLANE_INDICES, in its plane. It is stored in a byte if it fits.
+template <bool BYTE> struct IndexType { using Type = float; };
+template <> struct IndexType<true> { using Type = unsigned char; };
+using Index = IndexType<BYTE_INDICES>::Type;
+struct alignas(sizeof(Index) * WIDTH > 16 ? 16 : sizeof(Index) * WIDTH) Argmax {
+  Index elements[WIDTH];
 };
 
-__device__ Argmax& argmax_at(const Pooling& job, unsigned at) { return *reinterpret_cast<Argmax*>(reinterpret_cast<Place*>(job.argmax) + at); }
+__device__ Argmax& argmax_at(const Pooling& job, unsigned at) { return *reinterpret_cast<Argmax*>(reinterpret_cast<Index*>(job.argmax) + at); }
 
 __device__ int start(const PoolAxis& axis, int window) { return window * axis.stride - axis.pad; }
 
@@ -20,21 +23,22 @@ __device__ Range covering(const PoolAxis& axis, int position) {
   return {int(max(int(padded + stride) - axis.kernel, 0) / stride), min(int(padded / stride) + 1, axis.outputs)};
 }
 
-// One over the window's area, which counts the padding but not what hangs over it.
-__device__ float weight(const Pooling& job, int i, int j) {
+// One over the window's area. As in Caffe, the area includes the padding, but nothing beyond the padding.
+__device__ float inverse_area(const Pooling& job, int i, int j) {
   const int height = min(job.down.kernel, job.down.size + job.down.pad - start(job.down, i));
   const int width = min(job.across.kernel, job.across.size + job.across.pad - start(job.across, j));
   return 1.f / (max(height, 1) * max(width, 1));
 }
 
-__device__ int place(const Pooling& job, int i, int j, int h, int w) {
-  return LOCATES ? h * job.across.size + w : (h - start(job.down, i)) * job.across.kernel + w - start(job.across, j);
+// The argmax that stands for pixel (h, w) in window (i, j).
+__device__ int index_of(const Pooling& job, int i, int j, int h, int w) {
+  return PLANE_INDICES ? h * job.across.size + w : (h - start(job.down, i)) * job.across.kernel + w - start(job.across, j);
 }
 
 // Calls visit(i, j, inside) over two ranges. With a `count`, the loops are unrolled so that their loads overlap:
-// places past a range's end then repeat its last one, and are not `inside`.
+// positions past a range's end then repeat its last one, with `inside` false.
 template <int count, class Visit>
-__device__ void each_place(Range down, Range across, Visit visit) {
+__device__ void each_position(Range down, Range across, Visit visit) {
   if (down.begin >= down.end || across.begin >= across.end) return;
   UNROLLED(r, count) UNROLLED(s, count) {
     const int i = down.begin + r, j = across.begin + s;
@@ -45,48 +49,47 @@ __device__ void each_place(Range down, Range across, Visit visit) {
     for (int j = across.begin; j < across.end; ++j) visit(i, j, true);
 }
 
-// Part of a window: its sum, or else its maxima and their places.
+// The result over part of a window: the sums, or else the maxima and their indices.
 struct Partial {
-  Vector values, places;
+  Vector values, indices;
 
   __device__ Partial operator+(Partial other) {
-    EACH_LANE {
-      const float value = other.values[lane];
+    EACH_ELEMENT {
+      const float value = other.values[e];
       // The first maximum wins, or the last NaN.
-      const bool is_earlier = other.places[lane] < places[lane];
-      const bool wins = isnan(value) ? !(isnan(values[lane]) && is_earlier) : value > values[lane] || (value == values[lane] && is_earlier);
-      if (AVERAGE) other.values[lane] += values[lane];
-      else if (!wins) other.values[lane] = values[lane], other.places[lane] = places[lane];
+      const bool is_earlier = other.indices[e] < indices[e];
+      const bool wins = isnan(value) ? !(isnan(values[e]) && is_earlier) : value > values[e] || (value == values[e] && is_earlier);
+      if (AVERAGE) other.values[e] += values[e];
+      else if (!wins) other.values[e] = values[e], other.indices[e] = indices[e];
     }
     return other;
   }
 };
 
-// The block's threads share each window.
-__device__ void pool_together(const Pooling& job, int channel) {
+// For large windows: the threads along y divide each window's pixels among them.
+__device__ void pool_cooperatively(const Pooling& job, int channel) {
   for (unsigned row = blockIdx.y; row < job.rows; row += gridDim.y) {
     const unsigned line = row / job.across.outputs, image = line / job.down.outputs;
     const int i = line % job.down.outputs, j = row % job.across.outputs;
     const Range heights = covered(job.down, i), widths = covered(job.across, j);
     const unsigned width = max(widths.end - widths.begin, 0), area = max(heights.end - heights.begin, 0) * width;
-    Partial partial = {AVERAGE || !area ? 0.f : MINUS_INFINITY, area ? place(job, i, j, heights.begin, widths.begin) : -1};
+    Partial partial = {AVERAGE || !area ? 0.f : MINUS_INFINITY, area ? index_of(job, i, j, heights.begin, widths.begin) : -1};
 #pragma unroll 8
     for (unsigned at = threadIdx.y; channel < job.channels && at < area; at += blockDim.y) {
       const int h = heights.begin + at / width, w = widths.begin + at % width;
-      partial = partial + Partial{load(job.x + (((image * job.down.size + h) * job.across.size + w) * job.channels + channel)), place(job, i, j, h, w)};
+      partial = partial + Partial{load(job.x + (((image * job.down.size + h) * job.across.size + w) * job.channels + channel)), index_of(job, i, j, h, w)};
     }
-    partial = AVERAGE ? Partial{sum_down(partial.values) * weight(job, i, j)} : sum_down(partial);
+    partial = AVERAGE ? Partial{sum_over_y(partial.values) * inverse_area(job, i, j)} : sum_over_y(partial);
     if (threadIdx.y > 0 || channel >= job.channels) continue;
     store(job.y + row * job.channels + channel, partial.values);
-    if (job.argmax) EACH_LANE argmax_at(job, row * job.channels + channel).lanes[lane] = int(partial.places[lane]);
+    if (job.argmax) EACH_ELEMENT argmax_at(job, row * job.channels + channel).elements[e] = int(partial.indices[e]);
   }
 }
 
-KERNEL pool(const Pooling job) {
-  await_previous();
+KERNEL(Pooling, job) {
   const int channel = first_channel();
   const PoolAxis &down = job.down, &across = job.across;
-  if (SHARED) return pool_together(job, channel);
+  if (COOPERATIVE) return pool_cooperatively(job, channel);
   EACH_ROW(job) {
     const unsigned line = row / across.outputs, image = line / down.outputs;
     const int i = line % down.outputs, j = row % across.outputs;
@@ -95,55 +98,53 @@ KERNEL pool(const Pooling job) {
     auto pixel = [&](int h, int w) { return load(job.x + ((image * down.size + h) * across.size + w) * job.channels + channel); };
     Vector result = AVERAGE || empty ? 0.f : MINUS_INFINITY;
     if (AVERAGE) {
-      each_place<SIDE>(heights, widths, [&](int h, int w, bool inside) { result = result + (inside ? pixel(h, w) : Loaded{}); });
-      result = result * weight(job, i, j);
+      each_position<WINDOW>(heights, widths, [&](int h, int w, bool inside) { result = result + (inside ? pixel(h, w) : Loaded{}); });
+      result = result * inverse_area(job, i, j);
     } else if (job.argmax) {
-      int winner[WIDTH];
-      EACH_LANE winner[lane] = empty ? -1 : place(job, i, j, heights.begin, widths.begin);
-      each_place<SIDE>(heights, widths, [&](int h, int w, bool inside) {
+      int best[WIDTH];
+      EACH_ELEMENT best[e] = empty ? -1 : index_of(job, i, j, heights.begin, widths.begin);
+      each_position<WINDOW>(heights, widths, [&](int h, int w, bool inside) {
         Vector value = pixel(h, w);
-        EACH_LANE if (value[lane] > result[lane] || (isnan(value[lane]) && inside)) winner[lane] = place(job, i, j, h, w);
-        EACH_LANE result[lane] = larger(result[lane], value[lane]);
+        EACH_ELEMENT if (value[e] > result[e] || (isnan(value[e]) && inside)) best[e] = index_of(job, i, j, h, w);
+        EACH_ELEMENT result[e] = max_nan(result[e], value[e]);
       });
       Argmax argmax;
-      EACH_LANE argmax.lanes[lane] = winner[lane];
+      EACH_ELEMENT argmax.elements[e] = best[e];
       argmax_at(job, row * job.channels + channel) = argmax;
     } else {
-      each_place<SIDE>(heights, widths, [&](int h, int w, bool) {
+      each_position<WINDOW>(heights, widths, [&](int h, int w, bool) {
         Vector value = pixel(h, w);
-        EACH_LANE result[lane] = larger(result[lane], value[lane]);
+        EACH_ELEMENT result[e] = max_nan(result[e], value[e]);
       });
     }
     store(job.y + row * job.channels + channel, result);
   }
 }
 
-constexpr int NOWHERE = -2;
+constexpr int NOWHERE = -2;  // matches no argmax, not even the -1 of an empty window
 
-// What one window passes back.
+// The gradient of one window, and its argmax.
 struct Window {
   Vector dy;
   Argmax argmax;
 
-  // Where x is not read anyway, a window's maximum stands for it, and there are fewer of those.
   __device__ Window(const PoolingGradient& job, unsigned image, int i, int j, int channel) {
     const Pooling& pooling = job.pooling;
     const unsigned at = ((image * pooling.down.outputs + i) * pooling.across.outputs + j) * job.channels + channel;
     dy = load(job.dy + at);
-    if (AVERAGE) dy = dy * weight(pooling, i, j);
+    if (AVERAGE) dy = dy * inverse_area(pooling, i, j);
     else argmax = argmax_at(pooling, at);
-    if (BY_MAXIMA) dy = masked(dy, load(pooling.y + at));
+    if (MASK_BY_OUTPUT) dy = masked(dy, load(pooling.y + at));  // a fused ReLU's derivative: y is smaller to read than x
   }
 
-  __device__ void add_to(Vector& gradient, int place) {
-    EACH_LANE if (AVERAGE ? place != NOWHERE : argmax.lanes[lane] == place) gradient[lane] += dy[lane];
+  __device__ void add_to(Vector& gradient, int index) {
+    EACH_ELEMENT if (AVERAGE ? index != NOWHERE : argmax.elements[e] == index) gradient[e] += dy[e];
   }
 };
 
-// A thread has a square of PATCH by PATCH places in the padded image, so that it reads each of their windows once.
-KERNEL unpool(const PoolingGradient job) {
-  await_previous();
-  constexpr int BEFORE = SIDE ? (SIDE - 1) / STRIDE : 0, WINDOWS = BEFORE + PATCH / STRIDE;
+// A thread writes PATCH x PATCH pixels of the padded image, and so reads the windows that they share only once.
+KERNEL(PoolingGradient, job) {
+  constexpr int BEFORE = WINDOW ? (WINDOW - 1) / STRIDE : 0, WINDOWS = BEFORE + PATCH / STRIDE;
   const int channel = first_channel();
   const Pooling& pooling = job.pooling;
   const PoolAxis &down = pooling.down, &across = pooling.across;
@@ -160,19 +161,19 @@ KERNEL unpool(const PoolingGradient job) {
     if (job.addend) UNROLLED(a, PATCH) UNROLLED(b, PATCH) {
       addends[a][b] = load(job.addend + max(pixel(a, b), 0)), masks[a][b] = load_or_zero(pooling.x, max(pixel(a, b), 0));
     }
-    if (SIDE) UNROLLED(u, WINDOWS) UNROLLED(v, WINDOWS) {
+    if (WINDOW) UNROLLED(u, WINDOWS) UNROLLED(v, WINDOWS) {
       const int i = top / STRIDE + u - BEFORE, j = left / STRIDE + v - BEFORE;
       const int nearest_i = min(max(i, 0), down.outputs - 1), nearest_j = min(max(j, 0), across.outputs - 1);
       Window window(job, image, nearest_i, nearest_j, channel);
       UNROLLED(a, PATCH) UNROLLED(b, PATCH) {
         const unsigned r = a + (BEFORE - u) * STRIDE, s = b + (BEFORE - v) * STRIDE;
-        const int here = LOCATES ? place(pooling, i, j, top + a - down.pad, left + b - across.pad) : r * SIDE + s;
-        if (r < SIDE && s < SIDE) window.add_to(gradients[a][b], i == nearest_i && j == nearest_j ? here : NOWHERE);
+        const int here = PLANE_INDICES ? index_of(pooling, i, j, top + a - down.pad, left + b - across.pad) : r * WINDOW + s;
+        if (r < WINDOW && s < WINDOW) window.add_to(gradients[a][b], i == nearest_i && j == nearest_j ? here : NOWHERE);
       }
     } else if (pixel(0, 0) >= 0) {
       const int h = top - down.pad, w = left - across.pad;
-      each_place<0>(covering(down, h), covering(across, w), [&](int i, int j, bool) {
-        Window(job, image, i, j, channel).add_to(gradients[0][0], place(pooling, i, j, h, w));
+      each_position<0>(covering(down, h), covering(across, w), [&](int i, int j, bool) {
+        Window(job, image, i, j, channel).add_to(gradients[0][0], index_of(pooling, i, j, h, w));
       });
     }
     UNROLLED(a, PATCH) UNROLLED(b, PATCH) {

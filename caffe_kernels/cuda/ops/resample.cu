@@ -1,7 +1,6 @@
-// The kernel that resizes and crops.
+// Resizing and cropping: each output pixel is a weighted sum of the input pixels that two tables list, one for each axis.
 
-KERNEL blend(const Resample job) {
-  await_previous();
+KERNEL(Resample, job) {
   const int channel = first_channel();
   const ResampleAxis &down = job.down, &across = job.across;
   EACH_ROW(job) {

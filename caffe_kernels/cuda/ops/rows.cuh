@@ -1,19 +1,19 @@
-// Work along rows. Each has a power of two of threads, along threadIdx.x.
+// Helpers for kernels that reduce along rows (`along_rows` in grids.py). The threads along x, a power of two, share a row.
 
-__device__ inline unsigned own_row() { return blockIdx.x * blockDim.y + threadIdx.y; }
+__device__ inline unsigned thread_row() { return blockIdx.x * blockDim.y + threadIdx.y; }
 
-// This thread's walk, which is empty past the last row.
+// The offsets that this thread visits, in steps of blockDim.x. There are none past the last row.
 struct Row {
   unsigned start, end;
 
-  __device__ Row(int rows, int channels) : start(own_row() * channels + threadIdx.x), end(own_row() < rows ? (own_row() + 1) * channels : 0) {}
+  __device__ Row(int rows, int channels) : start(thread_row() * channels + threadIdx.x), end(thread_row() < rows ? (thread_row() + 1) * channels : 0) {}
 };
 
-#define EACH_PLACE(row) for (unsigned at = row.start; at < row.end; at += blockDim.x)
+#define EACH_COLUMN(row) for (unsigned at = row.start; at < row.end; at += blockDim.x)
 
-// Every thread of a row receives the combination of all their values.
+// An all-reduce over the threads of a row: through shared memory between warps, and then by shuffles.
 template <class T, class Combine>
-__device__ T across_row(T value, Combine combine) {
+__device__ T reduce_row(T value, Combine combine) {
   __shared__ T cells[THREADS];
   const int own = threadIdx.y * blockDim.x + threadIdx.x;
   for (int distance = blockDim.x / 2; distance >= 32; distance /= 2) {
@@ -27,6 +27,6 @@ __device__ T across_row(T value, Combine combine) {
   return value;
 }
 
-__device__ float sum_across_row(float value) {
-  return across_row(value, [](float a, float b) { return a + b; });
+__device__ float sum_row(float value) {
+  return reduce_row(value, [](float a, float b) { return a + b; });
 }

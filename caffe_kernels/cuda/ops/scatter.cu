@@ -1,17 +1,16 @@
-// The kernel that undoes a pooling, given its positions.
+// Max unpooling, which writes each value to the position that pooling took it from, and its gradient, which gathers.
 
-KERNEL scatter(const Scatter job) {
-  await_previous();
+KERNEL(Scatter, job) {
   const int channel = first_channel();
   EACH_ROW(job) {
-    const unsigned own = row * job.channels + channel;
-    Vector positions = load(job.positions + own), values = load_or(job.gathers ? nullptr : job.x, own, 0);
-    EACH_LANE {
-      if (job.bad_index && !is_inside(positions[lane], job.plane_area)) job.bad_index[1] = positions[lane];
-      const unsigned placed = (row / job.area * job.plane_area + inside(positions[lane], job.plane_area)) * job.channels + channel + lane;
-      if (job.gathers) values[lane] = job.x[placed];
-      else job.y[placed] = values[lane];
+    const unsigned at = row * job.channels + channel;
+    Vector positions = load(job.positions + at), values = load_or(job.gathers ? nullptr : job.x, at, 0);
+    EACH_ELEMENT {
+      if (job.bad_index && !in_range(positions[e], job.plane_area)) job.bad_index[1] = positions[e];
+      const unsigned in_plane = (row / job.area * job.plane_area + safe_index(positions[e], job.plane_area)) * job.channels + channel + e;
+      if (job.gathers) values[e] = job.x[in_plane];
+      else job.y[in_plane] = values[e];
     }
-    if (job.gathers) store(job.y + own, values);
+    if (job.gathers) store(job.y + at, values);
   }
 }

@@ -1,5 +1,5 @@
-// A solver's update. THREADS, NUMBERS, ACCUMULATORS, and the traced `follow` with its Literals come first.
-// Both kernels run on the same grid, and each block strides over the pieces.
+// A solver's update of all parameters. update.py puts the constants, the rule as `traced` and its Literals before this file.
+// The parameters are cut into pieces. Both kernels run on the same grid, and each block strides over the pieces.
 
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
 
@@ -12,13 +12,13 @@ struct Multipliers {
   float rate, decay;
 };
 
-// The stages of `follow`: the results of a fused rule, and then gradient_scale, which takes the squares as its `data`.
+// What `traced` can compute: a rule's four results, and the clipping scale, for which `data` holds the sum of squared diffs.
 enum { NEW_DATA, NEW_DIFF, NEW_FIRST, NEW_SECOND, GRADIENT_SCALE };
 
 struct Leaves : Literals {
-  float own[7], shared[NUMBERS];  // a fused rule's arguments
+  float own[PER_WEIGHT], shared[NUMBERS];  // the rule's arguments: those of one weight, and the hyperparameters
 
-  __device__ float element(int input) const { return input < 7 ? own[input] : shared[input - 7]; }
+  __device__ float element(int input) const { return input < PER_WEIGHT ? own[input] : shared[input - PER_WEIGHT]; }
 };
 
 // Every thread of the block must call it, and each gets the sum.
@@ -51,16 +51,16 @@ KERNEL update(int count, const Piece* pieces, const Multipliers* multipliers, co
   for (int at = 0; at < NUMBERS; ++at) leaves.shared[at] = numbers[at];
   for (int part = threadIdx.x; part < gridDim.x; part += THREADS) sum += squares[part];
   data = block_sum(sum);
-  scale = follow(GRADIENT_SCALE, leaves);
+  scale = traced(GRADIENT_SCALE, leaves);
   for (int index = blockIdx.x; index < count; index += gridDim.x) {
     const Piece piece = pieces[index];
     lr_mult = multipliers[index].rate, decay_mult = multipliers[index].decay;
     for (int at = threadIdx.x; at < piece.count; at += THREADS) {
       data = piece.data[at], diff = piece.diff[at], first = piece.first[at], second = ACCUMULATORS == 2 ? piece.second[at] : 0.f;
-      piece.data[at] = follow(NEW_DATA, leaves);
-      piece.diff[at] = follow(NEW_DIFF, leaves);
-      piece.first[at] = follow(NEW_FIRST, leaves);
-      if (ACCUMULATORS == 2) piece.second[at] = follow(NEW_SECOND, leaves);
+      piece.data[at] = traced(NEW_DATA, leaves);
+      piece.diff[at] = traced(NEW_DIFF, leaves);
+      piece.first[at] = traced(NEW_FIRST, leaves);
+      if (ACCUMULATORS == 2) piece.second[at] = traced(NEW_SECOND, leaves);
     }
   }
 }

@@ -1,7 +1,8 @@
-"""Timing several ways to do one thing on this card, and remembering the winner on disk."""
+"""Autotuning: timing the candidates for an operation on this GPU, and caching the index of the fastest on disk."""
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,12 +15,13 @@ from caffe_kernels.cuda.runtime.graphs import Graph
 from caffe_kernels.cuda.runtime.sources import fingerprint
 from caffe_kernels.jobs import Epilogue
 
-_LOADING_MS, _LAUNCHING_MS = 300, 0.3  # the most that a first run, and any run from Python, adds
+_LOADING_MS, _LAUNCHING_MS = 300, 0.3  # the most overhead of a first run, and of any later run from Python
 _REPEATS = 8
+Bind: TypeAlias = Callable[[Any, Memory], PackedLaunches]  # makes a candidate's launches from its config
 
 
 class _TrialMemory:
-    """Memory that goes with the launches that use it."""
+    """The memory of a candidate that is being timed, which is freed with the candidate's launches."""
 
     def keep(self, *shape: int, dtype: DTypeLike = np.float32) -> Array:
         return cuda.cupy().zeros(shape, dtype)
@@ -30,35 +32,34 @@ class _TrialMemory:
         return self.keep(size, dtype=np.uint8)
 
 
-def quickest(
-    key: object, ways: Sequence[Callable[[Memory], PackedLaunches]], memory: Memory, repacks: bool
-) -> PackedLaunches:
-    """Each way is tried on its real operands. `key` must say all that decides the ways and their speed."""
+def fastest(key: object, bind: Bind, configs: Sequence[Any], memory: Memory, repacks: bool = False) -> PackedLaunches:
+    """Bind the fastest of the configs, timed on the real operands. `key` holds all else that decides their speed."""
 
-    def race() -> bytes:
+    def measure() -> bytes:
         times: list[float] = []
-        for way in ways:
-            packing, computing = way(_TrialMemory())
-            times.append(milliseconds(packing * repacks + computing, min(times, default=math.inf)))
+        for config in configs:
+            packing, computing = bind(config, _TrialMemory())
+            times.append(milliseconds(packing + computing if repacks else computing, min(times, default=math.inf)))
         return bytes([times.index(min(times))])
 
-    if len(ways) == 1:
-        return ways[0](memory)
-    return ways[cached("races", repr((current_gpu_properties(), fingerprint(), key, repacks)), race)[0]](memory)
+    if len(configs) == 1:
+        return bind(configs[0], memory)
+    (index,) = cached("autotune", repr((current_gpu_properties(), fingerprint(), key, configs, repacks)), measure)
+    return bind(configs[index], memory)
 
 
-def spared(gradient: Array, memory: Memory) -> Array:
-    """What a way may add to. A trial must leave the real gradient alone."""
+def gradient_target(gradient: Array, memory: Memory) -> Array:
+    """The gradient for a candidate to add to: a scratch array while it is timed, so that the real one is unharmed."""
     return memory.scratch(*gradient.shape) if isinstance(memory, _TrialMemory) else gradient
 
 
-def outline(epilogue: Epilogue) -> tuple[float, ...]:
-    """As much of an epilogue as a key needs."""
+def epilogue_key(epilogue: Epilogue) -> tuple[float, ...]:
+    """The epilogue's scalars, and which of its arrays are present."""
     return tuple(field if isinstance(field, float | int) else field is not None for field in epilogue)
 
 
 def milliseconds(launches: Sequence[Launch], best: float) -> float:
-    """Only what may beat the `best` so far is timed with care: some engines are a thousand times slower."""
+    """Launches far slower than the `best` so far are timed only roughly: some of cuDNN's are 1,000 times slower."""
 
     def run(repeats: int = 1) -> None:
         for launch in [*launches] * repeats:
@@ -75,5 +76,5 @@ def milliseconds(launches: Sequence[Launch], best: float) -> float:
     if rough > 4 * _LAUNCHING_MS:
         return timed(lambda: run(2)) / 2
     graph = Graph(lambda: run(_REPEATS))
-    graph.launch()  # The card is still busy with this one when the clock starts.
+    graph.launch()  # This keeps the GPU busy until the clock starts, which hides the launch's latency.
     return min(timed(graph.launch) for _ in range(2)) / _REPEATS

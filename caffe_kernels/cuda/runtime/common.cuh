@@ -1,98 +1,102 @@
-// What every kernel is written with. The constants, WIDTH among them, the type Value and the jobs' structs come first.
+// The macros, types and helpers of all kernels. sources.py puts generated code before this file: the constants THREADS
+// (in a block) and WIDTH (of a Vector), the number type Value of the job's arrays, and a struct for each type of job.
 
-#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
-#define HEAVY_KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 2)  // Two blocks must fit on a processor.
+// `KERNEL(Softmax, job) { ... }` defines SoftmaxKernel, which waits for the previous kernel and then runs the body.
+#define KERNEL(Job, job) BOUNDED_KERNEL(Job, job, THREADS)
+#define KERNEL_TWO_PER_SM(Job, job) BOUNDED_KERNEL(Job, job, THREADS, 2)  // limits the registers, so that two blocks fit
+#define BOUNDED_KERNEL(Job, job, ...) \
+  __device__ __forceinline__ void run(const Job& job); \
+  extern "C" __global__ void __launch_bounds__(__VA_ARGS__) Job##Kernel(const Job job) { wait_for_previous_kernel(); run(job); } \
+  __device__ __forceinline__ void run(const Job& job)
+
 #define UNROLLED(index, count) _Pragma("unroll") for (int index = 0; index < (count); ++index)
-#define EACH_LANE UNROLLED(lane, WIDTH)
-// The rows of this thread, if its first channel exists.
+#define EACH_ELEMENT UNROLLED(e, WIDTH)
+// A grid-stride loop over the job's rows. It is empty if the thread's `channel` is past the last.
 #define EACH_ROW(job) \
   for (unsigned row = blockIdx.y * blockDim.y + threadIdx.y; channel < job.channels && row < job.rows; row += gridDim.y * blockDim.y)
-
 #define MINUS_INFINITY __int_as_float(0xff800000)
 
-constexpr int THREADS = 256;
-
-// On newer cards a kernel starts while the one before it still runs. Each must call this before it touches
-// anything that kernels write.
-__device__ inline void await_previous() {
+// From compute capability 9.0, a kernel may start while the previous one still runs (programmatic dependent launch).
+// It must call this before it touches any memory that kernels write.
+__device__ inline void wait_for_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
 
-// WIDTH neighbouring channels, moved with one instruction. A number converts to the same in every lane.
+// WIDTH consecutive channels, which one instruction loads or stores. A scalar is broadcast to all the elements.
 struct alignas(WIDTH > 1 ? 16 : 4) Vector {
-  float lanes[WIDTH];
+  float elements[WIDTH];
 
   Vector() = default;
-  __device__ Vector(float value) { EACH_LANE lanes[lane] = value; }
-  __device__ float& operator[](int lane) { return lanes[lane]; }
+  __device__ Vector(float value) { EACH_ELEMENT elements[e] = value; }
+  __device__ float& operator[](int e) { return elements[e]; }
 };
 
-#define LANEWISE(symbol) \
-  __device__ inline Vector operator symbol(Vector a, Vector b) { EACH_LANE a[lane] = a[lane] symbol b[lane]; return a; }
-LANEWISE(+)
-LANEWISE(-)
-LANEWISE(*)
+#define ELEMENTWISE(symbol) \
+  __device__ inline Vector operator symbol(Vector a, Vector b) { EACH_ELEMENT a[e] = a[e] symbol b[e]; return a; }
+ELEMENTWISE(+)
+ELEMENTWISE(-)
+ELEMENTWISE(*)
 
 __device__ inline Vector multiply_add(Vector a, Vector b, Vector c) {
-  EACH_LANE c[lane] = fmaf(a[lane], b[lane], c[lane]);
+  EACH_ELEMENT c[e] = fmaf(a[e], b[e], c[e]);
   return c;
 }
 
-// Unlike fmaxf and fminf, these pass on a NaN.
+// Unlike fmaxf and fminf, these propagate NaN.
 #if __CUDA_ARCH__ >= 800
-__device__ inline float larger(float a, float b) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
-__device__ inline float smaller(float a, float b) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+__device__ inline float max_nan(float a, float b) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+__device__ inline float min_nan(float a, float b) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
 #else
-__device__ inline float larger(float a, float b) { return a > b || isnan(a) ? a : b; }
-__device__ inline float smaller(float a, float b) { return a < b || isnan(a) ? a : b; }
+__device__ inline float max_nan(float a, float b) { return a > b || isnan(a) ? a : b; }
+__device__ inline float min_nan(float a, float b) { return a < b || isnan(a) ? a : b; }
 #endif
 
-// Bfloat16 is the upper half of a float32.
-using Narrow = unsigned short;
+// Each number type in C_TYPES (sources.py) overloads the four loads and stores below. A bf16 is the upper half of a float.
+using bf16 = unsigned short;
 
-__device__ inline unsigned narrowed(float low, float high) {
+__device__ inline unsigned pack_bf16(float low, float high) {
   unsigned word;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
   return word;
 }
 
-__device__ inline float get(const float* source) { return *source; }
-__device__ inline float get(const Narrow* source) { return __uint_as_float(*source << 16); }
-__device__ inline void set(float* target, float value) { *target = value; }
-__device__ inline void set(Narrow* target, float value) { *target = narrowed(value, 0); }
+__device__ inline float load_scalar(const float* source) { return *source; }
+__device__ inline float load_scalar(const bf16* source) { return __uint_as_float(*source << 16); }
+__device__ inline void store_scalar(float* target, float value) { *target = value; }
+__device__ inline void store_scalar(bf16* target, float value) { *target = pack_bf16(value, 0); }
 
-// A Vector as it lies in memory. It is widened only where it is used, so that nothing waits for it before.
-struct alignas(WIDTH > 1 ? 2 * WIDTH : 4) NarrowVector {
+// A bf16 Vector as it is in memory. Converting it only on use keeps the thread from stalling at the load.
+struct alignas(WIDTH > 1 ? 2 * WIDTH : 4) Bf16Vector {
   unsigned words[(WIDTH + 1) / 2];
 
   __device__ operator Vector() const {
-    Vector wide;
-    EACH_LANE wide[lane] = __uint_as_float(lane % 2 ? words[lane / 2] & 0xffff0000 : words[lane / 2] << 16);
-    return wide;
+    Vector floats;
+    EACH_ELEMENT floats[e] = __uint_as_float(e % 2 ? words[e / 2] & 0xffff0000 : words[e / 2] << 16);
+    return floats;
   }
 };
 
 __device__ inline Vector load(const float* source) { return *reinterpret_cast<const Vector*>(source); }
-__device__ inline NarrowVector load(const Narrow* source) {
-  return WIDTH > 1 ? *reinterpret_cast<const NarrowVector*>(source) : NarrowVector{{*source}};
+__device__ inline Bf16Vector load(const bf16* source) {
+  return WIDTH > 1 ? *reinterpret_cast<const Bf16Vector*>(source) : Bf16Vector{{*source}};
 }
-using Loaded = decltype(load(static_cast<Value*>(nullptr)));
+using Loaded = decltype(load(static_cast<Value*>(nullptr)));  // what `load` gives for a Value*
 
 __device__ inline void store(float* target, Vector value) { *reinterpret_cast<Vector*>(target) = value; }
-__device__ inline void store(Narrow* target, Vector value) {
-  if (WIDTH == 1) return set(target, value[0]);
-  NarrowVector narrow;
-  UNROLLED(word, WIDTH / 2) narrow.words[word] = narrowed(value[2 * word], value[2 * word + 1]);
-  *reinterpret_cast<NarrowVector*>(target) = narrow;
+__device__ inline void store(bf16* target, Vector value) {
+  if (WIDTH == 1) return store_scalar(target, value[0]);
+  Bf16Vector packed;
+  UNROLLED(word, WIDTH / 2) packed.words[word] = pack_bf16(value[2 * word], value[2 * word + 1]);
+  *reinterpret_cast<Bf16Vector*>(target) = packed;
 }
 
-// For a pointer that may be null.
+// Loads from a pointer that may be null.
 __device__ inline Vector load_or(const float* source, unsigned at, float absent) { return source ? load(source + at) : Vector(absent); }
 __device__ inline Loaded load_or_zero(const Value* source, unsigned at) { return source ? load(source + at) : Loaded{}; }
 
-__device__ inline unsigned operator/(unsigned count, const Divisor& divisor) {
+__device__ inline unsigned operator/(unsigned count, const Divisor& divisor) {  // A Divisor (conv/jobs.py) is a precomputed reciprocal.
   return (unsigned long long)count * unsigned(divisor.multiplier) >> divisor.shift;
 }
 
@@ -100,15 +104,15 @@ struct Range {
   int begin, end;
 };
 
-// An index from a blob is truncated, as in Caffe. One that is out of range counts as 0, so that following it is safe.
-__device__ inline bool is_inside(float index, int limit) { return index > -1 && index < limit; }
-__device__ inline unsigned inside(float index, int limit) { return is_inside(index, limit) ? int(index) : 0; }
+// A blob holds indices as floats, which Caffe truncates. `safe_index` gives 0 for one that is out of range.
+__device__ inline bool in_range(float index, int limit) { return index > -1 && index < limit; }
+__device__ inline unsigned safe_index(float index, int limit) { return in_range(index, limit) ? int(index) : 0; }
 
 __device__ inline int first_channel() { return (blockIdx.x * blockDim.x + threadIdx.x) * WIDTH; }
 
-// The sum over threadIdx.y, valid where that is 0. Every thread of the block must call it.
+// Reduces with operator+ along threadIdx.y. All the block's threads must call it, and those with y = 0 get the result.
 template <class T>
-__device__ T sum_down(T value) {
+__device__ T sum_over_y(T value) {
   __shared__ T cells[THREADS];
   T* own = cells + threadIdx.y * blockDim.x + threadIdx.x;
   *own = value;
@@ -120,11 +124,11 @@ __device__ T sum_down(T value) {
   return value;
 }
 
-// An epilogue's numbers for this thread's channels, read once.
-struct Rescaler {
+// An epilogue's per-channel parameters for this thread's channels, loaded once. Calling it gives (x - centre) * scale + shift.
+struct ChannelAffine {
   Vector centre = 0, scale = 1, shift = 0, slopes = 1;
 
-  __device__ Rescaler(const Epilogue& epilogue, int channel, int channels) {
+  __device__ ChannelAffine(const Epilogue& epilogue, int channel, int channels) {
     if (channel >= channels) return;
     centre = load_or(epilogue.centre, channel, 0);
     scale = load_or(epilogue.scale, channel, 1);
@@ -136,18 +140,18 @@ struct Rescaler {
 
 __device__ inline Vector activated(Vector y, Vector slopes, float ceiling) {
   // A slope of 0 gives 0 for -inf too.
-  EACH_LANE if (y[lane] < 0) y[lane] = slopes[lane] == 0 ? 0 : y[lane] * slopes[lane];
-  EACH_LANE y[lane] = smaller(y[lane], ceiling);
+  EACH_ELEMENT if (y[e] < 0) y[e] = slopes[e] == 0 ? 0 : y[e] * slopes[e];
+  EACH_ELEMENT y[e] = min_nan(y[e], ceiling);
   return y;
 }
 
 __device__ inline Vector masked(Vector y, Vector mask) {
-  EACH_LANE if (!(mask[lane] > 0)) y[lane] = 0;
+  EACH_ELEMENT if (!(mask[e] > 0)) y[e] = 0;
   return y;
 }
 
-__device__ inline Vector finished(const Epilogue& epilogue, Rescaler rescale, Vector x, Vector addend, Vector mask) {
-  if (epilogue.adds_last) return activated(rescale(x), rescale.slopes, epilogue.ceiling) + addend;
-  const Vector y = rescale(x) + addend;
-  return epilogue.mask ? masked(y, mask) : activated(y, rescale.slopes, epilogue.ceiling);
+__device__ inline Vector apply_epilogue(const Epilogue& epilogue, ChannelAffine affine, Vector x, Vector addend, Vector mask) {
+  if (epilogue.adds_last) return activated(affine(x), affine.slopes, epilogue.ceiling) + addend;
+  const Vector y = affine(x) + addend;
+  return epilogue.mask ? masked(y, mask) : activated(y, affine.slopes, epilogue.ceiling);
 }

@@ -1,4 +1,4 @@
-"""Which launches must wait for which, going by the memory that they touch. The rest may run side by side."""
+"""The edges of a CUDA graph, derived from the memory that each launch reads and writes."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,8 +11,8 @@ from caffe_kernels.sizes import pixel_step
 
 
 @dataclass(frozen=True, eq=False)
-class Declared:
-    """A launch that says what it touches, and keeps that alive. Any other launch is taken to touch everything."""
+class TrackedLaunch:
+    """A launch with the arrays that it reads and writes, which it keeps alive. Any other launch acts as a barrier."""
 
     run: Launch
     reads: Sequence[Array]
@@ -25,38 +25,38 @@ class Declared:
 class _Access(NamedTuple):
     launch: int
     writes: bool
-    step: int  # floats between pixels, if it touches only some channels of each, and else 0
+    step: int  # the elements between pixels if the array is a slice of a buffer's channels, and otherwise 0
     channels: range
 
     def conflicts(self, other: "_Access") -> bool:
-        apart = self.channels.stop <= other.channels.start or other.channels.stop <= self.channels.start
-        return (self.writes or other.writes) and not (self.step and self.step == other.step and apart)
+        disjoint = self.channels.stop <= other.channels.start or other.channels.stop <= self.channels.start
+        return (self.writes or other.writes) and not (self.step and self.step == other.step and disjoint)
 
 
 def dependencies(launches: Sequence[Launch]) -> list[list[int]]:
     """For each launch, and then for the end, the fewest earlier launches that it must wait for."""
     accesses: dict[int, list[_Access]] = defaultdict(list)  # by allocation
-    ancestors: list[int] = []  # a bit for each launch
+    ancestors: list[int] = []  # for each launch, a bit set of all the launches that it comes after
     result: list[list[int]] = []
     barrier: set[int] = set()
-    loose: set[int] = set()  # Nothing waits for these yet.
+    sinks: set[int] = set()  # the launches that nothing waits for yet
     for index, launch in enumerate(launches):
         wanted = set(barrier)
-        if isinstance(launch, Declared):
+        if isinstance(launch, TrackedLaunch):
             for array, writes in [*((each, False) for each in launch.reads), *((each, True) for each in launch.writes)]:
                 access, earlier = _access(index, array, writes), accesses[array.data.mem.ptr]
                 wanted |= {other.launch for other in earlier if other.launch != index and other.conflicts(access)}
                 earlier[:] = [access] if writes and not access.step else [*earlier, access]
         else:
-            wanted, barrier = wanted | loose, {index}
+            wanted, barrier = wanted | sinks, {index}
         ancestors.append(0)
         result.append([])
         for other in sorted(wanted, reverse=True):
             if not ancestors[index] >> other & 1:
                 ancestors[index] |= ancestors[other] | 1 << other
                 result[index].append(other)
-        loose = loose - wanted | {index}
-    return [*result, sorted(loose)]
+        sinks = sinks - wanted | {index}
+    return [*result, sorted(sinks)]
 
 
 def _access(launch: int, array: Array, writes: bool) -> _Access:

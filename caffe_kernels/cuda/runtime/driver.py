@@ -1,28 +1,22 @@
-"""Loading and launching our kernels through CUDA's driver, since CuPy cannot let one overlap the one before."""
+"""The calls to CUDA's driver that CuPy lacks: programmatic dependent launch, and steering the capture of a graph."""
 
 import ctypes
 import functools
-import sys
 from collections.abc import Sequence
-from ctypes import byref, c_char_p, c_int, c_int64, c_size_t, c_uint, c_void_p
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from caffe_core import Shape, cuda
 from caffe_kernels.backend import Launch
 from caffe_prototxt.errors import DeviceError
 
-# A CUlaunchAttribute: CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION is 1.
-_MAY_START_EARLY = (c_int64 * 9)(6, 1)
-MOST_BLOCKS_DOWN = 65535  # on a grid's second axis, and on its third
-STATIC_BYTES = 4096  # the most shared memory that a kernel declares, if its launch asks for more
-_MOST_DYNAMIC_BYTES = 8  # CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-_REPLACE = 1  # CU_STREAM_SET_CAPTURE_DEPENDENCIES
+MAX_GRID_YZ = 65535  # blocks
+MAX_STATIC_SHARED_BYTES = 4096  # the most that a kernel declares, if it takes dynamic shared memory too
 
 
 class Gpu(NamedTuple):
     name: str
     capability: int  # 90 for 9.0
-    processors: int
+    sm_count: int
     shared_bytes: int  # the most that a block can have
 
     @property
@@ -30,57 +24,58 @@ class Gpu(NamedTuple):
         return "sm_90a" if self.capability == 90 else f"sm_{self.capability}"
 
 
-class _Config(ctypes.Structure):
-    _fields_ = (
-        ("grid", c_uint * 3),
-        ("block", c_uint * 3),
-        ("shared_bytes", c_uint),
-        ("stream", c_void_p),
-        ("attributes", c_void_p),
-        ("attribute_count", c_uint),
-    )
+class Grid(NamedTuple):
+    blocks: Shape
+    threads: Shape  # in each block
+    shared_bytes: int = 0  # dynamic shared memory
 
 
 class Module:
-    def __init__(self, code: bytes) -> None:
-        self._code, self._handle = code, c_void_p()
-        _call("cuLibraryLoadData", byref(self._handle), code, None, None, 0, None, None, 0)
+    def __init__(self, cubin: bytes) -> None:
+        self._cubin = cubin  # The driver loads lazily, so the code is kept alive.
+        (self._library,) = _call("cuLibraryLoadData", cubin, None, None, 0, None, None, 0)
 
-    def bind(self, function: str, grid: Shape, block: Shape, shared_bytes: int, argument: bytes) -> Launch:
-        """The kernel must call `await_previous`."""
-        _call("cuLibraryGetKernel", byref(kernel := c_void_p()), self._handle, function.encode())
-        if shared_bytes:
-            _call("cuDeviceGet", byref(device := c_int()), cuda.cupy().cuda.Device().id)
-            _call(
-                "cuKernelSetAttribute",
-                _MOST_DYNAMIC_BYTES,
-                current_gpu_properties().shared_bytes - STATIC_BYTES,
-                kernel,
-                device,
-            )
-        sizes = [(*each, 1, 1)[:3] for each in (grid, block)]
-        config = _Config(
-            *sizes, shared_bytes, None, ctypes.addressof(_MAY_START_EARLY), current_gpu_properties().capability >= 90
-        )
-        arguments = (c_char_p * 1)(argument)
+    def bind(self, function: str, grid: Grid, argument: bytes) -> Launch:
+        """The kernel may start before the previous one ends, so it must call `wait_for_previous_kernel`."""
+        api, gpu = cuda.bindings("driver"), current_gpu_properties()
+        (kernel,) = _call("cuLibraryGetKernel", self._library, function.encode())
+        if grid.shared_bytes:
+            (device,) = _call("cuDeviceGet", cuda.cupy().cuda.Device().id)
+            limit = api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            _call("cuKernelSetAttribute", limit, gpu.shared_bytes - MAX_STATIC_SHARED_BYTES, kernel, device)
+        config = api.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = (*grid.blocks, 1, 1)[:3]
+        config.blockDimX, config.blockDimY, config.blockDimZ = (*grid.threads, 1, 1)[:3]
+        config.sharedMemBytes = grid.shared_bytes
+        if gpu.capability >= 90:
+            config.attrs, config.numAttrs = [_dependent_launch()], 1
+        handle, arguments = api.CUfunction(int(kernel)), (ctypes.c_char_p * 1)(argument)
 
         def run() -> None:
-            config.stream = cuda.current_stream()
-            _call("cuLaunchKernelEx", byref(config), kernel, arguments, None)
+            config.hStream = _stream()
+            _call("cuLaunchKernelEx", config, handle, arguments, 0)
 
         return run
 
 
-def latest_nodes() -> list[int]:
+def capture_dependencies() -> list[Any]:
     """The nodes of the graph being captured that the next launch would wait for."""
-    nodes, count = ctypes.POINTER(c_void_p)(), c_size_t()
-    _call("cuStreamGetCaptureInfo_v2", cuda.current_stream(), byref(c_int()), None, None, byref(nodes), byref(count))
-    return nodes[: count.value]
+    _status, _id, _graph, nodes, *_ = _call("cuStreamGetCaptureInfo", _stream())
+    return nodes
 
 
-def wait_only_for(nodes: Sequence[int]) -> None:
-    array = (c_void_p * len(nodes))(*nodes)
-    _call("cuStreamUpdateCaptureDependencies", cuda.current_stream(), array, c_size_t(len(nodes)), _REPLACE)
+def set_capture_dependencies(nodes: Sequence[Any]) -> None:
+    api = cuda.bindings("driver")
+    edge_data = [None] if api.CUDA_VERSION >= 13000 else []  # CUDA 13 added this argument.
+    replace = api.CUstreamUpdateCaptureDependencies_flags.CU_STREAM_SET_CAPTURE_DEPENDENCIES
+    _call("cuStreamUpdateCaptureDependencies", _stream(), nodes, *edge_data, len(nodes), replace)
+
+
+def record_event(event: Any, capturing: bool) -> None:
+    """Record a CuPy event. In a capture it is external: a node of the graph, which each replay records again."""
+    flags = cuda.bindings("driver").CUevent_record_flags
+    flag = flags.CU_EVENT_RECORD_EXTERNAL if capturing else flags.CU_EVENT_RECORD_DEFAULT
+    _call("cuEventRecordWithFlags", event.ptr, _stream(), flag)
 
 
 def current_gpu_properties() -> Gpu:
@@ -89,21 +84,27 @@ def current_gpu_properties() -> Gpu:
 
 @functools.cache
 def _properties(gpu: int) -> Gpu:
-    facts = cuda.cupy().cuda.runtime.getDeviceProperties(gpu)
-    return Gpu(
-        facts["name"].decode(),
-        10 * facts["major"] + facts["minor"],
-        facts["multiProcessorCount"],
-        facts["sharedMemPerBlockOptin"],
-    )
+    found = cuda.cupy().cuda.runtime.getDeviceProperties(gpu)
+    capability = 10 * found["major"] + found["minor"]
+    return Gpu(found["name"].decode(), capability, found["multiProcessorCount"], found["sharedMemPerBlockOptin"])
 
 
 @functools.cache
-def _library() -> ctypes.CDLL:
-    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+def _dependent_launch() -> Any:
+    api = cuda.bindings("driver")
+    attribute = api.CUlaunchAttribute()
+    attribute.id = api.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    attribute.value.programmaticStreamSerializationAllowed = 1
+    return attribute
 
 
-def _call(name: str, *arguments: object) -> None:
-    if status := getattr(_library(), name)(*arguments):
-        _library().cuGetErrorString(c_int(status), byref(text := c_char_p()))
-        raise DeviceError(f"{name} failed: {(text.value or b'').decode()}")
+def _stream() -> int:
+    return cuda.cupy().cuda.get_current_stream().ptr
+
+
+def _call(name: str, *arguments: object) -> list[Any]:
+    status, *results = getattr(cuda.bindings("driver"), name)(*arguments)
+    if status:
+        _, text = cuda.bindings("driver").cuGetErrorString(status)
+        raise DeviceError(f"{name} failed: {(text or b'').decode()}")
+    return results

@@ -1,25 +1,21 @@
 """Programs on the GPU: run launch by launch at first, and replayed as a CUDA graph from then on."""
 
-import ctypes
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from caffe_core import cuda
-from caffe_kernels.backend import Program, Task
+from caffe_kernels.backend import Task
 from caffe_kernels.cuda.runtime import driver
 from caffe_kernels.cuda.runtime.dependencies import dependencies
-from caffe_prototxt.errors import located, require
-
-_RECORD_EXTERNAL = 1  # cudaEventRecordExternal: the event becomes a node of the graph being captured
+from caffe_prototxt.errors import located
 
 
 class Graph:
-    """Work that has already run once, so that nothing is left to compile or to set up."""
+    """A CUDA graph captured from `work`, which must have run once, since a capture cannot compile or set up."""
 
     def __init__(self, work: Callable[[], None]) -> None:
         cupy = cuda.cupy()
-        self._temporaries = cupy.cuda.MemoryPool()  # Replays use them again, so nobody else may.
+        self._temporaries = cupy.cuda.MemoryPool()  # Replays reuse this memory, so the graph keeps it to itself.
         with cupy.cuda.Stream(non_blocking=True) as stream, cupy.cuda.using_allocator(self._temporaries.malloc):
             stream.begin_capture()
             try:
@@ -31,7 +27,7 @@ class Graph:
         self._graph.launch()
 
 
-class _Program:
+class GraphProgram:
     def __init__(self, tasks: Sequence[Task], timed: bool, debug: bool) -> None:
         self.tasks, self.debug = tasks, debug
         self.events = [cuda.cupy().cuda.Event() for _ in range(len(tasks) + 1)] if timed else []
@@ -40,25 +36,28 @@ class _Program:
 
     def run(self) -> None:
         if self.graph is None:
-            cuda.library("cudart").cudaSetDevice(cuda.cupy().cuda.Device().id)  # A new thread has no context yet.
+            cuda.cupy().cuda.Device().use()  # The driver needs a current context, which a new thread lacks.
         if self.debug or not self.has_run:
             self._issue(capturing=False)
             self.has_run = True
         elif self.tasks:
-            self.graph = self.graph or Graph(lambda: self._issue(capturing=True) if self.events else self._branch())
+            self.graph = self.graph or Graph(self._capture)
             self.graph.launch()
 
-    def _branch(self) -> None:
-        """Capture each launch after only those that it depends on."""
+    def _capture(self) -> None:
+        """Each launch waits only for its dependencies, so branches overlap. Timed tasks must run one after another."""
+        if self.events:
+            self._issue(capturing=True)
+            return
         launches = [(task.label, launch) for task in self.tasks for launch in task.launches]
         *waits, ends = dependencies([launch for _, launch in launches])
-        nodes: list[list[int]] = []
+        nodes: list[list[object]] = []
         for (label, launch), earlier in zip(launches, waits, strict=True):
             with located(label), cuda.checked():
-                driver.wait_only_for([node for index in earlier for node in nodes[index]])
+                driver.set_capture_dependencies([node for index in earlier for node in nodes[index]])
                 launch()
-                nodes.append(driver.latest_nodes())
-        driver.wait_only_for([node for index in ends for node in nodes[index]])
+                nodes.append(driver.capture_dependencies())
+        driver.set_capture_dependencies([node for index in ends for node in nodes[index]])
 
     def task_milliseconds(self) -> list[float]:
         self.events[-1].synchronize()
@@ -67,24 +66,15 @@ class _Program:
     def _issue(self, capturing: bool) -> None:
         """Outside a capture each launch is waited for, so that a fault names its layer."""
         stream = cuda.cupy().cuda.get_current_stream()
-        self._stamp(0, capturing)
+        self._record_event(0, capturing)
         for index, task in enumerate(self.tasks, 1):
             with located(task.label), cuda.checked():
                 for launch in task.launches:
                     launch()
                     if not capturing:
                         stream.synchronize()
-            self._stamp(index, capturing)
+            self._record_event(index, capturing)
 
-    def _stamp(self, index: int, capturing: bool) -> None:
+    def _record_event(self, index: int, capturing: bool) -> None:
         if self.events:
-            _record(self.events[index], _RECORD_EXTERNAL if capturing else 0)
-
-
-def _record(event: Any, flags: int) -> None:
-    status = cuda.library("cudart").cudaEventRecordWithFlags(ctypes.c_void_p(event.ptr), cuda.current_stream(), flags)
-    require(status == 0, f"cudaEventRecordWithFlags failed with status {status}")
-
-
-def program(tasks: Sequence[Task], timed: bool, debug: bool) -> Program:
-    return _Program(tasks, timed, debug)
+            driver.record_event(self.events[index], capturing)

@@ -1,7 +1,4 @@
-"""Compiling CUDA source for one architecture. It needs no GPU."""
-
-import ctypes
-from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
+"""Compiling CUDA source with NVRTC, which needs no GPU. CuPy's compiler cannot target an architecture like sm_90a."""
 
 from caffe_core import cuda
 from caffe_kernels.cache import cached
@@ -9,27 +6,22 @@ from caffe_prototxt.errors import DeviceError
 
 
 def machine_code(source: str, architecture: str) -> bytes:
-    """CuPy's compiler cannot be told of an architecture such as sm_90a."""
-    major, minor = c_int(), c_int()
-    cuda.library("nvrtc").nvrtcVersion(byref(major), byref(minor))
-    return cached(
-        "cuda", f"{major.value}.{minor.value} {architecture} {source}", lambda: _compile(source, architecture)
-    )
+    """The cubin, from the disk cache if it is there."""
+    cuda.library("nvrtc")  # If the library is missing, this says how to install it.
+    _, major, minor = cuda.bindings("nvrtc").nvrtcVersion()
+    return cached("cuda", f"{major}.{minor} {architecture} {source}", lambda: _compile(source, architecture))
 
 
 def _compile(source: str, architecture: str) -> bytes:
-    nvrtc, program = cuda.library("nvrtc"), c_void_p()
-    options = (c_char_p * 3)(b"--std=c++17", b"-default-device", f"--gpu-architecture={architecture}".encode())
-
-    def result(name: str) -> bytes:
-        getattr(nvrtc, f"nvrtcGet{name}Size")(program, byref(size := c_size_t()))
-        getattr(nvrtc, f"nvrtcGet{name}")(program, content := ctypes.create_string_buffer(size.value))
-        return content.raw
-
-    nvrtc.nvrtcCreateProgram(byref(program), source.encode(), b"kernels.cu", 0, None, None)
+    nvrtc = cuda.bindings("nvrtc")
+    options = [b"--std=c++17", b"-default-device", f"--gpu-architecture={architecture}".encode()]
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], [])
     try:
-        if nvrtc.nvrtcCompileProgram(program, len(options), options):
-            raise DeviceError(f"NVRTC cannot compile for {architecture}: {result('ProgramLog')[:-1].decode()}")
-        return result("CUBIN")
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        if status:
+            nvrtc.nvrtcGetProgramLog(program, log := bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1]))
+            raise DeviceError(f"NVRTC cannot compile for {architecture}: {log[:-1].decode()}")
+        nvrtc.nvrtcGetCUBIN(program, cubin := bytearray(nvrtc.nvrtcGetCUBINSize(program)[1]))
+        return bytes(cubin)
     finally:
-        nvrtc.nvrtcDestroyProgram(byref(program))
+        nvrtc.nvrtcDestroyProgram(program)

@@ -1,6 +1,6 @@
-"""Random operands for a convolution, and part of its exact result, to judge cuDNN's engines by.
+"""Measuring the error of a cuDNN engine on random operands, against a slice of the result in float64.
 
-Their numerical notes are not enough: one for the gradient of 5×5 filters has none, and is off by 1e-3.
+The engines' numerical notes are not enough: one for the gradient of 5×5 filters has no note, and is off by 1e-3.
 """
 
 import itertools
@@ -13,7 +13,7 @@ from caffe_kernels.cuda.cudnn.api import Kind
 from caffe_kernels.cuda.cudnn.engines import Problem
 
 
-class Trial:
+class AccuracyCheck:
     def __init__(self, problem: Problem) -> None:
         xp, self.kind = cuda.cupy(), problem.kind
         shapes, rng = {"x": problem.x, "w": problem.w, "y": problem.y}, xp.random.default_rng(0)
@@ -22,10 +22,10 @@ class Trial:
         self.exact = _exact(problem, **self.arrays)
 
     def operands(self, problem: Problem) -> dict[str, Array]:
-        """For the problem with or without its epilogue, whose terms are zero."""
-        terms = {"z": problem.y} if problem.addend else {}
-        terms |= {"b": problem.y[3:]} if problem.bias else {}
-        return self.arrays | {letter: cuda.cupy().zeros(shape, np.float32) for letter, shape in terms.items()}
+        """The arrays to run an engine on. The addend and the bias, if the problem has them, are zero."""
+        extras = {"z": problem.y} if problem.addend else {}
+        extras |= {"b": problem.y[3:]} if problem.bias else {}
+        return self.arrays | {letter: cuda.cupy().zeros(shape, np.float32) for letter, shape in extras.items()}
 
     def error(self, problem: Problem) -> float:
         """The relative L2 error of the result that an engine has left in the arrays."""
