@@ -64,7 +64,7 @@ class Net:
         else:
             self.source, definition = source or os.fspath(network_file), read_net(network_file)
         with located(self.source):
-            definition = upgraded(in_state(definition, phase, level, stages))
+            definition = upgraded(with_state(definition, phase, level, stages))
             self.graph = build_graph(definition, PRECISIONS[precision].blobs, gradients or Gradients())
         self.name, self.phase = definition.name, phase
         settings = functools.partial(Settings, precision=precision, tuned=tuned, fuse=fuse, debug=debug)
@@ -292,7 +292,7 @@ def _broadcasts(shape: Shape, target: Shape) -> bool:
     return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in from_right)
 
 
-def in_state(definition: NetParameter, phase: int, level: int | None, stages: Sequence[str] | None) -> NetParameter:
+def with_state(definition: NetParameter, phase: int, level: int | None, stages: Sequence[str] | None) -> NetParameter:
     """A copy of the definition, with this phase and level, and these stages added to its own."""
     result = NetParameter()
     result.CopyFrom(definition)

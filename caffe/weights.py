@@ -49,7 +49,7 @@ def load_weights(layers: Sequence[Layer], path: StrPath) -> set[Blob]:
     lacking = [layer for layer in owners if not all(blob in loads for blob in layer.blobs)]
     if missing := [layer.name for layer in lacking if layer not in fixed]:
         logging.getLogger("caffe").warning("%s has no weights for %s", path, some_names(missing, most=len(missing)))
-    name_fixed([layer for layer in lacking if layer in fixed], f"{path} has no weights")
+    warn_fixed_layers([layer for layer in lacking if layer in fixed], f"{path} has no weights")
     for blob, values in loads.items():
         blob.load(values)
     return set(loads)
@@ -70,7 +70,7 @@ def shared_params(layers: Sequence[Layer], net: str, others: Sequence[Layer], ot
     return sources
 
 
-def left_to_fillers(layers: Sequence[Layer], loaded: Iterable[Blob], fixed: Container[Layer] = ()) -> list[str]:
+def layers_without_weights(layers: Sequence[Layer], loaded: Iterable[Blob], fixed: Container[Layer] = ()) -> list[str]:
     """The layers with a parameter that is neither among the `loaded`, nor shared with one, nor in the definition.
 
     Parameters that get their values from the fillers of a `fixed` layer count as in the definition.
@@ -87,7 +87,7 @@ def fixed_layers(layers: Iterable[Layer], paths: Sequence[StrPath]) -> list[Laye
     return [layer for layer in layers if _has_fixed_filters(layer) or _is_listed_normalize(layer, paths)]
 
 
-def name_fixed(layers: Sequence[Layer], lack: str) -> None:
+def warn_fixed_layers(layers: Sequence[Layer], lack: str) -> None:
     """Warn that these `fixed_layers` keep their fillers' values. `lack` starts the sentence."""
     if names := some_names([layer.name for layer in layers], most=len(layers)):
         logging.getLogger("caffe").warning("%s for %s; the fixed values of the net's fillers are used", lack, names)

@@ -336,7 +336,7 @@ class Resample(Op):
 
 
 @dataclass(frozen=True, eq=False)
-class Pick(Op):
+class ResampleAlongAxis(Op):
     """A linear map along one axis, of the bottom seen as (outer, that axis, inner)."""
 
     outer: int

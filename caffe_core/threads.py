@@ -26,7 +26,7 @@ class _ThreadHeapReserve(HeapReserve, threading.local):
 _workers_heap = _ThreadHeapReserve(32 << 20)
 
 
-class Threads(Executor):
+class ThreadPool(Executor):
     """A forked child has none of its parent's threads, so each process gets a pool of its own."""
 
     def __init__(self, count: int, name: str) -> None:
@@ -44,7 +44,7 @@ def _with_heap(work: Callable[[], T]) -> T:
         return work()
 
 
-def in_shares(work: Callable[[slice], None], array: Array, threads: Executor) -> None:
+def parallel_for(work: Callable[[slice], None], array: Array, threads: Executor) -> None:
     """Call `work` on slices of the array's first axis, in parallel if the array is large and on the host."""
     count = 1 if device_of(array).is_gpu else min(array.size // _ELEMENTS_PER_THREAD + 1, len(array), get_threads())
     own, *shares = (slice(len(array) * each // count, len(array) * (each + 1) // count) for each in range(count))
@@ -53,7 +53,7 @@ def in_shares(work: Callable[[slice], None], array: Array, threads: Executor) ->
     list(others)
 
 
-_copiers = Threads(MAX_THREADS, "copy")
+_copiers = ThreadPool(MAX_THREADS, "copy")
 
 
 def copy_on_host(source: Array, target: Array, casting: Literal["same_kind", "unsafe"] = "same_kind") -> None:
@@ -61,7 +61,7 @@ def copy_on_host(source: Array, target: Array, casting: Literal["same_kind", "un
     if target.size >= 2 * _ELEMENTS_PER_THREAD and _can_copy_in_slices(source, target):
         given, flat = source.ravel(), target.ravel()
         with contextlib.suppress(RuntimeError):  # A pool takes no more work once the main thread has ended.
-            in_shares(lambda some: np.copyto(flat[some], given[some], casting), flat, _copiers)
+            parallel_for(lambda some: np.copyto(flat[some], given[some], casting), flat, _copiers)
             return
     np.copyto(target, source, casting)
 

@@ -66,10 +66,10 @@ class FilterView(NamedTuple):
     depth_step: int
 
 
-def filter_view(op: Conv, weights: Array, turned: bool) -> FilterView:
-    """With `turned`, input and output channels change places, as the data gradient needs."""
+def filter_view(op: Conv, weights: Array, transposed: bool) -> FilterView:
+    """With `transposed`, input and output channels change places, as the data gradient needs."""
     outputs, depth, taps = len(weights) // op.groups, weights.shape[1], math.prod(op.window.kernel)
-    if turned:
+    if transposed:
         return FilterView(weights, op.groups, depth, outputs, outputs * depth * taps, taps, depth * taps)
     return FilterView(weights, op.groups, outputs, depth, outputs * depth * taps, depth * taps, taps)
 

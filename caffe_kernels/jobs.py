@@ -162,12 +162,12 @@ class ActivationBackward(NamedTuple):
 
 
 class ActivationGradient(NamedTuple):
-    """Writes g to `gated`, and sums g and g·(x − centre). For PReLU, the second sum is dy·min(x, 0)."""
+    """Writes g to `activation_diff`, and sums g and g·(x − centre). For PReLU, the second sum is dy·min(x, 0)."""
 
     rows: int
     channels: int
-    gate: ActivationBackward
-    gated: Values
+    activation: ActivationBackward
+    activation_diff: Values
     sums: Sums
 
 
@@ -189,7 +189,7 @@ class InputGradient(NamedTuple):
 
     rows: int
     channels: int
-    gate: ActivationBackward
+    activation: ActivationBackward
     mean_gradient: Floats
     variance_gradient: Floats
     dx: Values
@@ -229,8 +229,8 @@ class Pooling(NamedTuple):
 class PoolingGradient(NamedTuple):
     """Each row is an input pixel. It gathers from the windows that hold it, so no two write one place.
 
-    With `masks`, a maximum that is not positive passes nothing back, and `addend` counts only where x is positive.
-    That is the derivative of a ReLU before it. `pooling` has its y only then, and its x only with an addend too.
+    With `applies_relu`, only a positive maximum passes its diff back, and `addend` counts only where x is positive.
+    `pooling` has its y only then, and its x only with an addend too.
     """
 
     rows: int
@@ -239,7 +239,7 @@ class PoolingGradient(NamedTuple):
     dy: Values
     dx: Values
     addend: Values
-    masks: int
+    applies_relu: int
 
 
 class Scatter(NamedTuple):
@@ -280,7 +280,7 @@ class RoiPool(NamedTuple):
 
     rows: int
     channels: int
-    regions: Rois
+    rois: Rois
     x: Floats
     y: Floats
     argmax: Floats
@@ -292,7 +292,7 @@ class RoiPoolGradient(NamedTuple):
 
     rows: int
     channels: int
-    regions: Rois
+    rois: Rois
     argmax: Floats
     dy: Floats
     dx: Floats
@@ -390,12 +390,12 @@ class FactorGradient(NamedTuple):
 
 
 class Lrn(NamedTuple):
-    """y = x·(k + share·Σx²)^−¾, summing over the channels within `radius`."""
+    """y = x·(k + alpha_over_n·Σx²)^−¾, summing over the channels within `radius`."""
 
     rows: int
     channels: int
     radius: int
-    share: float
+    alpha_over_n: float
     k: float
     x: Values
     y: Values
@@ -404,7 +404,7 @@ class Lrn(NamedTuple):
 class LrnGradient(NamedTuple):
     rows: int
     channels: int
-    response: Lrn
+    lrn: Lrn
     dy: Values
     dx: Values
 

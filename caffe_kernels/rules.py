@@ -15,16 +15,16 @@ _ONE = np.float32(1)  # A plain 1 would make Numba compute in float64.
 _SMALLEST_NORMAL = np.finfo(np.float32).tiny
 
 
-class Numbers(NamedTuple):
+class Hyperparameters(NamedTuple):
     """The hyperparameters. Kernels read them from memory, so a recorded update stays valid."""
 
     rate: Array
     momentum: Array
-    memory: Array  # the decay of the mean square: Caffe's rms_decay or momentum2
+    square_decay: Array  # Caffe's rms_decay or momentum2
     delta: Array
     l1: Array
     l2: Array
-    longest: Array  # Caffe's clip_gradients
+    clip_gradients: Array
     scale: Array  # 1 / iter_size, or less with several ranks
     keep: Array  # 1 leaves the step in the diff, as Caffe does; 0 clears the diff for the next pass
 
@@ -32,35 +32,35 @@ class Numbers(NamedTuple):
 Step: TypeAlias = tuple[Array, Array, Array]
 
 
-def sgd(gradient: Array, velocity: Array, unused: Array, rate: Array, n: Numbers) -> Step:
+def sgd(gradient: Array, velocity: Array, unused: Array, rate: Array, n: Hyperparameters) -> Step:
     velocity = n.momentum * velocity + rate * gradient
     return velocity, velocity, unused
 
 
-def nesterov(gradient: Array, velocity: Array, unused: Array, rate: Array, n: Numbers) -> Step:
+def nesterov(gradient: Array, velocity: Array, unused: Array, rate: Array, n: Hyperparameters) -> Step:
     ahead = n.momentum * velocity + rate * gradient
     return (_ONE + n.momentum) * ahead - n.momentum * velocity, ahead, unused
 
 
-def adagrad(gradient: Array, squares: Array, unused: Array, rate: Array, n: Numbers) -> Step:
+def adagrad(gradient: Array, squares: Array, unused: Array, rate: Array, n: Hyperparameters) -> Step:
     squares = squares + gradient * gradient
     return rate * gradient / (np.sqrt(squares) + n.delta), squares, unused
 
 
-def rmsprop(gradient: Array, square: Array, unused: Array, rate: Array, n: Numbers) -> Step:
-    square = blend(square, gradient * gradient, n.memory)
+def rmsprop(gradient: Array, square: Array, unused: Array, rate: Array, n: Hyperparameters) -> Step:
+    square = blend(square, gradient * gradient, n.square_decay)
     return rate * gradient / (np.sqrt(square) + n.delta), square, unused
 
 
-def adadelta(gradient: Array, square: Array, step_square: Array, rate: Array, n: Numbers) -> Step:
+def adadelta(gradient: Array, square: Array, step_square: Array, rate: Array, n: Hyperparameters) -> Step:
     square = blend(square, gradient * gradient, n.momentum)
     step = gradient * np.sqrt((step_square + n.delta) / (square + n.delta))
     return rate * step, square, blend(step_square, step * step, n.momentum)
 
 
-def adam(gradient: Array, mean: Array, square: Array, rate: Array, n: Numbers) -> Step:
+def adam(gradient: Array, mean: Array, square: Array, rate: Array, n: Hyperparameters) -> Step:
     """The rate already includes the bias correction of both averages."""
-    mean, square = blend(mean, gradient, n.momentum), blend(square, gradient * gradient, n.memory)
+    mean, square = blend(mean, gradient, n.momentum), blend(square, gradient * gradient, n.square_decay)
     return rate * mean / (np.sqrt(square) + n.delta), mean, square
 
 
@@ -73,17 +73,17 @@ def flushed(value: Array) -> Array:
     return value * (np.absolute(value) >= _SMALLEST_NORMAL)
 
 
-def read_numbers(at: Array) -> Numbers:
-    return Numbers(at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7], at[8])
+def read_hyperparameters(at: Array) -> Hyperparameters:
+    return Hyperparameters(at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7], at[8])
 
 
-def gradient_scale(squares: Array, n: Numbers) -> Array:
+def gradient_scale(squares: Array, n: Hyperparameters) -> Array:
     """What the diffs are multiplied by, given the sum of their squares."""
-    return n.scale * np.fmin(n.longest / np.sqrt(squares), _ONE)
+    return n.scale * np.fmin(n.clip_gradients / np.sqrt(squares), _ONE)
 
 
 class Rule(NamedTuple):
-    step: Callable[[Array, Array, Array, Array, Numbers], Step]
+    step: Callable[[Array, Array, Array, Array, Hyperparameters], Step]
     accumulators: int
 
     def fused(self) -> Callable[..., tuple[Array, Array, Array, Array]]:
@@ -98,7 +98,7 @@ class Rule(NamedTuple):
             scale: Array,
             lr_mult: Array,
             decay_mult: Array,
-            n: Numbers,
+            n: Hyperparameters,
         ) -> tuple[Array, Array, Array, Array]:
             gradient = scale * diff + decay_mult * n.l2 * weight + decay_mult * n.l1 * np.sign(weight)
             step, first, second = rule(gradient, first, second, n.rate * lr_mult, n)

@@ -7,12 +7,12 @@ import numpy as np
 
 from caffe_core import Array, Device
 from caffe_core.synced_memory import address
-from caffe_kernels.rules import Numbers, Rule, gradient_scale, read_numbers
+from caffe_kernels.rules import Hyperparameters, Rule, gradient_scale, read_hyperparameters
 
 PIECE = 1 << 13  # weights that one thread, or one block of threads, updates at a time
 
 
-class Learner(NamedTuple):
+class ParamArrays(NamedTuple):
     """One parameter's flat arrays. `first` and `second` are its history, and are the same if the rule has only one."""
 
     data: Array
@@ -30,11 +30,11 @@ class Learner(NamedTuple):
 class Pieces(NamedTuple):
     """All the parameters cut up evenly, so that one launch serves them. Each table has a row for each piece."""
 
-    places: Array  # int64: the addresses of a Learner's four arrays, and the count
+    places: Array  # int64: the addresses of a ParamArrays's four arrays, and the count
     multipliers: Array  # float32: lr_mult and decay_mult
 
 
-def cut(learners: Sequence[Learner]) -> Pieces:
+def cut(learners: Sequence[ParamArrays]) -> Pieces:
     places, multipliers = [], []
     for learner in learners:
         starts = np.arange(0, learner.data.size, PIECE, dtype=np.int64)
@@ -44,9 +44,9 @@ def cut(learners: Sequence[Learner]) -> Pieces:
     return Pieces(np.concatenate(places), np.array(multipliers, np.float32))
 
 
-def update_plainly(rule: Rule, learners: Sequence[Learner], numbers: Array, clips: bool) -> None:
+def update_plainly(rule: Rule, learners: Sequence[ParamArrays], numbers: Array, clips: bool) -> None:
     """The update in NumPy or CuPy, for float64 and as the kernels' judge."""
-    n, update = read_numbers(numbers), rule.fused()
+    n, update = read_hyperparameters(numbers), rule.fused()
     counted = (learner.diff for learner in learners if clips and learner.lr_mult)
     scale = gradient_scale(sum(((diff * diff).sum() for diff in counted), 0 * n.scale), n)
     for learner in learners:
@@ -55,14 +55,14 @@ def update_plainly(rule: Rule, learners: Sequence[Learner], numbers: Array, clip
             array[...] = result
 
 
-class NumbersOnDevice:
+class HyperparametersOnDevice:
     """The rule's hyperparameters in device memory. Each is written by a fill, which unlike a copy does not wait."""
 
     def __init__(self, device: Device, dtype: np.dtype[np.generic]) -> None:
-        self.array = device.xp.zeros(len(Numbers._fields), dtype)
-        self._written = Numbers(*[0.0] * len(Numbers._fields))
+        self.array = device.xp.zeros(len(Hyperparameters._fields), dtype)
+        self._written = Hyperparameters(*[0.0] * len(Hyperparameters._fields))
 
-    def write(self, numbers: Numbers) -> None:
+    def write(self, numbers: Hyperparameters) -> None:
         for index, (new, old) in enumerate(zip(numbers, self._written, strict=True)):
             if new != old:
                 self.array[index : index + 1].fill(float(new))

@@ -5,7 +5,7 @@ from numpy.typing import DTypeLike
 from caffe.graph.crops import complete_crop
 from caffe.graph.gradients import mark_gradients
 from caffe.graph.model import Gradients, Graph, Node, Shapes, Value, infer_shapes
-from caffe.graph.rules import filter_layers, require_whole
+from caffe.graph.rules import filter_layers, require_bottoms_included
 from caffe.graph.splits import insert_splits
 from caffe.graph.support import require_support
 from caffe_core import Blob
@@ -20,7 +20,7 @@ AUTOMATIC = "(automatic)"  # the name of a loss that was given none
 def build_graph(net: NetParameter, dtype: DTypeLike, gradients: Gradients) -> Graph:
     specs = filter_layers(net)
     require_support(net, specs)
-    require_whole(net, specs)
+    require_bottoms_included(net, specs)
     _complete_tops(specs)
     nodes: list[Node] = []
     shapes: Shapes = {}

@@ -18,7 +18,7 @@ def filter_layers(net: NetParameter) -> list[LayerParameter]:
     return layers
 
 
-def require_whole(net: NetParameter, layers: Sequence[LayerParameter]) -> None:
+def require_bottoms_included(net: NetParameter, layers: Sequence[LayerParameter]) -> None:
     """Refuse filtered `layers` if there are none, or if one reads the top of a layer that the state excludes."""
     state = f"phase {Phase.Name(net.state.phase)}, at this level and stage"
     require(layers, f"no layer is left in {state}")

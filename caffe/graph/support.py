@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from caffe_layers import LAYER_TYPES
 from caffe_prototxt.errors import quoted
 from caffe_prototxt.schema import LayerParameter, NetParameter
-from caffe_prototxt.syntax.fork_fields import unobeyed
+from caffe_prototxt.syntax.fork_fields import unimplemented_fields
 from caffe_prototxt.syntax.forks import fork_of
 from caffe_prototxt.syntax.hints import unknown_type
 from caffe_prototxt.syntax.unsupported import Unsupported, attached, refuse
@@ -29,7 +29,7 @@ def unsupported_in(spec: LayerParameter) -> list[Unsupported]:
 def _findings(spec: LayerParameter) -> Iterator[Unsupported]:
     unknown = attached(spec)
     if spec.type in LAYER_TYPES:
-        for path in unobeyed(spec):
+        for path in unimplemented_fields(spec):
             block, _, name = path.rpartition(".")
             owner = functools.reduce(getattr, filter(None, block.split(".")), spec).DESCRIPTOR.name
             complaint = f"{path} would change the results, and is not supported"

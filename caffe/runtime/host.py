@@ -8,7 +8,7 @@ from caffe.plan.steps import Step
 from caffe_core import Blob, Timer
 from caffe_core.blob import Part
 from caffe_kernels import host_suppressor
-from caffe_layers.detection.detecting import Choosing
+from caffe_layers.detection.detecting import BoxSelection
 from caffe_layers.python.python import Python
 from caffe_prototxt.errors import located
 
@@ -28,7 +28,7 @@ class HostStage:
 
     def choose_kernels(self, uses_kernels: bool) -> None:
         """Layers may not import kernels, so the detection layers are handed the one for non-maximum suppression."""
-        if isinstance(self.layer, Choosing):
+        if isinstance(self.layer, BoxSelection):
             self.layer.suppress = (uses_kernels and host_suppressor()) or type(self.layer).suppress
 
     @property

@@ -9,7 +9,7 @@ from caffe_prototxt.errors import CaffeError, StrPath, require
 from caffe_prototxt.schema import SolverParameter
 from caffe_prototxt.solvers import read_solver
 from caffe_prototxt.strings import as_path
-from caffe_prototxt.syntax.fork_fields import unobeyed
+from caffe_prototxt.syntax.fork_fields import unimplemented_fields
 
 
 class Definition(NamedTuple):
@@ -35,7 +35,7 @@ def read_definition(given: StrPath | SolverParameter | Definition) -> Definition
 
 
 def check(param: SolverParameter) -> None:
-    foreign = list(unobeyed(param))
+    foreign = list(unimplemented_fields(param))
     require(not foreign, f"training is not supported with these fields of Caffe's forks: {', '.join(foreign)}")
     require(param.solver_data_type == SolverParameter().solver_data_type, "only FLOAT is supported as solver_data_type")
     if param.max_iter > 0:  # As in Caffe, a solver that only tests, or only holds nets, needs no rate.

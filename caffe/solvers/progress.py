@@ -13,7 +13,7 @@ from caffe_core.random import random_state, set_random_state
 from caffe_layers import Layer
 from caffe_layers.data.memory_data import MemoryData
 from caffe_layers.data.source import Source
-from caffe_layers.drawing import Drawing
+from caffe_layers.random_layer import RandomLayer
 from caffe_prototxt.errors import CaffeError
 
 Progress = dict[str, Any]  # plain data, fit for JSON
@@ -24,7 +24,7 @@ def shard(net: Net, rank: int, ranks: int) -> None:
     for layer in net.graph.layers:
         if isinstance(layer, Source):
             layer.rank, layer.ranks = rank, ranks
-        elif isinstance(layer, Drawing) and layer.state:
+        elif isinstance(layer, RandomLayer) and layer.state:
             layer.state[0].mutable_view("data", CPU)[0] ^= rank * 0x9E3779B9 % 2**32
 
 

@@ -18,7 +18,7 @@ from caffe.solvers.ranks import Ranks
 from caffe.solvers.runs import Runner, Score
 from caffe.solvers.snapshots import Snapshots
 from caffe.solvers.updater import Updater
-from caffe_kernels.rules import Numbers, Rule
+from caffe_kernels.rules import Hyperparameters, Rule
 from caffe_prototxt.arrays import StoredBlob
 from caffe_prototxt.errors import CaffeError, StrPath, located
 from caffe_prototxt.schema import SolverParameter
@@ -157,7 +157,7 @@ class Solver:
     def _check(self) -> None:
         """Refuse parameters that make no sense for this rule."""
 
-    def _adjust(self, numbers: Numbers) -> Numbers:
+    def _adjust(self, numbers: Hyperparameters) -> Hyperparameters:
         """Fill in the hyperparameters that are particular to this rule."""
         return numbers
 
@@ -216,14 +216,14 @@ class Solver:
         max_norm = param.clip_gradients if self._updater.clips else math.inf
         if self._is_due(param.display):
             self._log("Iteration %d, lr = %g", self.iter, rate)
-        numbers = Numbers(
+        numbers = Hyperparameters(
             rate=rate,
             momentum=param.momentum,
-            memory=0.0,
+            square_decay=0.0,
             delta=param.delta,
             l1=param.weight_decay if param.regularization_type == "L1" else 0.0,
             l2=param.weight_decay if param.regularization_type == "L2" else 0.0,
-            longest=max_norm * self.ranks.size,  # The diffs are the ranks' sum.
+            clip_gradients=max_norm * self.ranks.size,  # The diffs are the ranks' sum.
             scale=1 / (param.iter_size * self.ranks.size),
             keep=float(observed),
         )

@@ -32,8 +32,8 @@ class RMSPropSolver(SGDSolver):
         require(not self.param.momentum, f"{self.type} takes no momentum; remove it")
         require(0 <= self.param.rms_decay < 1, "rms_decay must be at least 0 and below 1")
 
-    def _adjust(self, numbers: rules.Numbers) -> rules.Numbers:
-        return numbers._replace(memory=self.param.rms_decay)
+    def _adjust(self, numbers: rules.Hyperparameters) -> rules.Hyperparameters:
+        return numbers._replace(square_decay=self.param.rms_decay)
 
 
 class AdaDeltaSolver(SGDSolver):
@@ -47,10 +47,10 @@ class AdamSolver(SGDSolver):
         for name in ("momentum", "momentum2"):
             require(0 <= getattr(self.param, name) < 1, f"Adam's {name} must be at least 0 and below 1")
 
-    def _adjust(self, numbers: rules.Numbers) -> rules.Numbers:
+    def _adjust(self, numbers: rules.Hyperparameters) -> rules.Hyperparameters:
         param, steps = self.param, self.iter + 1
         correction = math.sqrt(1 - param.momentum2**steps) / (1 - param.momentum**steps)
-        return numbers._replace(rate=numbers.rate * correction, memory=param.momentum2)
+        return numbers._replace(rate=numbers.rate * correction, square_decay=param.momentum2)
 
 
 _CLASSES: list[type[Solver]] = [SGDSolver, NesterovSolver, AdaGradSolver, RMSPropSolver, AdaDeltaSolver, AdamSolver]

@@ -10,8 +10,8 @@ from caffe_core import Blob, Device, Head, SyncedMemory, caffe_copy, caffe_set
 from caffe_core.precision import PRECISIONS
 from caffe_kernels import backend_for
 from caffe_kernels.backend import Launch, Program, Task
-from caffe_kernels.rules import Numbers, Rule
-from caffe_kernels.update import Learner, NumbersOnDevice, cut, update_plainly
+from caffe_kernels.rules import Hyperparameters, Rule
+from caffe_kernels.update import HyperparametersOnDevice, ParamArrays, cut, update_plainly
 from caffe_prototxt.schema import ParamSpec
 
 
@@ -57,7 +57,7 @@ class Updater:
         self._copy: Program | None = None  # bound when first needed, since it takes memory
         self._bound_to: list[tuple[Blob, object]] = []
 
-    def update(self, numbers: Numbers, after_whole_pass: bool) -> None:
+    def update(self, numbers: Hyperparameters, after_whole_pass: bool) -> None:
         """`numbers.keep` means that the user's code runs next, and may read blobs that need the old weights."""
         settings, tracker = self.net.settings, self.net.passes.tracker
         with settings.device.active():
@@ -103,7 +103,7 @@ class Updater:
         self._memories = [blob.memory["data"] for blob, _ in self._bound_to]
         self._memories += [each.blob.memory["diff"] for each, _ in self._updated]
         self._learners = [_learner(each, history, device) for each, history in self._updated]
-        self._numbers = NumbersOnDevice(device, PRECISIONS[settings.precision].blobs)
+        self._numbers = HyperparametersOnDevice(device, PRECISIONS[settings.precision].blobs)
         self._update = _program(self._launches(settings) if self._learners else [], settings)
         self._clear = _program([functools.partial(caffe_set, 0, each.diff) for each in self._learners], settings)
         self._copy = None
@@ -128,10 +128,10 @@ class Updater:
         return launches(self.rule, cut(self._learners), self._numbers.array, self.clips)
 
 
-def _learner(parameter: Parameter, history: list[Blob], device: Device) -> Learner:
+def _learner(parameter: Parameter, history: list[Blob], device: Device) -> ParamArrays:
     data, first, second = (blob.view("data", device).reshape(-1) for blob in (parameter.blob, history[0], history[-1]))
     diff = parameter.blob.view("diff", device).reshape(-1)
-    return Learner(data, diff, first, second, parameter.lr_mult, parameter.decay_mult)
+    return ParamArrays(data, diff, first, second, parameter.lr_mult, parameter.decay_mult)
 
 
 def _program(launches: list[Launch], settings: Settings) -> Program:

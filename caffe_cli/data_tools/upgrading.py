@@ -6,7 +6,7 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from caffe_prototxt.errors import CaffeError, located, require
-from caffe_prototxt.impostors import HEAD_BYTES, is_binary, refuse_impostor
+from caffe_prototxt.file_types import HEAD_BYTES, is_binary, refuse_wrong_file_type
 from caffe_prototxt.nets import parse_net
 from caffe_prototxt.schema import NetParameter, SolverParameter
 from caffe_prototxt.solvers import parse_solver
@@ -19,7 +19,7 @@ from caffe_prototxt.syntax.upgrade import upgrade_net
 def upgraded(path: str) -> tuple[str, bytes]:
     """What the file is, and its new content. Text stays text, and binary stays binary."""
     with located(path), Path(path).open("rb") as file:
-        refuse_impostor(head := file.peek(HEAD_BYTES))
+        refuse_wrong_file_type(head := file.peek(HEAD_BYTES))
         if is_binary(head):
             return "binary net", _binary(file.read())
         text = decode_text(file)

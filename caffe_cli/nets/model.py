@@ -9,9 +9,9 @@ from typing import Any
 
 import caffe
 from caffe.graph import Gradients, Graph, build_graph
-from caffe.graph.rules import filter_layers, require_whole
+from caffe.graph.rules import filter_layers, require_bottoms_included
 from caffe.graph.support import require_support
-from caffe.net import in_state
+from caffe.net import with_state
 from caffe_cli.nets.lone_layer import describe_layer, lone_net
 from caffe_cli.nets.stand_ins import Inputs, StandIn
 from caffe_cli.options import Request
@@ -78,7 +78,7 @@ def load_model(request: Request, default_phase: str | None, outputs: Path, shape
     else:
         source, definition = str(request.model), read_net(str(request.model))
     phase = request.phase or default_phase or _likely_phase(definition)
-    definition = in_state(definition, Phase.Value(phase), request.level, request.stages)
+    definition = with_state(definition, Phase.Value(phase), request.level, request.stages)
     with located(source):
         layers = filter_layers(definition)
         inputs = Inputs(layers, request.shapes if request.model else (), request.batch_size, shapes_only)
@@ -88,7 +88,7 @@ def load_model(request: Request, default_phase: str | None, outputs: Path, shape
         except UnsupportedError as error:
             error.args = ("\n".join([str(error), *inputs.problems]),)
             raise
-        require_whole(definition, layers)
+        require_bottoms_included(definition, layers)
         require(not inputs.problems, "\n".join(inputs.problems))
     for index, spec in enumerate(layers):
         spec.ClearField("include")

@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 
 from caffe import TEST, Gradients, Net
 from caffe.graph import Graph
-from caffe.graph.rules import filter_layers, require_whole
+from caffe.graph.rules import filter_layers, require_bottoms_included
 from caffe.graph.support import require_support
-from caffe.net import in_state
-from caffe.weights import fixed_layers, left_to_fillers, name_fixed
+from caffe.net import with_state
+from caffe.weights import fixed_layers, layers_without_weights, warn_fixed_layers
 from caffe_cli.nets.lone_layer import input_layer
 from caffe_cli.nets.model import Model
 from caffe_cli.options import Request
@@ -29,13 +29,13 @@ class Subnet:
 
     def __init__(self, request: Request, wanted: Sequence[str], named: Collection[str]) -> None:
         self.request, self.source = request, str(request.model)
-        self.definition = in_state(read_net(self.source), TEST, request.level, request.stages)
+        self.definition = with_state(read_net(self.source), TEST, request.level, request.stages)
         self.shapes: dict[str, Shape | None] = {}  # of the inputs
         self.transforms: dict[str, TransformationParameter] = {}
         self.unread: list[str] = []  # inputs that the wanted blobs do not depend on
         with located(self.source):
             layers = filter_layers(self.definition)
-            require_whole(self.definition, layers)
+            require_bottoms_included(self.definition, layers)
             fed = [spec for spec in layers if _is_fed(spec, named)]
             self.wanted = list(dict.fromkeys(wanted)) or _outputs(layers)
             require(self.wanted, "the net has no outputs; name some with --blob")
@@ -107,8 +107,8 @@ def _require_weights(graph: Graph, source: str, weights: str | None) -> None:
     layers, stored = [node.layer for node in graph.nodes], read_weights(weights) if weights else {}
     loaded = [blob for each in layers if each.name in stored for blob in each.blobs]
     fixed = fixed_layers([each for each in layers if each.name not in stored], [weights] if weights else [])
-    if missing := left_to_fillers(layers, loaded, fixed):
+    if missing := layers_without_weights(layers, loaded, fixed):
         require(weights, f"{source}: give --weights for {some_names(missing, 3)}")
         raise CaffeError(f"{weights}: it has no weights for {some_names(missing, len(missing))} of {source}")
     if not weights:  # Otherwise loading them names these layers.
-        name_fixed(fixed, "no weights were given")
+        warn_fixed_layers(fixed, "no weights were given")

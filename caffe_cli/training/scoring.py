@@ -7,10 +7,10 @@ import numpy as np
 from rich.text import Text
 
 import caffe
-from caffe.net import in_state
+from caffe.net import with_state
 from caffe.solvers.log import LOG, output_lines
 from caffe.solvers.runs import Runner, Score
-from caffe.weights import fixed_layers, left_to_fillers, load_weights
+from caffe.weights import fixed_layers, layers_without_weights, load_weights
 from caffe_cli.nets.model import Model, configured
 from caffe_cli.options import Request
 from caffe_cli.reports.output import SCHEMA, Document
@@ -24,7 +24,7 @@ from caffe_prototxt.nets import read_net
 def score(request: Request, weights: Sequence[str], iterations: int, log_dir: str | None) -> Document:
     model = str(request.model)
     with configured(request), log_shown(log_dir):
-        definition = in_state(read_net(model), caffe.TEST, None, request.stages)
+        definition = with_state(read_net(model), caffe.TEST, None, request.stages)
         net = Model(model, definition).net(request, level=request.level, gradients=caffe.Gradients(wanted=False))
         _load(net, weights)
         result = Score(Runner(net))
@@ -52,7 +52,7 @@ def _load(net: caffe.Net, paths: Sequence[str]) -> None:
     layers = [node.layer for node in net.graph.nodes]
     paths = [path.strip() for path in paths]
     loaded = [blob for path in paths for blob in load_weights(layers, path)]
-    missing = left_to_fillers(layers, loaded, fixed_layers(layers, paths))
+    missing = layers_without_weights(layers, loaded, fixed_layers(layers, paths))
     names = some_names(missing, len(missing))
     require(not missing, f"{','.join(paths)}: the net cannot be scored without weights for {names}")
 

@@ -12,18 +12,18 @@ from caffe_kernels.binders.base import BackwardFusion, Binder, Layout, Traits, a
 _FEWEST_CHANNELS = 16  # With fewer, most of a vector is idle and the plain layer is quicker.
 
 
-@binds(ops.Resample, ops.Pick)
+@binds(ops.Resample, ops.ResampleAlongAxis)
 class ResampleBinder(Binder):
     name = "resample"
     kernels = (jobs.Resample,)
-    op: ops.Resample | ops.Pick
+    op: ops.Resample | ops.ResampleAlongAxis
 
     @classmethod
-    def accepts(cls, op: ops.Resample | ops.Pick) -> bool:
+    def accepts(cls, op: ops.Resample | ops.ResampleAlongAxis) -> bool:
         return isinstance(op, ops.Resample) or op.inner >= _FEWEST_CHANNELS
 
     @classmethod
-    def traits(cls, op: ops.Resample | ops.Pick) -> Traits:
+    def traits(cls, op: ops.Resample | ops.ResampleAlongAxis) -> Traits:
         return Traits(Layout.CHANNELS_LAST if isinstance(op, ops.Resample) else Layout.NCHW, bottoms_read=1)
 
     def forward(self) -> list[Launch]:

@@ -44,7 +44,7 @@ class RoiPoolBinder(Binder):
     def backward(self, dy: Array, dx: Sequence[Array], fused: BackwardFusion) -> list[Launch]:
         job, (pixels, channels) = self.job, as_rows(dx[0])
         sums = self.context.memory.scratch(*dx[0].shape) if self.op.position_sensitive else dx[0]
-        work: list[jobs.Job] = [jobs.RoiPoolGradient(job.rows, job.channels, job.regions, job.argmax, dy, sums)]
+        work: list[jobs.Job] = [jobs.RoiPoolGradient(job.rows, job.channels, job.rois, job.argmax, dy, sums)]
         if self.op.position_sensitive:
             work.append(jobs.Transpose(pixels, channels // job.channels, job.channels, sums, dx[0]))
         return [movement.zero(self.context, sums), *map(self.launch, work)]

@@ -5,7 +5,7 @@ from pathlib import Path
 from google.protobuf.message import DecodeError, Message
 
 from caffe_prototxt.errors import CaffeError, StrPath, located, require
-from caffe_prototxt.impostors import HEAD_BYTES, is_binary, refuse_impostor
+from caffe_prototxt.file_types import HEAD_BYTES, is_binary, refuse_wrong_file_type
 from caffe_prototxt.schema import LayerParameter, NetParameter
 from caffe_prototxt.strings import as_path, as_text
 from caffe_prototxt.syntax.parser import MAX_LAYERS
@@ -28,7 +28,7 @@ _BINARY_FILES = {
 def read_net(path: StrPath) -> NetParameter:
     """From text, or from the binary form that Caffe's upgrade tools write. See `parse_net` for unknown fields."""
     with located(path), Path(as_path(path)).open("rb") as file:
-        refuse_impostor(head := file.peek(HEAD_BYTES))
+        refuse_wrong_file_type(head := file.peek(HEAD_BYTES))
         if is_binary(head):
             return upgraded(_read_binary(Path(path)))
         text = decode_text(file)

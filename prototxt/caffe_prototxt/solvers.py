@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from caffe_prototxt.errors import StrPath, located, require
-from caffe_prototxt.impostors import HEAD_BYTES, is_binary, refuse_impostor
+from caffe_prototxt.file_types import HEAD_BYTES, is_binary, refuse_wrong_file_type
 from caffe_prototxt.schema import SolverParameter
 from caffe_prototxt.syntax.text import decode_text, parse_known
 from caffe_prototxt.syntax.unsupported import refuse
@@ -15,7 +15,7 @@ _TYPES = ("SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam")  # by the
 def read_solver(path: StrPath) -> SolverParameter:
     """The nets inside it are upgraded too. Paths, `snapshot_prefix` among them, stay as they are written."""
     with located(path), Path(path).open("rb") as file:
-        refuse_impostor(head := file.peek(HEAD_BYTES))
+        refuse_wrong_file_type(head := file.peek(HEAD_BYTES))
         require(not is_binary(head), "this is a binary file, such as weights or a snapshot; a solver is text")
         text = decode_text(file)
     return parse_solver(text, path)

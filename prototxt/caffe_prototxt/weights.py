@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from caffe_prototxt import hdf5_weights
 from caffe_prototxt.arrays import StoredBlob, StoredWeights, blob_pieces, decode_blob
 from caffe_prototxt.errors import StrPath, located, require
+from caffe_prototxt.file_types import HEAD_BYTES, is_text, refuse_wrong_file_type
 from caffe_prototxt.files import replacing, replacing_hdf5
-from caffe_prototxt.impostors import HEAD_BYTES, is_text, refuse_impostor
 from caffe_prototxt.schema import LayerParameter, NetParameter, V0LayerParameter, V1LayerParameter
 from caffe_prototxt.strings import as_bytes, as_path, as_text
 from caffe_prototxt.wire import MAX_MESSAGE_BYTES, fields, framed, mapped
@@ -28,7 +28,7 @@ def read_weights(path: StrPath) -> StoredWeights:
         content = mapped(path)
         if content[: len(hdf5_weights.SIGNATURE)] == hdf5_weights.SIGNATURE:
             return hdf5_weights.read(as_path(path), content)
-        refuse_impostor(head := bytes(content[:HEAD_BYTES]))
+        refuse_wrong_file_type(head := bytes(content[:HEAD_BYTES]))
         require(not is_text(head), "this is text, such as a net or a solver; weights are a .caffemodel or HDF5")
         require(Path(path).suffix != ".solverstate", "this is a solver's snapshot; give the .caffemodel beside it")
         weights: StoredWeights = {}
@@ -66,7 +66,7 @@ def lists_layer(path: StrPath, name: str) -> bool:
 def read_blob(path: StrPath) -> StoredBlob:
     with located(path):
         content = Path(as_path(path)).read_bytes()
-        refuse_impostor(content[:HEAD_BYTES])
+        refuse_wrong_file_type(content[:HEAD_BYTES])
         return decode_blob(memoryview(content))
 
 

@@ -8,8 +8,8 @@ from caffe_cli.timing.report import rates
 from caffe_core import CPU, Device, get_threads
 from caffe_core.cores import usable_cores
 from caffe_kernels.cpu import launch
-from caffe_kernels.cpu.ops.peak import CHAINS, Spin, Stream
-from caffe_kernels.cpu.runtime.kernel import busy_tasks
+from caffe_kernels.cpu.peak import CHAINS, Spin, Stream
+from caffe_kernels.cpu.runtime.kernel import max_tasks
 from tests.support import ROOT, normal
 
 LENET = [ROOT / "examples" / "lenet.prototxt", "--iterations", 1]
@@ -73,7 +73,7 @@ def test_the_cpus_probes_do_all_the_work_that_they_are_credited_with():
     x, totals = normal(CHAINS), np.zeros(3, np.float32)
     launch(Spin(3, 100, 1.0, x, totals))()
     assert totals == pytest.approx([x.sum() + 100 * CHAINS] * 3)
-    x, totals = normal(4, 1001), np.zeros(busy_tasks(), np.float32)
+    x, totals = normal(4, 1001), np.zeros(max_tasks(), np.float32)
     launch(Stream(1001, x, totals))()
     assert totals.sum() == pytest.approx(x.sum(), abs=1e-3)
 

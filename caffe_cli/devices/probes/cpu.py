@@ -10,8 +10,8 @@ from caffe_cli.devices.probes import Probe
 from caffe_core import CPU, Array, SyncedMemory, get_threads
 from caffe_kernels.backend import Task
 from caffe_kernels.cpu import can_compile, launch, program
-from caffe_kernels.cpu.ops.peak import CHAINS, Spin, Stream
-from caffe_kernels.cpu.runtime.kernel import busy_tasks
+from caffe_kernels.cpu.peak import CHAINS, Spin, Stream
+from caffe_kernels.cpu.runtime.kernel import max_tasks
 from caffe_kernels.jobs import Transpose
 
 _ROUNDS = 50_000
@@ -26,12 +26,12 @@ def arithmetic(precision: str) -> Iterator[Probe]:
             square = np.ones((size, size))
             yield Probe(functools.partial(np.matmul, square, square.copy(), square.copy()), 2 * size**3)
     else:
-        tasks = 4 * busy_tasks()
+        tasks = 4 * max_tasks()
         yield Probe(launch(Spin(tasks, _ROUNDS, 0.5, _ones(CHAINS), _ones(tasks))), 2 * tasks * _ROUNDS * CHAINS)
 
 
 def traffic(size: int) -> Probe:
-    return Probe(launch(Stream(size // 16, _ones(size // 4), _ones(busy_tasks()))), size)
+    return Probe(launch(Stream(size // 16, _ones(size // 4), _ones(max_tasks()))), size)
 
 
 def eviction_bytes() -> int:

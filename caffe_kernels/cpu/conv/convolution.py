@@ -11,16 +11,16 @@ from caffe_kernels.binders.base import as_rows
 from caffe_kernels.binders.movement import separate_epilogue
 from caffe_kernels.cpu.conv import direct, winograd_setup
 from caffe_kernels.cpu.conv.col2im import Col2im
-from caffe_kernels.cpu.conv.cook_toom import POINTS
 from caffe_kernels.cpu.conv.depthwise import Depthwise, DepthwiseWeightGradient, depthwise_tasks
 from caffe_kernels.cpu.conv.filters import AddGradient, PackFilters
 from caffe_kernels.cpu.conv.gemm import Size, gemm_launch
 from caffe_kernels.cpu.conv.microkernel import ROWS, best_width
 from caffe_kernels.cpu.conv.offsets import ascending
 from caffe_kernels.cpu.conv.winograd_gradient import winograd_blocks
+from caffe_kernels.cpu.jit.cook_toom import POINTS
 from caffe_kernels.cpu.jit.language import Constexpr
 from caffe_kernels.cpu.jit.target import LANES
-from caffe_kernels.cpu.runtime.kernel import busy_tasks, launch
+from caffe_kernels.cpu.runtime.kernel import launch, max_tasks
 from caffe_kernels.geometry import FilterView, Phase, backward_phases, filter_view, forward_phase
 from caffe_kernels.jobs import Copy, Epilogue, Transpose
 from caffe_kernels.sizes import ceil_div
@@ -43,7 +43,7 @@ class _BaseConvolver:
         self.taps = math.prod(op.window.kernel)
         self.zeros = self.memory.keep(max(x.shape[3] * op.window.kernel[1], y.shape[3]))
         self.phase = forward_phase(op.window, x, y, self.zeros)
-        self.x, self.filters = x, filter_view(op, self.weights, turned=False)
+        self.x, self.filters = x, filter_view(op, self.weights, transposed=False)
         self.padding: list[Launch] = []  # These copy x into a padded array, if it needs one.
 
     def forward(self, epilogue: Epilogue) -> PackedLaunches:
@@ -52,7 +52,7 @@ class _BaseConvolver:
 
     def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, persistent: bool = False) -> PackedLaunches:
         phases = map(ascending, backward_phases(self.op.window, dy, dx, self.zeros))
-        filters = filter_view(self.op, self.weights, turned=True)
+        filters = filter_view(self.op, self.weights, transposed=True)
         return PackedLaunches.joined([self.bind(each, filters, each.aligned(epilogue), persistent) for each in phases])
 
     def allocate(self, size: int, persistent: bool) -> Array:
@@ -114,7 +114,7 @@ class DirectConvolver(_BaseConvolver):
             geometry = forward_phase(self.op.window, self.x, dy, self.zeros).geometry
             winograd = winograd_setup.weight_gradient(geometry, self.filters, dy, self.memory)
             launches.append(launch(winograd))
-            # The direct kernel then runs only if Winograd's sums have turned out inexact.
+            # The direct kernel then runs only if Winograd's sums have transposed out inexact.
             job = job._replace(partials=winograd.partials, parts=winograd.parts)
             job = job._replace(condition_count=winograd.parts * winograd_blocks(winograd), conditions=winograd.inexact)
         else:
@@ -136,7 +136,7 @@ class DepthwiseConvolver(_BaseConvolver):
 
     def weight_gradient(self, dy: Array, gradient: Array) -> list[Launch]:
         channels = self.op.groups
-        count = min(depthwise_tasks(self.phase.geometry), busy_tasks())
+        count = min(depthwise_tasks(self.phase.geometry), max_tasks())
         partials = self.memory.scratch(count, gradient.size)
         total = AddGradient(count, gradient.size, partials, channels, 1, self.taps, 1, channels, gradient)
         return [launch(DepthwiseWeightGradient(self.phase.geometry, dy, partials, count)), launch(total)]

@@ -13,7 +13,7 @@ from caffe_kernels.cpu.jit.language import Constexpr, Longs, as_longs, inline, l
 from caffe_kernels.cpu.jit.memory import copy_floats
 from caffe_kernels.cpu.jit.target import CACHE_LINE, LANES
 from caffe_kernels.cpu.ops.epilogue import apply_epilogue, channel_constants, prefetch_operands
-from caffe_kernels.cpu.runtime.kernel import busy_tasks, kernel, task_range
+from caffe_kernels.cpu.runtime.kernel import kernel, max_tasks, task_range
 from caffe_kernels.geometry import ConvGeometry, FilterView, Phase, point_count, tap_count
 from caffe_kernels.jobs import ABSENT, Epilogue, Floats
 from caffe_kernels.sizes import ceil_div, even_block, round_up
@@ -58,10 +58,10 @@ def _partition(geometry: ConvGeometry, panels: int, weights: int) -> Partition:
     tiles, threads = ceil_div(point_count(geometry), ROWS), get_threads()
     if slice_major := weights > 2 * inputs:
         blocks = ceil_div(tiles, 2 * _BLOCK_TILES)
-        slices = min(ceil_div(busy_tasks(), blocks), panels)
-        blocks = round_up(blocks, threads // math.gcd(threads, slices)) if slices < busy_tasks() else blocks
+        slices = min(ceil_div(max_tasks(), blocks), panels)
+        blocks = round_up(blocks, threads // math.gcd(threads, slices)) if slices < max_tasks() else blocks
     else:
-        blocks = max(ceil_div(tiles, _BLOCK_TILES), min(busy_tasks(), tiles // 8))
+        blocks = max(ceil_div(tiles, _BLOCK_TILES), min(max_tasks(), tiles // 8))
         slices = min(ceil_div(threads, blocks), panels) if blocks < threads else 1
         blocks = blocks if blocks < threads else round_up(blocks, threads)
     return Partition(min(blocks, tiles), slices, slice_major, band=max(_BAND_FLOATS * panels // max(weights, 1), 1))
@@ -142,7 +142,7 @@ def gradient_job(geometry: ConvGeometry, filters: FilterView, taps: int, dy: Arr
     width, depth = best_width(columns), columns // tap_count(geometry)
     block = even_block(filters.outputs, _GRADIENT_BLOCK[0], ROWS), even_block(columns, _GRADIENT_BLOCK[1], width)
     job = WeightGradient(flattened(geometry), filters.groups, depth, filters.outputs, dy, ABSENT, 1, *block, width)
-    return job._replace(parts=min(ceil_div(busy_tasks(), _blocks(job)), ceil_div(point_count(geometry), 4 * CHUNK)))
+    return job._replace(parts=min(ceil_div(max_tasks(), _blocks(job)), ceil_div(point_count(geometry), 4 * CHUNK)))
 
 
 def _blocks(job: WeightGradient) -> int:

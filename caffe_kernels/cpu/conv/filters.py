@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from caffe_kernels.cpu.jit.language import Longs, transpose_square
 from caffe_kernels.cpu.jit.target import LANES
-from caffe_kernels.cpu.runtime.kernel import busy_tasks, kernel, task_range
+from caffe_kernels.cpu.runtime.kernel import kernel, max_tasks, task_range
 from caffe_kernels.geometry import FilterView
 from caffe_kernels.jobs import Floats
 from caffe_kernels.sizes import ceil_div
@@ -37,7 +37,7 @@ class AddGradient(NamedTuple):
 
 
 @kernel(
-    tasks=lambda job: min(ceil_div(job.filters.outputs * job.filters.depth * job.filters.groups, 2048), busy_tasks())
+    tasks=lambda job: min(ceil_div(job.filters.outputs * job.filters.depth * job.filters.groups, 2048), max_tasks())
 )
 def pack_filters(job: PackFilters, task: int, tasks: int, scratch: Floats) -> None:
     filters, depth = job.filters, job.filters.depth
@@ -61,7 +61,7 @@ def pack_filters(job: PackFilters, task: int, tasks: int, scratch: Floats) -> No
                     target[lane] = source[lane * filters.output_step]
 
 
-@kernel(tasks=lambda job: min(ceil_div(job.parts * job.size, 8192), job.outputs, busy_tasks()))
+@kernel(tasks=lambda job: min(ceil_div(job.parts * job.size, 8192), job.outputs, max_tasks()))
 def add_gradient(job: AddGradient, task: int, tasks: int, scratch: Floats) -> None:
     for output in task_range(job.outputs, task, tasks):
         for tap in range(job.taps):

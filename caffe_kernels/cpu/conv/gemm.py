@@ -8,7 +8,7 @@ from caffe_kernels.cpu.conv.microkernel import ROWS, best_width, multiply_panel
 from caffe_kernels.cpu.jit.language import TWO_REGISTERS, Constexpr, fma, load, reduce_add, splat
 from caffe_kernels.cpu.jit.memory import prefetch_floats
 from caffe_kernels.cpu.jit.target import CACHE_LINE
-from caffe_kernels.cpu.runtime.kernel import busy_tasks, kernel, launch, task_range
+from caffe_kernels.cpu.runtime.kernel import kernel, launch, max_tasks, task_range
 from caffe_kernels.jobs import Floats, Transpose
 from caffe_kernels.sizes import ceil_div, round_up
 
@@ -52,7 +52,7 @@ def gemm(
     if trans_a:  # c is the large matrix, so it is written along its rows.
         return [gemm_launch(a.T, b, c, Size(4 * ROWS, 4096, 256), accumulate)]
     if not trans_b:  # b is the large matrix, so a few of its rows are read at a time.
-        return [gemm_launch(a, b, c, Size(32 * ROWS, ceil_div(columns, busy_tasks() // 2), 32), accumulate)]
+        return [gemm_launch(a, b, c, Size(32 * ROWS, ceil_div(columns, max_tasks() // 2), 32), accumulate)]
     if rows <= _FEW_ROWS:
         return [launch(Gemv(Size(rows, columns, a.shape[1]), a, b, c))]
     # cᵀ = b·aᵀ transposes only the small matrices.
@@ -88,7 +88,7 @@ def blocked_gemm(job: Gemm, task: int, tasks: int, scratch: Floats) -> None:
             multiply_panel((a, job.a_row, job.a_step), (b, columns), (c, columns), size, add, next_a, next_b, job.width)
 
 
-@kernel(tasks=lambda job: min(ceil_div(job.size.columns * job.size.depth, 1 << 15), 4 * busy_tasks()))
+@kernel(tasks=lambda job: min(ceil_div(job.size.columns * job.size.depth, 1 << 15), 4 * max_tasks()))
 def gemv(job: Gemv, task: int, tasks: int, scratch: Floats) -> None:
     rows, columns, depth = job.size
     for group in task_range(ceil_div(columns, 4), task, tasks):

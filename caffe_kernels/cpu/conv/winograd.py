@@ -11,13 +11,13 @@ import math
 from typing import NamedTuple
 
 from caffe_kernels.cpu.conv import winograd_tiles as tiling
-from caffe_kernels.cpu.conv.cook_toom import FROM_FILTER, FROM_PATCH, POINTS, SIDE, TO_OUTPUTS
 from caffe_kernels.cpu.conv.microkernel import ROWS, accumulate, empty_tile, multiply_panel
 from caffe_kernels.cpu.conv.winograd_tiles import Images, Pixel, Tiles, corner, padded_step, transform_square
+from caffe_kernels.cpu.jit.cook_toom import FROM_FILTER, FROM_PATCH, POINTS, SIDE, TO_OUTPUTS
 from caffe_kernels.cpu.jit.language import Constexpr, fabs, inline, load, reduce_add, store, transform
 from caffe_kernels.cpu.jit.target import CACHE_LINE, LANES
 from caffe_kernels.cpu.ops.epilogue import apply_epilogue, channel_constants, prefetch_operands
-from caffe_kernels.cpu.runtime.kernel import busy_tasks, kernel, task_range
+from caffe_kernels.cpu.runtime.kernel import kernel, max_tasks, task_range
 from caffe_kernels.jobs import Epilogue, Floats
 from caffe_kernels.sizes import ceil_div
 
@@ -54,7 +54,7 @@ class Winograd(NamedTuple):
     width: Constexpr
 
 
-@kernel(tasks=lambda job: min(ceil_div(job.panels * job.size, 2048), busy_tasks()))
+@kernel(tasks=lambda job: min(ceil_div(job.panels * job.size, 2048), max_tasks()))
 def transform_filters(job: TransformFilters, task: int, tasks: int, scratch: Floats) -> None:
     size, taps = job.size, int(job.taps)
     for vector in task_range(job.panels * size // LANES, task, tasks):

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from caffe_kernels.cpu.conv.cook_toom import FROM_OUTPUTS, FROM_PATCH, POINTS, SIDE, TO_FILTER
 from caffe_kernels.cpu.conv.microkernel import ROWS, multiply_panel
 from caffe_kernels.cpu.conv.winograd_tiles import Images, Tiles, corner, padded_step, transform_square
+from caffe_kernels.cpu.jit.cook_toom import FROM_OUTPUTS, FROM_PATCH, POINTS, SIDE, TO_FILTER
 from caffe_kernels.cpu.jit.language import Constexpr, Vector, any_lane, fabs, inline, load, splat, store, transform
 from caffe_kernels.cpu.jit.memory import zero_floats
 from caffe_kernels.cpu.jit.target import CACHE_LINE, LANES

@@ -4,11 +4,11 @@ import math
 
 from caffe_core import Array, get_threads
 from caffe_kernels.backend import Memory, PackedLaunches
-from caffe_kernels.cpu.conv.cook_toom import POINTS, SIDE
 from caffe_kernels.cpu.conv.microkernel import ROWS, best_width
 from caffe_kernels.cpu.conv.winograd import TransformFilters, Winograd
 from caffe_kernels.cpu.conv.winograd_gradient import WinogradWeightGradient, winograd_blocks
 from caffe_kernels.cpu.conv.winograd_tiles import Images, Tiles
+from caffe_kernels.cpu.jit.cook_toom import POINTS, SIDE
 from caffe_kernels.cpu.jit.language import Constexpr
 from caffe_kernels.cpu.runtime.kernel import launch
 from caffe_kernels.geometry import ConvGeometry, FilterView, Phase, point_count, tap_count

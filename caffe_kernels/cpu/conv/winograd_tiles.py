@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from caffe_kernels.cpu.conv.cook_toom import FROM_PATCH, SIDE
 from caffe_kernels.cpu.conv.microkernel import Strided
+from caffe_kernels.cpu.jit.cook_toom import FROM_PATCH, SIDE
 from caffe_kernels.cpu.jit.language import Constexpr, any_lane, inline, load, prefetch, splat, store, transform
 from caffe_kernels.cpu.jit.target import CACHE_LINE, LANES
 from caffe_kernels.jobs import Floats

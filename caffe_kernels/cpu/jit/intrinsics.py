@@ -9,8 +9,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from caffe_kernels.cpu.conv import cook_toom
-from caffe_kernels.cpu.jit import language
+from caffe_kernels.cpu.jit import cook_toom, language
 from caffe_kernels.cpu.jit.numba_internals import I64, LONGS, ConstexprType, PointerType, SizedType, register, represent
 from caffe_kernels.cpu.jit.target import IS_X86, LANES
 

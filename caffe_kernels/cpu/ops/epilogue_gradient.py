@@ -41,14 +41,17 @@ def activation_gradient(job: jobs.ActivationGradient, task: int, tasks: int, scr
     for row in task_range(job.rows, task, tasks):
         for channel in range(0, job.channels, LANES):
             at, count = row * job.channels + channel, job.channels - channel
-            gradient = activation_backward(job.gate, row, channel, at, count)
-            if job.gated:
-                store(job.gated + at, count, gradient)
-            if job.sums.parts and job.gate.epilogue.slopes:
-                x, dy = load(job.gate.x + at, count), load(job.gate.dy + (row * job.gate.y_step + channel), count)
+            gradient = activation_backward(job.activation, row, channel, at, count)
+            if job.activation_diff:
+                store(job.activation_diff + at, count, gradient)
+            if job.sums.parts and job.activation.epilogue.slopes:
+                x, dy = (
+                    load(job.activation.x + at, count),
+                    load(job.activation.dy + (row * job.activation.y_step + channel), count),
+                )
                 add_to_sums(sums + channel, job.channels, count, gradient, dy * select(x > 0, 0, x))
             elif job.sums.parts:
-                x = centred(job.gate, channel, at, count)
+                x = centred(job.activation, channel, at, count)
                 add_to_sums(sums + channel, job.channels, count, gradient, gradient * x)
 
 
@@ -70,10 +73,10 @@ def input_gradient(job: jobs.InputGradient, task: int, tasks: int, scratch: Floa
     for row in task_range(job.rows, task, tasks):
         for channel in range(0, job.channels, LANES):
             at, count = row * job.channels + channel, job.channels - channel
-            gradient = activation_backward(job.gate, row, channel, at, count)
+            gradient = activation_backward(job.activation, row, channel, at, count)
             if job.mean_gradient:
                 slope, offset = load(job.variance_gradient + channel, count), load(job.mean_gradient + channel, count)
-                gradient -= fma(centred(job.gate, channel, at, count), slope, offset)
-            if job.gate.epilogue.scale:
-                gradient *= load(job.gate.epilogue.scale + channel, count)
+                gradient -= fma(centred(job.activation, channel, at, count), slope, offset)
+            if job.activation.epilogue.scale:
+                gradient *= load(job.activation.epilogue.scale + channel, count)
             store(job.dx + at, count, gradient)

@@ -3,7 +3,7 @@
 from caffe_kernels.cpu.jit.language import fma, load, splat, store
 from caffe_kernels.cpu.jit.memory import zero_floats
 from caffe_kernels.cpu.jit.target import LANES
-from caffe_kernels.cpu.runtime.kernel import busy_tasks, kernel, task_range
+from caffe_kernels.cpu.runtime.kernel import kernel, max_tasks, task_range
 from caffe_kernels.jobs import Excitation, FactorGradient, Floats
 
 _BLOCK = 32  # pixels that are summed in a register
@@ -19,7 +19,7 @@ def excitation(job: Excitation, task: int, tasks: int, scratch: Floats) -> None:
             store(job.y + at, count, y + load(job.addend + at, count) if job.addend else y)
 
 
-@kernel(tasks=lambda job: min(job.rows, busy_tasks()))
+@kernel(tasks=lambda job: min(job.rows, max_tasks()))
 def factor_gradient(job: FactorGradient, task: int, tasks: int, scratch: Floats) -> None:
     for image in task_range(job.rows, task, tasks):
         gradient = job.gradient + image * job.channels

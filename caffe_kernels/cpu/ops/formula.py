@@ -1,4 +1,4 @@
-"""Kernels for traced element-wise formulas: each is turned into Python source, and compiled like any kernel."""
+"""Kernels for traced element-wise formulas: each is transposed into Python source, and compiled like any kernel."""
 
 import functools
 import hashlib

@@ -29,8 +29,8 @@ def store_squares(x: Floats, squares: Floats, channels: int) -> None:
 
 @inline
 def inverse_fourth_root(job: Lrn, squares: Floats) -> Vector:
-    """(k + share·Σx²)^−¼"""
-    return splat(1) / sqrt(sqrt(fma(window_sum(squares, job.radius), job.share, job.k)))
+    """(k + alpha_over_n·Σx²)^−¼"""
+    return splat(1) / sqrt(sqrt(fma(window_sum(squares, job.radius), job.alpha_over_n, job.k)))
 
 
 @kernel(scratch=lambda job: job.channels + _PADDING)
@@ -47,7 +47,7 @@ def lrn(job: Lrn, task: int, tasks: int, scratch: Floats) -> None:
 
 @kernel(scratch=lambda job: 2 * (job.channels + _PADDING))
 def lrn_gradient(job: LrnGradient, task: int, tasks: int, scratch: Floats) -> None:
-    forward, channels = job.response, job.channels
+    forward, channels = job.lrn, job.channels
     squares = scratch + LANES
     ratios = scratch + (LANES + channels + _PADDING)  # dy·y / scale, as in Caffe
     zero_floats(scratch, 2 * (channels + _PADDING))
@@ -61,5 +61,5 @@ def lrn_gradient(job: LrnGradient, task: int, tasks: int, scratch: Floats) -> No
             store(ratios + channel, count, direct * load(x + channel, count) * (root * root) * (root * root))
         for channel in range(0, channels, LANES):
             count = channels - channel
-            ratio_sum = window_sum(ratios + channel, forward.radius) * (-1.5 * forward.share)
+            ratio_sum = window_sum(ratios + channel, forward.radius) * (-1.5 * forward.alpha_over_n)
             store(dx + channel, count, fma(ratio_sum, load(x + channel, count), load(dx + channel, count)))

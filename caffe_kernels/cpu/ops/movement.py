@@ -3,7 +3,7 @@
 from caffe_kernels.cpu.jit.language import inline, load, store, transpose_square
 from caffe_kernels.cpu.jit.memory import copy_floats
 from caffe_kernels.cpu.jit.target import LANES
-from caffe_kernels.cpu.runtime.kernel import busy_tasks, kernel, task_range
+from caffe_kernels.cpu.runtime.kernel import kernel, max_tasks, task_range
 from caffe_kernels.jobs import Copy, Floats, Sum, Transpose
 from caffe_kernels.sizes import ceil_div
 
@@ -43,7 +43,7 @@ def transpose_strip(job: Transpose, image: int, first: int, count: int, short: i
                 y[column * job.rows + row] = x[row * short + column]
 
 
-@kernel(tasks=lambda job: min(ceil_div(job.images * job.rows * job.columns, 8192), busy_tasks()))
+@kernel(tasks=lambda job: min(ceil_div(job.images * job.rows * job.columns, 8192), max_tasks()))
 def transpose(job: Transpose, task: int, tasks: int, scratch: Floats) -> None:
     rows, columns = job.rows, job.columns
     short, long = min(rows, columns), max(rows, columns)

@@ -5,7 +5,7 @@ import math
 from caffe_kernels.cpu.jit.language import Constexpr, fma, inline, load, select, splat, store
 from caffe_kernels.cpu.jit.memory import prefetch_floats, safe_index
 from caffe_kernels.cpu.jit.target import CACHE_LINE, LANES, REGISTERS
-from caffe_kernels.cpu.runtime.kernel import busy_tasks, kernel, parts, task_range
+from caffe_kernels.cpu.runtime.kernel import kernel, max_tasks, parts, task_range
 from caffe_kernels.jobs import Floats, PoolAxis, Pooling, PoolingGradient, Scatter
 from caffe_kernels.sizes import ceil_div
 
@@ -98,7 +98,7 @@ def pool_gradient(job: PoolingGradient, task: int, tasks: int, scratch: Floats) 
                 offset, gradient, count = row * channels + channel, splat(0, WIDTH), channels - channel
                 if job.addend:
                     gradient = load(job.addend + offset, count, WIDTH)
-                    if job.masks:
+                    if job.applies_relu:
                         gradient = select(load(pooling.x + offset, count, WIDTH) > 0, gradient, splat(0, WIDTH))
                 for i in window_rows:
                     for j in window_columns:
@@ -107,14 +107,14 @@ def pool_gradient(job: PoolingGradient, task: int, tasks: int, scratch: Floats) 
                         if pooling.average:
                             gradient = fma(dy, inverse_area(pooling, i, j), gradient)
                         else:
-                            if job.masks:
+                            if job.applies_relu:
                                 dy = select(load(pooling.y + at, count, WIDTH) > 0, dy, splat(0, WIDTH))
                             is_maximum = load(pooling.argmax + at, count, WIDTH) == argmax_code(pooling, i, j, h, w)
                             gradient = select(is_maximum, gradient + dy, gradient)
                 store(job.dx + offset, count, gradient)
 
 
-@kernel(tasks=lambda job: min(job.rows // job.area * ceil_div(job.channels, CACHE_LINE), busy_tasks()))
+@kernel(tasks=lambda job: min(job.rows // job.area * ceil_div(job.channels, CACHE_LINE), max_tasks()))
 def scatter(job: Scatter, task: int, tasks: int, scratch: Floats) -> None:
     """Each task has whole planes, so that if two values have the same position, the later one always wins."""
     channels, blocks = job.channels, ceil_div(job.channels, CACHE_LINE)

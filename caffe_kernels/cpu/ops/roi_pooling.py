@@ -8,7 +8,7 @@ from caffe_kernels.cpu.jit.language import inline, load, select, splat, store
 from caffe_kernels.cpu.jit.memory import safe_index
 from caffe_kernels.cpu.jit.target import LANES
 from caffe_kernels.cpu.ops.pooling import WIDTH
-from caffe_kernels.cpu.runtime.kernel import busy_tasks, kernel, task_range
+from caffe_kernels.cpu.runtime.kernel import kernel, max_tasks, task_range
 from caffe_kernels.jobs import Floats, RoiAxis, RoiPool, RoiPoolGradient, Rois
 from caffe_kernels.sizes import ceil_div
 
@@ -53,7 +53,7 @@ def locate_bin(regions: Rois, row: int, channels: int) -> tuple[int, int, range,
 
 @kernel()
 def roi_pool(job: RoiPool, task: int, tasks: int, scratch: Floats) -> None:
-    regions = job.regions
+    regions = job.rois
     for row in task_range(job.rows, task, tasks):
         image = regions.boxes[row // (regions.down.bins * regions.across.bins) * 5]
         if not -1 < image < regions.images:
@@ -76,13 +76,13 @@ def roi_pool(job: RoiPool, task: int, tasks: int, scratch: Floats) -> None:
                 store(job.argmax + (row * job.channels + channel), count, argmax)
 
 
-@kernel(tasks=lambda job: min(ceil_div(job.channels, LANES), busy_tasks()))
+@kernel(tasks=lambda job: min(ceil_div(job.channels, LANES), max_tasks()))
 def roi_pool_gradient(job: RoiPoolGradient, task: int, tasks: int, scratch: Floats) -> None:
     """Regions may overlap, so the tasks divide the channels among them."""
-    vectors, width = task_range(ceil_div(job.channels, LANES), task, tasks), job.regions.across.size
+    vectors, width = task_range(ceil_div(job.channels, LANES), task, tasks), job.rois.across.size
     first, end = vectors.start * LANES, min(vectors.stop * LANES, job.channels)
     for row in range(job.rows):
-        corner, step, heights, widths = locate_bin(job.regions, row, job.channels)
+        corner, step, heights, widths = locate_bin(job.rois, row, job.channels)
         dy, area = job.dy + row * job.channels, len(heights) * len(widths)
         for channel in range(first, end if area and job.argmax else 0):
             job.dx[corner + int(job.argmax[row * job.channels + channel]) * step + channel] += dy[channel]

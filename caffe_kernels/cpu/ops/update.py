@@ -9,13 +9,13 @@ from caffe_core import Array
 from caffe_kernels import rules
 from caffe_kernels.backend import Launch
 from caffe_kernels.cpu.jit.language import TWO_REGISTERS, Longs, fma, inline, load, reduce_add, splat
-from caffe_kernels.cpu.runtime.kernel import Body, busy_tasks, task_range
+from caffe_kernels.cpu.runtime.kernel import Body, max_tasks, task_range
 from caffe_kernels.cpu.runtime.team import NativeLaunch
 from caffe_kernels.jobs import ABSENT, Floats
-from caffe_kernels.rules import Rule, gradient_scale, read_numbers
+from caffe_kernels.rules import Rule, gradient_scale, read_hyperparameters
 from caffe_kernels.update import Pieces
 
-for _helper in (rules.blend, rules.flushed, read_numbers, gradient_scale):
+for _helper in (rules.blend, rules.flushed, read_hyperparameters, gradient_scale):
     inline(_helper)
 
 
@@ -55,7 +55,7 @@ def _kernel(rule: Rule) -> Body[Update]:
     fused, has_second = inline(rule.fused()), rule.accumulators == 2
 
     def update(job: Update, task: int, tasks: int, scratch: Floats) -> None:
-        n, squares = read_numbers(job.numbers), np.float32(0)
+        n, squares = read_hyperparameters(job.numbers), np.float32(0)
         for part in range(job.parts):
             squares += job.squares[part]
         scale = gradient_scale(squares, n)
@@ -76,7 +76,7 @@ def _kernel(rule: Rule) -> Body[Update]:
 
 def launches(rule: Rule, pieces: Pieces, numbers: Array, clips: bool) -> list[Launch]:
     count = len(pieces.places)
-    tasks = min(count, busy_tasks())
+    tasks = min(count, max_tasks())
     squares: Array = np.zeros(tasks, np.float32)
     job = Update(count, pieces.places, pieces.multipliers, numbers, tasks if clips else 0, squares, ABSENT)
     bodies = [sum_squares, _kernel(rule)] if clips else [_kernel(rule)]

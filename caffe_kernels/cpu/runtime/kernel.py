@@ -19,14 +19,14 @@ _SMALLEST_TASK = 4096  # elements
 _LONGEST_SUM = 1024  # rows, beyond which a running float32 sum loses too much precision
 
 
-def busy_tasks() -> int:
+def max_tasks() -> int:
     """Enough tasks that threads of unequal speed still finish together."""
     return 8 * get_threads()
 
 
 def parts(rows: int, channels: int) -> int:
     """The usual number of tasks for an array of this size. A reduction leaves one partial sum for each."""
-    even = min(rows, ceil_div(rows * channels, _SMALLEST_TASK), busy_tasks())
+    even = min(rows, ceil_div(rows * channels, _SMALLEST_TASK), max_tasks())
     return max(even, ceil_div(rows, _LONGEST_SUM))
 
 

@@ -82,13 +82,13 @@ class TensorCoreConvolver:
     def forward(self, epilogue: Epilogue) -> PackedLaunches:
         padding, self.padded_x = _padded(self.x, self.memory.keep if self.backward else self.memory.scratch)
         phase = forward_phase(self.op.window, self.padded_x, self.y, ABSENT)
-        filters = filter_view(self.op, self.weights, turned=False)
+        filters = filter_view(self.op, self.weights, transposed=False)
         packing, computing = self._convolve(phase, filters, epilogue, persistent=True)
         return PackedLaunches(packing, padding + computing)
 
     def data_gradient(self, dy: Array, dx: Array, epilogue: Epilogue, persistent: bool = False) -> PackedLaunches:
         padding, dy = _padded(dy, self.memory.scratch)
-        filters = filter_view(self.op, self.weights, turned=True)
+        filters = filter_view(self.op, self.weights, transposed=True)
         phases = backward_phases(self.op.window, dy, dx, ABSENT)
         launches = [self._convolve(phase, filters, phase.aligned(epilogue), persistent) for phase in phases]
         return PackedLaunches.joined([PackedLaunches([], padding), *launches])

@@ -110,31 +110,31 @@ struct ActivationInputs {
   Loaded dy, y, x;
 
   ActivationInputs() = default;
-  __device__ ActivationInputs(const ActivationBackward& gate, unsigned row, int channel, int channels)
-      : dy(load(gate.dy + (row * gate.y_step + channel))),
-        y(load_or_zero(gate.y, row * gate.y_step + channel)),
-        x(load_or_zero(gate.x, row * channels + channel)) {}
+  __device__ ActivationInputs(const ActivationBackward& activation, unsigned row, int channel, int channels)
+      : dy(load(activation.dy + (row * activation.y_step + channel))),
+        y(load_or_zero(activation.y, row * activation.y_step + channel)),
+        x(load_or_zero(activation.x, row * channels + channel)) {}
 
-  __device__ Vector gradient(const ActivationBackward& gate, ChannelAffine affine) const {
+  __device__ Vector gradient(const ActivationBackward& activation, ChannelAffine affine) const {
     Vector dx = dy;
-    if (gate.epilogue.slope == 1) return dx;
-    Vector result = gate.y ? Vector(y) : affine(x);
+    if (activation.epilogue.slope == 1) return dx;
+    Vector result = activation.y ? Vector(y) : affine(x);
     EACH_ELEMENT if (!(result[e] > 0)) dx[e] *= affine.slopes[e];
-    if (!isinf(gate.epilogue.ceiling)) EACH_ELEMENT if (!(result[e] < gate.epilogue.ceiling)) dx[e] = 0;
+    if (!isinf(activation.epilogue.ceiling)) EACH_ELEMENT if (!(result[e] < activation.epilogue.ceiling)) dx[e] = 0;
     return dx;
   }
 };
 
 KERNEL_TWO_PER_SM(ActivationGradient, job) {
   const int channel = first_channel();
-  const ChannelAffine affine(job.gate.epilogue, channel, job.channels);
+  const ChannelAffine affine(job.activation.epilogue, channel, job.channels);
   Vector first = 0, second = 0;
-  auto read = [&](unsigned row) { return ActivationInputs(job.gate, row, channel, job.channels); };
+  auto read = [&](unsigned row) { return ActivationInputs(job.activation, row, channel, job.channels); };
   each_row<true>(job, channel, read, [&](unsigned row, ActivationInputs inputs) {
-    Vector x = inputs.x, gradient = inputs.gradient(job.gate, affine);
-    if (job.gated) store(job.gated + (row * job.channels + channel), gradient);
+    Vector x = inputs.x, gradient = inputs.gradient(job.activation, affine);
+    if (job.activation_diff) store(job.activation_diff + (row * job.channels + channel), gradient);
     first = first + gradient;
-    if (job.gate.epilogue.slopes) {
+    if (job.activation.epilogue.slopes) {
       gradient = inputs.dy;
       EACH_ELEMENT x[e] = min_nan(x[e], 0);
     }
@@ -160,11 +160,11 @@ KERNEL(ChannelGradients, job) {
 KERNEL_TWO_PER_SM(InputGradient, job) {
   const int channel = first_channel();
   if (channel >= job.channels) return;
-  const ChannelAffine affine(job.gate.epilogue, channel, job.channels);
+  const ChannelAffine affine(job.activation.epilogue, channel, job.channels);
   const Vector mean = load_or(job.mean_gradient, channel, 0), variance = load_or(job.variance_gradient, channel, 0);
-  auto read = [&](unsigned row) { return ActivationInputs(job.gate, row, channel, job.channels); };
+  auto read = [&](unsigned row) { return ActivationInputs(job.activation, row, channel, job.channels); };
   each_row<false>(job, channel, read, [&](unsigned row, ActivationInputs inputs) {
-    Vector gradient = inputs.gradient(job.gate, affine);
+    Vector gradient = inputs.gradient(job.activation, affine);
     if (job.mean_gradient) gradient = gradient - multiply_add(inputs.x - affine.centre, variance, mean);
     store(job.dx + (row * job.channels + channel), gradient * affine.scale);
   });

@@ -42,7 +42,7 @@ def _window_sum_grid(job: Any, width: int) -> Grid:
 
 
 def _pooling_constants(job: jobs.Pooling | jobs.PoolingGradient) -> dict[str, int]:
-    pooling, masks = (job, False) if isinstance(job, jobs.Pooling) else (job.pooling, job.masks)
+    pooling, masks = (job, False) if isinstance(job, jobs.Pooling) else (job.pooling, job.applies_relu)
     down, across = pooling.down, pooling.across
     area = down.kernel * across.kernel
     is_small = down.kernel == across.kernel <= 3 and down.stride == across.stride <= 3
@@ -74,7 +74,7 @@ register(jobs.Sum, "movement.cu", "y")
 register(jobs.ApplyEpilogue, "channels.cu", "y", grid=_channels_grid)
 register(jobs.Moments, "channels.cu", "sums", grid=_channels_grid)
 register(jobs.Coefficients, "channels.cu", "statistics epilogue inv_std", grid=_sums_grid)
-register(jobs.ActivationGradient, "channels.cu", "gated sums", grid=_channels_grid)
+register(jobs.ActivationGradient, "channels.cu", "activation_diff sums", grid=_channels_grid)
 register(jobs.ChannelGradients, "channels.cu", "gamma_diff beta_diff mean_gradient variance_gradient", grid=_sums_grid)
 register(jobs.InputGradient, "channels.cu", "dx", grid=_channels_grid)
 _register_pooling = functools.partial(register, constants=lambda job: constexprs(**_pooling_constants(job)))
@@ -87,15 +87,15 @@ register(jobs.TopK, "indexing.cu", "indices values", grid=_row_grid)
 register(jobs.Gather, "indexing.cu", "y bad_index")
 register(jobs.ScatterAdd, "indexing.cu", "table")
 register(jobs.Lrn, "lrn.cu", "y", constants=lambda job: constexprs(RADIUS=job.radius))
-register(jobs.LrnGradient, "lrn.cu", "dx", constants=lambda job: constexprs(RADIUS=job.response.radius))
+register(jobs.LrnGradient, "lrn.cu", "dx", constants=lambda job: constexprs(RADIUS=job.lrn.radius))
 register(jobs.Softmax, "softmax.cu", "y", grid=_row_grid)
 register(jobs.SoftmaxGradient, "softmax.cu", "dx", grid=_row_grid)
 register(jobs.PartialLosses, "cross_entropy.cu", "partials", grid=grids.reduction)
 register(jobs.TotalLoss, "cross_entropy.cu", "divisor bad_index loss", grid=grids.reduction)
 register(jobs.LossGradient, "cross_entropy.cu", "dx")
 register(jobs.Evaluate, "formula.cu", "y", grid=_formula_grid)
-register(jobs.Excitation, "excite.cu", "y")
-register(jobs.FactorGradient, "excite.cu", "gradient", grid=_window_sum_grid)
+register(jobs.Excitation, "excitation.cu", "y")
+register(jobs.FactorGradient, "excitation.cu", "gradient", grid=_window_sum_grid)
 register(jobs.Resample, "resample.cu", "y")
 register(jobs.LstmCell, "lstm.cu", "gates c h")
 register(jobs.LstmCellGradient, "lstm.cu", "dc d_gates d_recurrent_term")

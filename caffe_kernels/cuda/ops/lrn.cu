@@ -19,12 +19,12 @@ struct WithHalo {
 
 #define EACH_NEIGHBOUR _Pragma("unroll") for (int near = -RADIUS; near <= RADIUS; ++near)
 
-// (k + alpha / n * the sum of the window's squares) to the power of -1/4. `share` is alpha / n.
+// (k + alpha / n * the sum of the window's squares) to the power of -1/4.
 template <int MARGIN>
 __device__ float inverse_fourth_root(const Lrn& job, WithHalo<MARGIN>& x, int offset) {
   float squares = 0;
   EACH_NEIGHBOUR squares += x[offset + near] * x[offset + near];
-  const float inverse_root = rsqrtf(job.k + job.share * squares);
+  const float inverse_root = rsqrtf(job.k + job.alpha_over_n * squares);
   return inverse_root > 0 ? inverse_root * rsqrtf(inverse_root) : inverse_root;
 }
 
@@ -44,12 +44,12 @@ KERNEL(Lrn, job) {
 KERNEL(LrnGradient, job) {
   const int channel = first_channel();
   EACH_ROW(job) {
-    WithHalo<2 * RADIUS> x(job.response.x + row * job.channels, channel, job.channels);
+    WithHalo<2 * RADIUS> x(job.lrn.x + row * job.channels, channel, job.channels);
     WithHalo<RADIUS> direct(job.dy + row * job.channels, channel, job.channels), cross_terms = direct;
 #pragma unroll
     for (int offset = -RADIUS; offset < WIDTH + RADIUS; ++offset) {
       const bool exists = channel + offset >= 0 && channel + offset < job.channels;
-      const float root = exists ? inverse_fourth_root(job.response, x, offset) : 0;
+      const float root = exists ? inverse_fourth_root(job.lrn, x, offset) : 0;
       direct[offset] *= root * root * root;
       cross_terms[offset] = direct[offset] * x[offset] * (root * root) * (root * root);
     }
@@ -57,7 +57,7 @@ KERNEL(LrnGradient, job) {
     EACH_ELEMENT {
       float cross = 0;
       EACH_NEIGHBOUR cross += cross_terms[e + near];
-      dx[e] = direct[e] - 1.5f * job.response.share * x[e] * cross;
+      dx[e] = direct[e] - 1.5f * job.lrn.alpha_over_n * x[e] * cross;
     }
     store(job.dx + row * job.channels + channel, dx);
   }

@@ -36,25 +36,25 @@ struct Bin {
     _Pragma("unroll 4") for (int pixel = h * width + bin.widths.begin; pixel < h * width + bin.widths.end; ++pixel)
 
 KERNEL(RoiPool, job) {
-  const int channel = first_channel(), width = job.regions.across.size;
+  const int channel = first_channel(), width = job.rois.across.size;
   EACH_ROW(job) {
-    const Bin bin(job.regions, row, job.channels);
-    if (!in_range(bin.image, job.regions.images)) job.bad_index[1] = bin.image;
-    Vector result = bin.area && !job.regions.averages ? MINUS_INFINITY : 0.f, argmax = bin.heights.begin * width + bin.widths.begin;
+    const Bin bin(job.rois, row, job.channels);
+    if (!in_range(bin.image, job.rois.images)) job.bad_index[1] = bin.image;
+    Vector result = bin.area && !job.rois.averages ? MINUS_INFINITY : 0.f, argmax = bin.heights.begin * width + bin.widths.begin;
     EACH_PIXEL(bin, width) {
       Vector value = load(job.x + (bin.origin + pixel * bin.step + channel));
-      EACH_ELEMENT if (job.regions.averages) result[e] += value[e];
+      EACH_ELEMENT if (job.rois.averages) result[e] += value[e];
       else if (value[e] > result[e] || isnan(value[e])) result[e] = value[e], argmax[e] = pixel;
     }
-    store(job.y + (row * job.channels + channel), job.regions.averages ? result * (1.f / max(bin.area, 1)) : result);
+    store(job.y + (row * job.channels + channel), job.rois.averages ? result * (1.f / max(bin.area, 1)) : result);
     if (job.argmax) store(job.argmax + (row * job.channels + channel), argmax);
   }
 }
 
 KERNEL(RoiPoolGradient, job) {
-  const int channel = first_channel(), width = job.regions.across.size;
+  const int channel = first_channel(), width = job.rois.across.size;
   EACH_ROW(job) {
-    const Bin bin(job.regions, row, job.channels);
+    const Bin bin(job.rois, row, job.channels);
     if (!bin.area) continue;
     Vector dy = load(job.dy + (row * job.channels + channel)), argmax = load_or(job.argmax, row * job.channels + channel, 0);
     float* dx = job.dx + (bin.origin + channel);

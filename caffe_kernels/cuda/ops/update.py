@@ -9,17 +9,17 @@ from caffe_kernels.backend import Launch
 from caffe_kernels.cuda.runtime.codegen import constexprs, device_function
 from caffe_kernels.cuda.runtime.grids import THREADS
 from caffe_kernels.cuda.runtime.sources import text_of
-from caffe_kernels.rules import Numbers, Rule, gradient_scale
+from caffe_kernels.rules import Hyperparameters, Rule, gradient_scale
 from caffe_kernels.symbols import Leaf, Symbol, Trace
 from caffe_kernels.update import Pieces
 
 _MAX_BLOCKS = 4096
-_PER_WEIGHT = 7  # the arguments of a fused rule that come before its Numbers
+_PER_WEIGHT = 7  # the arguments of a fused rule that come before its Hyperparameters
 
 
 def source(rule: Rule) -> str:
-    inputs = [Symbol(Leaf.ELEMENT) for _ in range(_PER_WEIGHT + len(Numbers._fields))]
-    numbers = Numbers(*inputs[_PER_WEIGHT:])
+    inputs = [Symbol(Leaf.ELEMENT) for _ in range(_PER_WEIGHT + len(Hyperparameters._fields))]
+    numbers = Hyperparameters(*inputs[_PER_WEIGHT:])
     trace = Trace(*rule.fused()(*inputs[:_PER_WEIGHT], numbers), gradient_scale(inputs[0], numbers), first=inputs)
     sizes = constexprs(THREADS=THREADS, PER_WEIGHT=_PER_WEIGHT, NUMBERS=len(numbers), ACCUMULATORS=rule.accumulators)
     literals = ", ".join(f"{float(each)!r}f" for each in trace.numbers)

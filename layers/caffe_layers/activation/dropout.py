@@ -3,12 +3,12 @@ from collections.abc import Iterator, Sequence
 from caffe_core import Array, Blob, Shape, ops
 from caffe_layers import Case, Layer, register
 from caffe_layers.activation.neuron import Neuron
-from caffe_layers.drawing import Drawing
+from caffe_layers.random_layer import RandomLayer
 from caffe_prototxt.errors import require
 
 
 @register
-class Dropout(Drawing, Neuron):
+class Dropout(RandomLayer, Neuron):
     """In TRAIN, zeroes a random share of the elements and scales the rest up to make up for them.
 
     Without `scale_train`, TEST scales down instead. With `sample_weights_test`, TEST drops elements too.

@@ -8,7 +8,7 @@ import numpy as np
 from google.protobuf.message import Message
 
 from caffe_core import Array, Blob, Shape, get_threads
-from caffe_core.threads import Threads
+from caffe_core.threads import ThreadPool
 from caffe_layers.data.images.transformer import Images, Transformer
 from caffe_layers.data.source import Batch, Source
 from caffe_prototxt.syntax.upgrade import TRANSFORM_FIELDS
@@ -34,8 +34,8 @@ class ImageSource(Source):
             # Caffe ignores these fields here. Models were trained that way, so applying them would change results.
             message = "%s: %s has no effect outside transform_param, as in Caffe"
             logging.getLogger("caffe").warning(message, self, ", ".join(ignored))
-        self._decoders = Threads(get_threads(), "decode")
-        self._transformers = Threads(get_threads(), "transform")  # separate, so the net never queues behind decoding
+        self._decoders = ThreadPool(get_threads(), "decode")
+        self._transformers = ThreadPool(get_threads(), "transform")  # separate, so the net never queues behind decoding
         (first,), _ = self.images(0, 1)
         self.transformer = Transformer(self.spec.transform_param, self.training)
         return [self.batch_shape(first), (self.batch_size,)]

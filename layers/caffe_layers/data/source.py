@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from caffe_core import CPU, Array, Blob, Device, Shape, cuda
 from caffe_core.random import new_seed
-from caffe_core.threads import Threads
+from caffe_core.threads import ThreadPool
 from caffe_layers import Layer
 from caffe_prototxt.errors import CaffeError, require
 from caffe_prototxt.schema import LayerParameter
@@ -80,7 +80,7 @@ class Source(Layer):
         self.position = 0  # the number of records that all ranks together have used
         self.rank, self.ranks = 0, 1
         self.shapes = self.open()
-        self._reader = Threads(1, self.type)
+        self._reader = ThreadPool(1, self.type)
         self._prefetched: collections.deque[Future[Batch]] = collections.deque()
         _fork_registry(self.type).add(self)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from caffe_core import Array, Shape, caffe_set, get_threads
 from caffe_core.blob import checked_shape
-from caffe_core.threads import Threads
+from caffe_core.threads import ThreadPool
 from caffe_layers import Case, register
 from caffe_layers.data import samples
 from caffe_layers.data.images.decoding import decode_image, resize_image
@@ -56,7 +56,7 @@ class WindowData(Source):
         margin = max(mean.shape[2] - self.size, 0) // 2
         centre = slice(margin, margin + self.size)
         self.mean = np.broadcast_to(mean[:, centre, centre], (3, self.size, self.size))
-        self.decoders = Threads(get_threads(), "decode")
+        self.decoders = ThreadPool(get_threads(), "decode")
         self.content = functools.cache(Path.read_bytes) if param.cache_images else Path.read_bytes
         return [shape, (self.batch_size,)]
 

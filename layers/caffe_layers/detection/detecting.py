@@ -11,7 +11,7 @@ from caffe_layers.detection.boxes import suppress
 _CAPACITY = 1 << 15  # elements allocated for each top at first
 
 
-class Choosing(Layer):
+class BoxSelection(Layer):
     """Selects boxes on the host and in float32, whatever the net's precision, so that the selection never varies."""
 
     on_host = True
@@ -38,7 +38,7 @@ class Choosing(Layer):
             caffe_copy(values, blob.overwritten_view("data", CPU))
 
 
-class DetectionBase(Choosing):
+class DetectionBase(BoxSelection):
     """The top is 1x1xNx7. If nothing is found in the whole batch, each image has one row: its number, then −1s."""
 
     detects = True

@@ -6,12 +6,12 @@ import numpy as np
 from caffe_core import Array, Shape, ops
 from caffe_layers import MANY, Case, register, shapes_text
 from caffe_layers.detection.boxes import PIXEL_OFFSET, from_centres, top_scores
-from caffe_layers.detection.detecting import Choosing
+from caffe_layers.detection.detecting import BoxSelection
 from caffe_prototxt.errors import require
 
 
 @register
-class Proposal(Choosing):
+class Proposal(BoxSelection):
     """Faster R-CNN's regions, from anchors' scores, their offsets and `im_info`. A second top has the scores.
 
     `im_info` holds each image's height, width and scale. A region is (image, left, top, right, bottom), in pixels.

@@ -23,4 +23,4 @@ class Reverse(Rearranging):
 
     def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
         outer, size, inner = around_axis(bottom[0], canonical_axis(self.spec.reverse_param.axis, bottom[0]))
-        return ops.Pick(outer, inner, ops.SparseMatrix.copying(np.arange(size)[::-1]))
+        return ops.ResampleAlongAxis(outer, inner, ops.SparseMatrix.copying(np.arange(size)[::-1]))

@@ -5,14 +5,14 @@ import numpy as np
 
 from caffe_core import Array, Blob, Shape, ops
 from caffe_layers import Case, register
-from caffe_layers.drawing import Drawing
+from caffe_layers.random_layer import RandomLayer
 from caffe_layers.vision.geometry import read_sizes, require_four_axes, require_output, require_paddable
 from caffe_layers.vision.patches import Patches
 from caffe_prototxt.errors import require, shape_text
 
 
 @register
-class Pooling(Drawing):
+class Pooling(RandomLayer):
     """The maximum, the average or a random pick of each window. MAX can give its positions as a second top.
 
     STOCHASTIC picks in proportion to the values, and in TEST gives what it would pick on average.

@@ -5,7 +5,7 @@ import numpy as np
 
 from caffe_core import Array, Blob, Shape, caffe_copy, caffe_set, ops
 from caffe_layers import Case, register
-from caffe_layers.drawing import Drawing
+from caffe_layers.random_layer import RandomLayer
 from caffe_layers.vision.geometry import require_four_axes
 from caffe_layers.vision.pooling import Pooling
 from caffe_prototxt.errors import located, require, shape_text
@@ -13,7 +13,7 @@ from caffe_prototxt.schema import LayerParameter
 
 
 @register
-class SPP(Drawing):
+class SPP(RandomLayer):
     """Spatial pyramid pooling: level l pools into 2^l by 2^l bins, and the levels are flattened side by side."""
 
     cases = (

@@ -7,7 +7,7 @@ from typing import TypeVar
 from google.protobuf.message import Message
 
 from caffe_prototxt.errors import StrPath, located, require
-from caffe_prototxt.impostors import HEAD_BYTES, refuse_impostor
+from caffe_prototxt.file_types import HEAD_BYTES, refuse_wrong_file_type
 from caffe_prototxt.strings import KEEP_BYTES, as_path
 from caffe_prototxt.syntax.parser import Parser, Unknown
 from caffe_prototxt.syntax.unsupported import refuse
@@ -20,7 +20,7 @@ _PIECE_BYTES = 1 << 20
 
 def read_text(path: StrPath) -> str:
     with located(path), Path(as_path(path)).open("rb") as file:
-        refuse_impostor(file.peek(HEAD_BYTES))
+        refuse_wrong_file_type(file.peek(HEAD_BYTES))
         return decode_text(file)
 
 

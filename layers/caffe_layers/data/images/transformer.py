@@ -11,7 +11,7 @@ import numpy as np
 from caffe_core import Array, Blob, Shape
 from caffe_core.device import device_of
 from caffe_core.random import random_bits
-from caffe_core.threads import in_shares
+from caffe_core.threads import parallel_for
 from caffe_prototxt.errors import require, shape_text
 from caffe_prototxt.schema import TransformationParameter
 from caffe_prototxt.weights import read_blob
@@ -72,7 +72,7 @@ class Transformer:
                 if self.param.mean_file:
                     pixels -= _crop(self.mean, pixels.shape, *crop)
 
-        in_shares(crop_range, out, threads)
+        parallel_for(crop_range, out, threads)
 
     def normalize(self, pixels: Array, out: Array, threads: Executor) -> None:
         """Convert the cropped pixels to the net's type, subtract the mean values and scale, on either device."""
@@ -90,7 +90,7 @@ class Transformer:
                 if self.param.scale != 1:
                     target *= np.float32(self.param.scale)
 
-        in_shares(normalize_range, out, threads)
+        parallel_for(normalize_range, out, threads)
 
 
 def _distinct(images: Images) -> Images:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from caffe_kernels.cpu.jit.language import TWO_REGISTERS, Constexpr, fma, load, reduce_add, splat
 from caffe_kernels.cpu.jit.target import LANES, REGISTERS
-from caffe_kernels.cpu.runtime.kernel import busy_tasks, kernel, task_range
+from caffe_kernels.cpu.runtime.kernel import kernel, max_tasks, task_range
 from caffe_kernels.jobs import Floats
 
 CHAINS = Constexpr(REGISTERS * 3 // 4 * LANES)  # enough independent accumulators to hide an FMA's latency
@@ -36,7 +36,7 @@ def spin(job: Spin, task: int, tasks: int, scratch: Floats) -> None:
     job.totals[task] = reduce_add(values)
 
 
-@kernel(tasks=lambda job: busy_tasks())
+@kernel(tasks=lambda job: max_tasks())
 def stream(job: Stream, task: int, tasks: int, scratch: Floats) -> None:
     columns, sums = task_range(job.columns, task, tasks), splat(0, TWO_REGISTERS)
     for at in range(columns.start, columns.stop, int(TWO_REGISTERS)):

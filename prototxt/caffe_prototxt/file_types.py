@@ -19,7 +19,7 @@ _COMMENT = re.compile(rb"#.*")
 _NEVER_IN_TEXT = re.compile(rb"[\x00-\x08\x0e-\x19]")
 
 
-def refuse_impostor(head: bytes) -> None:
+def refuse_wrong_file_type(head: bytes) -> None:
     for signature, complaint in _SIGNATURES.items():
         require(not re.match(signature, head), complaint)
 

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import caffe
 from caffe_cli.checking.layer_checks import TOLERANCES
+from caffe_core.precision import BFLOAT16
 from tests.conformance.procedure import load
 from tests.kernels.test_against_plain import RESAMPLING, channels, normalised_depthwise, random_window, sides
 from tests.net.test_planning import plan_of
@@ -39,11 +40,11 @@ def everything(text, precision):
     for _ in range(2):
         net.forward()
         net.backward(y=rounded(normal(*net.blobs["y"].shape)))
-    narrow = {value.name for value in plan_of(net).narrow}
-    return narrow, [net.blobs["y"].data, net.blobs["x"].diff, *(blob.diff for blob in params[1:])]
+    in_bf16 = {top.name for bound in plan_of(net).steps for top in bound.step.tops if top.dtype == BFLOAT16}
+    return in_bf16, [net.blobs["y"].data, net.blobs["x"].diff, *(blob.diff for blob in params[1:])]
 
 
-def check(shape, *layers, narrow="y"):
+def check(shape, *layers, in_bf16="y"):
     """The layers start from 'a', which is a convolution's copy of the input."""
     copy = conv("x", "a", shape[1], "kernel_size: 1 bias_term: false")
     text = "\n".join(["# phase: TRAIN", FORCE, inputs(x=shape), copy, *layers])
@@ -53,7 +54,7 @@ def check(shape, *layers, narrow="y"):
         assume("leaves nothing" not in str(error))
         raise
     names, results = everything(text, "bf16")
-    assert narrow in names
+    assert in_bf16 in names
     for index, (found, wanted) in enumerate(zip(results, expected, strict=True)):
         assert_close(found, wanted, TOLERANCES["bf16"], f"result {index}", floor=1)
 
@@ -67,7 +68,7 @@ def test_convolution(kind, depth, outputs, groups, data):
     window = random_window(data, "hw", kernel_size=(1, 5), stride=(1, 3), pad=(0, 3), dilation=(1, 2))
     param = f"convolution_param {{ num_output: {outputs * groups} group: {groups} {window} }}"
     shape = (data.draw(st.integers(1, 3)), depth * groups, data.draw(sides), data.draw(sides))
-    check(shape, layer(kind, "a", "y", param), narrow="a")
+    check(shape, layer(kind, "a", "y", param), in_bf16="a")
 
 
 @pytest.mark.parametrize(("depth", "outputs"), [(256, 384), (64, 512)])
@@ -130,14 +131,14 @@ def test_squeeze_and_excitation():
     check((3, 24, 7, 9), squeeze, layer("Sigmoid", "p", "s"), layer("Axpy", "s a a", "y"))
 
 
-def test_layers_without_a_narrow_kernel_get_float32():
+def test_layers_without_a_bf16_kernel_get_float32():
     check(
         (4, 16, 5, 5),
         layer("Reverse", "a", "t"),
         conv("t", "c", 8),
         dense("c", "d", 10),
         layer("Softmax", "d", "y"),
-        narrow="c",
+        in_bf16="c",
     )
 
 

@@ -10,7 +10,7 @@ from caffe_core.random import new_generator, random_bits
 from caffe_layers import Layer
 
 
-class Drawing(Layer):
+class RandomLayer(Layer):
     """Random numbers are a hash of a seed and a count of passes, both kept in a blob on the device.
 
     So each replay of a CUDA graph gets new numbers, and backward regenerates them instead of storing them.
