@@ -5,7 +5,7 @@ from numpy.typing import DTypeLike
 from caffe.graph.crops import complete_crop
 from caffe.graph.gradients import mark_gradients
 from caffe.graph.model import Gradients, Graph, Node, Shapes, Value, infer_shapes
-from caffe.graph.rules import filter_layers, require_whole
+from caffe.graph.rules import filter_layers, require_bottoms_included
 from caffe.graph.splits import insert_splits
 from caffe.graph.support import require_support
 from caffe_core import Blob
@@ -20,7 +20,7 @@ AUTOMATIC = "(automatic)"  # the name of a loss that was given none
 def build_graph(net: NetParameter, dtype: DTypeLike, gradients: Gradients) -> Graph:
     specs = filter_layers(net)
     require_support(net, specs)
-    require_whole(net, specs)
+    require_bottoms_included(net, specs)
     _complete_tops(specs)
     nodes: list[Node] = []
     shapes: Shapes = {}
@@ -37,11 +37,9 @@ def build_graph(net: NetParameter, dtype: DTypeLike, gradients: Gradients) -> Gr
             node.layer.setup([shapes[value] for value in node.bottoms])
             _share_params(node.layer, shared)
         infer_shapes([node], shapes)
-        if not spec.bottom and spec.type != "Python":  # Only code can fill a blob that starts empty.
-            for value in node.tops:
-                require(
-                    all(shapes[value]), f"{node.layer}: its top '{value.name}' is empty: {shape_text(shapes[value])}"
-                )
+        if not spec.bottom and spec.type != "Python":  # A Python layer may shape its tops only when it runs.
+            for top in node.tops:
+                require(all(shapes[top]), f"{node.layer}: its top '{top.name}' is empty: {shape_text(shapes[top])}")
         nodes.append(node)
     inputs = [value.name for node in nodes if node.is_input for value in node.tops]
     outputs = sorted(name for name, value in latest.items() if not value.consumer and not name.startswith(AUTOMATIC))
@@ -62,9 +60,8 @@ def _complete_tops(specs: list[LayerParameter]) -> None:
             _require_count("bottom", len(spec.bottom), *kind.bottoms)
             _require_count("top", len(spec.top), *kind.tops)
             require(len(spec.loss_weight) in (0, len(spec.top)), "give one loss_weight for each top, or none")
-            require(
-                len(spec.propagate_down) in (0, len(spec.bottom)), "give one propagate_down for each bottom, or none"
-            )
+            flags = len(spec.propagate_down)
+            require(flags in (0, len(spec.bottom)), "give one propagate_down for each bottom, or none")
         if not spec.loss_weight:
             spec.loss_weight.extend(float(kind.is_loss and top == 0) for top in range(len(spec.top)))
 
@@ -84,10 +81,9 @@ def _share_params(layer: Layer, shared: dict[str, tuple[Blob, ParamSpec]]) -> No
             continue
         own = layer.blobs[index]
         blob, first = shared.setdefault(spec.name, (own, spec))
-        require(
-            own.count == blob.count if spec.share_mode == ParamSpec.PERMISSIVE else own.shape == blob.shape,
-            f"its parameter '{spec.name}' is {shape_text(own.shape)}, but was {shape_text(blob.shape)} before",
-        )
+        fits = own.count == blob.count if spec.share_mode == ParamSpec.PERMISSIVE else own.shape == blob.shape
+        sizes = f"is {shape_text(own.shape)}, but was {shape_text(blob.shape)} before"
+        require(fits, f"its parameter '{spec.name}' {sizes}")
         for multiplier in ("lr_mult", "decay_mult"):
             if spec.HasField(multiplier):
                 agrees = not first.HasField(multiplier) or getattr(first, multiplier) == getattr(spec, multiplier)

@@ -9,13 +9,14 @@ from typing import Any
 
 import caffe
 from caffe.graph import Gradients, Graph, build_graph
-from caffe.graph.rules import filter_layers, require_whole
+from caffe.graph.rules import filter_layers, require_bottoms_included
 from caffe.graph.support import require_support
-from caffe.net import in_state
+from caffe.net import with_state
 from caffe_cli.nets.lone_layer import describe_layer, lone_net
 from caffe_cli.nets.stand_ins import Inputs, StandIn
 from caffe_cli.options import Request
 from caffe_core import get_threads
+from caffe_core.heap import keep_freed_memory
 from caffe_core.memory import allocations_bounded
 from caffe_core.precision import PRECISIONS
 from caffe_layers import LAYER_TYPES
@@ -57,6 +58,7 @@ def configured(request: Request) -> Iterator[Path]:
         caffe.set_mode_gpu()
     caffe.set_threads(request.threads or get_threads())  # BLAS does not heed a CPU quota by itself.
     caffe.set_random_seed(request.seed)
+    keep_freed_memory()
     # The memory limit is for the CPU only, since it could break CUDA's own large mappings of host memory.
     bounded = allocations_bounded() if request.gpu is None else nullcontext()
     with bounded, tempfile.TemporaryDirectory(prefix="caffe-py-") as folder:
@@ -76,7 +78,7 @@ def load_model(request: Request, default_phase: str | None, outputs: Path, shape
     else:
         source, definition = str(request.model), read_net(str(request.model))
     phase = request.phase or default_phase or _likely_phase(definition)
-    definition = in_state(definition, Phase.Value(phase), request.level, request.stages)
+    definition = with_state(definition, Phase.Value(phase), request.level, request.stages)
     with located(source):
         layers = filter_layers(definition)
         inputs = Inputs(layers, request.shapes if request.model else (), request.batch_size, shapes_only)
@@ -86,7 +88,7 @@ def load_model(request: Request, default_phase: str | None, outputs: Path, shape
         except UnsupportedError as error:
             error.args = ("\n".join([str(error), *inputs.problems]),)
             raise
-        require_whole(definition, layers)
+        require_bottoms_included(definition, layers)
         require(not inputs.problems, "\n".join(inputs.problems))
     for index, spec in enumerate(layers):
         spec.ClearField("include")
