@@ -6,21 +6,40 @@ from typing import Any
 
 import click
 
+from caffe_cli import glog
 from caffe_cli.terminal import printable
 from caffe_prototxt.errors import CaffeError, DeviceError, shortage
 
 CHECK_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
+class Group(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Hand the command those of glog's flags that come before its name."""
+        start = 0
+        while count := glog.words_of_flag(args[start:]):
+            start += count
+        flags, rest = args[:start], args[start:]
+        return super().parse_args(ctx, rest and [rest[0], *flags, *rest[1:]])
+
+
 class Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Accept flags with one dash as well as two, as Caffe does."""
-        names = {name for param in self.get_params(ctx) for name in param.opts}
-
-        def is_flag(word: str) -> bool:
-            return f"-{word.partition('=')[0].replace('_', '-')}" in names
-
-        return super().parse_args(ctx, [f"-{word}" if is_flag(word) else word for word in args])
+        """Accept flags with one dash as well as two, as Caffe does, and drop glog's."""
+        options = (param for param in self.get_params(ctx) if isinstance(param, click.Option))
+        takes_value = {name: not option.is_flag for option in options for name in option.opts}
+        words, rest = [], list(args)
+        while rest and rest[0] != "--":
+            flag, equals, _ = rest[0].replace("_", "-").partition("=")
+            if f"-{flag}" in takes_value:
+                flag, rest[0] = f"-{flag}", f"-{rest[0]}"
+            if flag not in takes_value and (count := glog.words_of_flag(rest)):
+                del rest[:count]
+            else:
+                count = 2 if takes_value.get(flag) and not equals else 1
+                words += rest[:count]
+                del rest[:count]
+        return super().parse_args(ctx, words + rest)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

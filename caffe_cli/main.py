@@ -7,9 +7,11 @@ import pkgutil
 import click
 
 from caffe_cli import commands
+from caffe_cli.command import Group
 
 
 @click.group(
+    cls=Group,
     commands=[
         getattr(importlib.import_module(f"{commands.__name__}.{module.name}"), module.name)
         for module in pkgutil.iter_modules(commands.__path__)
