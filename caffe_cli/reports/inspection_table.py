@@ -1,39 +1,48 @@
-"""`inspect`'s document as text. Rich's Table would take longer to lay out a deep net than all the rest together."""
+"""The table and the totals that `inspect` shows."""
 
 from collections.abc import Iterator
+from operator import itemgetter
 
 from rich.console import RenderableType
 from rich.segment import Segment, Segments
-from rich.style import Style
 from rich.text import Text
 
 from caffe_cli.reports.output import Document
-from caffe_cli.reports.text import aligned
-from caffe_cli.terminal import printable
+from caffe_cli.reports.text import for_terminal
+from caffe_cli.reports.view import Block, Column, Line, Table, Title
+from caffe_cli.terminal import console
 from caffe_prototxt.errors import bytes_text, shape_text
 
-_HEADINGS = ("Layer", "Type", "Output", "Parameters", "MACs", "Memory")
-_IS_NUMERIC = (False, False, False, True, True, True)
-_WIDEST = 44  # A longer cell does not widen its column, and only pushes the rest of its own row aside.
+_LABELS, _FIGURES = ("Layer", "Type", "Output"), ("Parameters", "MACs", "Memory")
+_COLUMNS = [Column(heading, itemgetter(heading), is_label=heading in _LABELS) for heading in _LABELS + _FIGURES]
 
 
 def draw_inspection(report: Document) -> Iterator[RenderableType]:
-    yield Text(printable(f"{report['name'] or report['model']}, {report['phase']}, {report['precision']}"), "bold")
-    for note in report["assumed_shapes"]:
-        yield Text(printable(f"ASSUMED SHAPES for {note}. --shape sets them."), "yellow")
-    rows = [_row(layer) for layer in report["layers"] if layer["type"] != "Split"]
-    heading, *lines = aligned([_HEADINGS, *rows], _IS_NUMERIC, _WIDEST)
-    yield Segments([Segment(f"\n{heading}\n", Style(bold=True)), Segment("\n".join([*lines, "\n"]))])
+    output = console()
+    # Printed one by one, a deep net's lines would take longer than all the rest.
+    yield Segments(Segment(f"{line}\n", output.get_style(line.style)) for line in for_terminal(_view(report), output))
+    yield Text()
     yield from _totals(report)
 
 
-def _row(layer: Document) -> tuple[str, ...]:
-    names = printable(layer["name"]), printable(layer["type"])
+def _view(report: Document) -> Iterator[Block]:
+    yield Title(f"{report['name'] or report['model']}, {report['phase']}, {report['precision']}")
+    yield from (Line(f"ASSUMED SHAPES for {note}. --shape sets them.", "warning") for note in report["assumed_shapes"])
+    rows = (row for layer in report["layers"] if layer["type"] != "Split" for row in _rows(layer))
+    yield Table("Layers", _COLUMNS, [dict(zip(_LABELS + _FIGURES, row, strict=True)) for row in rows])
+
+
+def _rows(layer: Document) -> Iterator[tuple[str, ...]]:
+    """Each further top has a row of its own, which keeps the column of shapes narrow."""
+    names = layer["name"], layer["type"]
     if layer["shapes"] is None:
-        return (*names, "?", "?", "?", "?")
+        yield (*names, "?", "?", "?", "?")
+        return
+    first, *others = list(map(shape_text, layer["shapes"])) or [""]
     memory = layer["param_bytes"] + layer["output_bytes"]
     counts = (f"{layer[figure]:,}" if layer[figure] else "" for figure in ("params", "macs"))
-    return (*names, ", ".join(map(shape_text, layer["shapes"])), *counts, bytes_text(memory) if memory else "")
+    yield (*names, first, *counts, bytes_text(memory) if memory else "")
+    yield from (("", "", shape, "", "", "") for shape in others)
 
 
 def _totals(report: Document) -> Iterator[Text]:

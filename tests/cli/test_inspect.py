@@ -1,6 +1,7 @@
 import sys
 
 import pytest
+from rich.console import Console
 
 from caffe_core import SyncedMemory
 from tests.support import ROOT, conv, dense, inputs, layer
@@ -76,3 +77,14 @@ def test_the_phase_is_the_one_that_the_net_is_written_for(report, model):
     for phase in ("TRAIN", "TEST"):
         net = model(layer("Input", "", "x", f"include {{ phase: {phase} }} input_param {{ shape {{ dim: 1 }} }}"))
         assert report("inspect", net)["phase"] == phase
+
+
+@pytest.mark.parametrize("width", [60, 80, 120])
+def test_no_name_shape_or_figure_is_cut(cli, model, monkeypatch, width):
+    for module in ("output", "inspection_table"):
+        monkeypatch.setattr(f"caffe_cli.reports.{module}.console", lambda: Console(width=width))
+    name = "inception_4e/double_3x3_reduce/a_name_that_goes_on_and_on"
+    net = model(inputs(x=(64, 512, 224, 224), other=(128, 1024, 112, 112)), conv("x", name, 512))
+    shown = cli("inspect", net).stdout
+    assert {name, "64x512x224x224", "128x1024x112x112", f"{64 * 512 * 224**2 * 512 * 9:,}"} <= set(shown.split())
+    assert max(map(len, shown.splitlines())) <= width
