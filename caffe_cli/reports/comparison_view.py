@@ -33,18 +33,28 @@ def row_table(run: Document, selection: Selection) -> Iterator[Block]:
     labels = [Column("Layers", row_name, is_label=True)]
     if len(run["totals"]) > 1:
         labels.append(Column("Pass", lambda row: "fwd" if row["pass"] == "forward" else "bwd"))
-    yield Table("Rows", labels + _figures(run, chosen), chosen, _tone)
+    yield Table("Rows", labels + _figures(run, chosen), chosen, tone)
     if left_out := len(run["rows"]) - len(chosen):
         yield Line(f"Not shown: {counted(left_out, 'row')}.")
 
 
 def summary(run: Document) -> Iterator[Block]:
     label = Column("Whole net", itemgetter("pass"), str.title, is_label=True)
-    yield Table("Totals", [label, *_figures(run, run["totals"])], run["totals"], _tone)
+    yield Table("Totals", [label, *_figures(run, run["totals"])], run["totals"], tone)
     yield Line("B/A above 1 means that B is slower. If its range includes 1, the difference may be noise.", "faint")
     yield Line(_about_drift(run), "warning" if abs((run["shift"] or 1) - 1) > _NOTABLE_SHIFT else "faint")
     yield from (Line(note, "warning") for key, note in run["notes"].items() if key not in run["unjudged"])
     yield from _conclusions(run)
+
+
+def largest_changes(run: Document, count: int | None = None) -> list[Document]:
+    return Selection("change", count).apply(run["rows"], _ORDERS)
+
+
+def outcome_name(run: Document, outcome: Document) -> str:
+    if "layers" not in outcome:
+        return "the total" if outcome["pass"] == "total" else f"the {outcome['pass']} pass"
+    return f"{row_name(outcome)} {outcome['pass']}" if len(run["totals"]) > 1 else row_name(outcome)
 
 
 def _figures(run: Document, rows: Sequence[Document]) -> list[Column]:
@@ -60,14 +70,14 @@ def _figures(run: Document, rows: Sequence[Document]) -> list[Column]:
 
 
 def _ratio(ratio: float) -> str:
-    return f"{ratio:.2f}" if ratio < 10 else f"{ratio:.0f}"
+    return f"{ratio:.2f}" if ratio < 10 else f"{ratio:.0f}" if ratio < 1e4 else f"{ratio:.0e}"
 
 
 def _range(ends: Sequence[float]) -> str:
     return "–".join(map(_ratio, ends))
 
 
-def _tone(row: Document) -> Tone:
+def tone(row: Document) -> Tone:
     return _TONES.get(row["verdict"], "" if row.get("layers", True) else "faint")
 
 
@@ -79,10 +89,10 @@ def _about_drift(run: Document) -> str:
 
 
 def _conclusions(run: Document) -> Iterator[Line]:
-    outcomes = run["totals"][::-1] + Selection("change").apply(run["rows"], _ORDERS)
-    for verdict, tone in _TONES.items():
+    outcomes = run["totals"][::-1] + largest_changes(run)
+    for verdict, colour in _TONES.items():
         if found := [outcome for outcome in outcomes if outcome["verdict"] == verdict]:
-            yield Line(f"{verdict.title()}: {_named(run, found)}.", tone)
+            yield Line(f"{verdict.title()}: {_named(run, found)}.", colour)
     if not run["changed"]:
         yield Line("No difference stands out from the noise.", "strong")
     if run["fail_above"] is not None:
@@ -101,10 +111,5 @@ def _gate(run: Document, outcomes: Sequence[Document], limit: str) -> Iterator[L
 
 
 def _named(run: Document, outcomes: Sequence[Document], figure: str = "adjusted") -> str:
-    def name(outcome: Document) -> str:
-        if "layers" not in outcome:
-            return "the total" if outcome["pass"] == "total" else f"the {outcome['pass']} pass"
-        return f"{row_name(outcome)} {outcome['pass']}" if len(run["totals"]) > 1 else row_name(outcome)
-
-    names = [f"{name(outcome)} ({outcome[figure] - 1:+.0%})" for outcome in outcomes[:_MOST_NAMED]]
+    names = [f"{outcome_name(run, outcome)} ({outcome[figure] - 1:+.0%})" for outcome in outcomes[:_MOST_NAMED]]
     return ", ".join(names) + (f" and {len(outcomes) - len(names)} more" if len(outcomes) > len(names) else "")

@@ -10,8 +10,9 @@ from xml.etree.ElementTree import Element, tostring
 from caffe_cli.reports import time_view
 from caffe_cli.reports.comparison_view import heading, row_table, summary
 from caffe_cli.reports.html import charts
+from caffe_cli.reports.html.comparison_chart import comparison_chart
 from caffe_cli.reports.html.markup import tag
-from caffe_cli.reports.output import Document, runs_of
+from caffe_cli.reports.output import Document, runs_of, step_ms
 from caffe_cli.reports.view import Block, Column, Line, Selection, Table, Title
 from caffe_cli.reports.wording import warnings
 
@@ -24,11 +25,17 @@ def timing_page(report: Document) -> str:
 
 
 def comparison_page(report: Document) -> str:
-    parts = (part for run in runs_of(report) for part in (heading(run), summary(run), row_table(run, Selection())))
-    return _page([element for part in parts for element in _blocks(part)])
+    return _page([element for run in runs_of(report) for element in _comparison(run)])
+
+
+def _comparison(run: Document) -> Iterator[Element]:
+    yield from _blocks([*heading(run), *summary(run)])
+    yield comparison_chart(run)
+    yield from _blocks(row_table(run, Selection()))
 
 
 def _run(report: Document) -> Element:
+    report = report | {"steps": [step for step in report["steps"] if step["kernel"] != "alias" or step_ms(step)]}
     summaries = {name: report[f"{name}_ms"] for name in time_view.passes(report)}
     tiles = [_tile(name.title(), f"{ms['median']:.3f} ms", *time_view.spread(ms)) for name, ms in summaries.items()]
     tiles += [_tile(meaning[0].upper() + meaning[1:], figure) for figure, meaning in time_view.throughput(report)]
@@ -37,7 +44,7 @@ def _run(report: Document) -> Element:
         "section",
         tag("div", *tiles, class_="tiles"),
         *_blocks(Line(note, "warning") for note in warnings(report)),
-        tag("div", charts.time_by_layer(report), charts.roofline(report), class_="charts"),
+        charts.figures(report),
         charts.legend(report),
         tag("div", *_blocks(time_view.steps(report, Selection())), class_="steps"),
         *_blocks(time_view.types(report)),
