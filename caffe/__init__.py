@@ -3,7 +3,7 @@
 # ruff: noqa: F405
 from typing import TYPE_CHECKING, Any
 
-from caffe import io, proto
+from caffe import draw, io, proto
 from caffe.graph import Gradients
 from caffe.image_nets import Classifier, Detector
 from caffe.logs import init_log, log
@@ -38,6 +38,7 @@ __all__ = [
     "Solver",
     "SyncedMemory",
     "Timer",
+    "draw",
     "get_solver",
     "has_nccl",
     "init_log",

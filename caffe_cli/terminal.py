@@ -7,17 +7,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
+from caffe_prototxt.strings import printable as printable
+
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.status import Status
 
 _PIPED_WIDTH = 120
 _SECONDS_BETWEEN_LINES = 5  # of progress, when standard error is a file or a pipe
-
-
-def printable(text: str) -> str:
-    """Escape control characters, so that a name from a file cannot send commands to the terminal."""
-    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
 
 
 def console(stderr: bool = False) -> "Console":

@@ -45,6 +45,11 @@ def as_path(text: StrPath) -> str:
     return text if text.isascii() else text.translate(_SURROGATES)
 
 
+def printable(text: str) -> str:
+    """Escape control characters, so that a name from a file cannot send commands to the terminal."""
+    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
+
+
 def unescape(literal: str) -> bytes:
     """What stands between quotes, as protobuf's C++ parser reads it. An unknown escape raises ValueError."""
     return _ESCAPE.sub(_escaped_bytes, as_bytes(literal))
