@@ -105,9 +105,9 @@ def _render(dot: str, suffix: str) -> bytes:
     return done.stdout
 
 
-def _phases(spec: LayerParameter) -> list[int]:
+def _phases(spec: LayerParameter) -> list["Phase.ValueType"]:
     """The phases in which the layer takes part at some level and stage."""
-    phases: list[int] = [TRAIN, TEST]
+    phases = [TRAIN, TEST]
     if spec.include and all(rule.HasField("phase") for rule in spec.include):
         return [phase for phase in phases if any(rule.phase == phase for rule in spec.include)]
     excluded = [rule.phase for rule in spec.exclude if [field.name for field, _ in rule.ListFields()] == ["phase"]]

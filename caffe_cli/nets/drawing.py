@@ -7,7 +7,7 @@ import click
 from caffe.draw import DrawnLayer, as_dot, save
 from caffe.graph.known_shapes import known_shapes
 from caffe.graph.rules import filter_layers
-from caffe.net import in_state
+from caffe.net import with_state
 from caffe_cli.nets.model import _likely_phase
 from caffe_cli.nets.stand_ins import Inputs
 from caffe_cli.options import Request
@@ -23,7 +23,7 @@ def save_drawing(request: Request, path: str) -> None:
     net = read_net(source)
     phase = request.phase or _likely_phase(net)
     with progress_shown(), located(source):
-        specs = filter_layers(in_state(net, Phase.Value(phase), request.level, request.stages))
+        specs = filter_layers(with_state(net, Phase.Value(phase), request.level, request.stages))
         inputs = Inputs(specs, request.shapes, request.batch_size, shapes_only=True)
         shapes = known_shapes([inputs.reshaped(spec) for spec in specs])
         layers = [layer for layer in map(DrawnLayer, specs, shapes) if _is_chosen(layer.spec.name, request)]

@@ -26,8 +26,9 @@ def publish_view(report: Document, view: Iterable[Block], paths: Mapping[str, st
 
 
 def for_terminal(blocks: Iterable[Block], console: Console) -> Iterator[Text]:
-    for text in _unwrapped(blocks, console.width):
-        for line in [text] if text.cell_len <= console.width else text.wrap(console, console.width):
+    width = console.width
+    for text in _unwrapped(blocks, width):
+        for line in [text] if text.cell_len <= width else text.wrap(console, width):
             line.rstrip()
             yield line
 

@@ -86,5 +86,6 @@ def test_no_name_shape_or_figure_is_cut(cli, model, monkeypatch, width):
     name = "inception_4e/double_3x3_reduce/a_name_that_goes_on_and_on"
     net = model(inputs(x=(64, 512, 224, 224), other=(128, 1024, 112, 112)), conv("x", name, 512))
     shown = cli("inspect", net).stdout
-    assert {name, "64x512x224x224", "128x1024x112x112", f"{64 * 512 * 224**2 * 512 * 9:,}"} <= set(shown.split())
+    words = {word.rstrip(",") for word in shown.split()}
+    assert {name, "64x512x224x224", "128x1024x112x112", f"{64 * 512 * 224**2 * 512 * 9:,}"} <= words
     assert max(map(len, shown.splitlines())) <= width
