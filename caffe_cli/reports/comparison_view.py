@@ -82,6 +82,8 @@ def tone(row: Document) -> Tone:
 
 
 def _about_drift(run: Document) -> str:
+    if turns := run.get("turns"):
+        return f"The runs took turns for {counted(turns['rounds'], 'round')}, so changes in the machine's speed cancel."
     drift = f"The machine's own speed is assumed to differ by up to {run['drift_percent']:g}% between runs"
     if run["shift"] is None:
         return f"{drift}, which widens the ranges. On a steadier machine, lower --drift."
@@ -103,7 +105,8 @@ def _gate(run: Document, outcomes: Sequence[Document], limit: str) -> Iterator[L
     if failed := [outcome for outcome in outcomes if outcome["failed"] and not outcome["inconclusive"]]:
         yield Line(f"FAILED, slower {limit}: {_named(run, failed)}.", "bad")
     if doubtful := [outcome for outcome in outcomes if outcome["inconclusive"]]:
-        advice = "That may be noise. Time both again, or lower --drift if the machine's speed is steady."
+        again = "Time both again, or lower --drift if the machine's speed is steady."
+        advice = f"That may be noise. {'Raise --max-seconds or --iterations.' if run.get('turns') else again}"
         yield Line(f"INCONCLUSIVE: {_named(run, doubtful, 'ratio')} measured slower {limit}. {advice}", "bad")
     yield from (Line(f"INCONCLUSIVE: {run['notes'][key]}", "bad") for key in run["unjudged"])
     if run["passed"]:
