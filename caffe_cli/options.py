@@ -14,7 +14,7 @@ Handler = Callable[..., None]
 Option = Callable[[Handler], Handler]
 NamedShape = tuple[str | None, tuple[int, ...]]
 
-_SWEPT = ("batch_size", "precision", "threads")  # the options for which `time` takes lists
+SWEPT = ("batch_size", "precision", "threads")  # the options for which `time` takes lists
 
 _COUNT = click.IntRange(1, 2**31 - 1)
 _PRECISION = click.Choice(["fp32", "tf32", "bf16", "fp16", "fp64"], case_sensitive=False)
@@ -59,6 +59,13 @@ def parse_gpus(text: str) -> list[int]:
     if not re.fullmatch(r"all|\s*\d{1,9}(\s*,\s*\d{1,9})*\s*", text):
         raise click.BadParameter(f"expected a GPU's number, several such as 0,1, or all, not {text!r}")
     return [] if text == "all" else [int(gpu) for gpu in text.split(",")]
+
+
+def parse_percent(text: str) -> float:
+    percent = float(text.strip().removesuffix("%"))
+    if not 0 <= percent <= 1e6:
+        raise click.BadParameter(f"expected a percentage such as 10, not {text!r}")
+    return percent
 
 
 def _stage_names(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
@@ -134,6 +141,8 @@ def _swept_option(flag: str, item: "click.ParamType[Any]", metavar: str, lists: 
     return option(flag, type=_List(item) if lists else item, metavar=f"{metavar},..." if lists else metavar, **more)
 
 
+_STREAMS_HELP = "Keep N passes in flight, each with a net and a thread of its own."
+streams_option = _swept_option("--streams", click.IntRange(1, 1024), "N", lists=True, help=_STREAMS_HELP)
 solver_options = _combined(
     option("--gpu", "gpus", type=parse_gpus, metavar="ID", help="Run on this GPU. `train` also takes 0,1 or all."),
     state_options,
@@ -176,16 +185,16 @@ def request_options(handler: Handler) -> Handler:
 
 
 def sweep_options(handler: Handler) -> Handler:
-    """Like `request_options`, but some options take lists, and the command gets a Request for each combination."""
+    """Add the options that make up a Request, of which some take lists. `take_requests` reads them."""
+    return _request_options(lists=True)(handler)
 
-    @functools.wraps(handler)
-    def with_requests(**options: Any) -> None:
-        lists = [options[name] or [None] for name in _SWEPT]
-        request = _take_request(options)
-        choices = (dict[str, Any](zip(_SWEPT, values, strict=True)) for values in itertools.product(*lists))
-        handler([dataclasses.replace(request, **choice) for choice in choices], **options)
 
-    return _request_options(lists=True)(with_requests)
+def take_requests(options: dict[str, Any]) -> list[Request]:
+    """Remove the values of `sweep_options` from `options`, and return a Request for each combination."""
+    lists = [options[name] or [None] for name in SWEPT]
+    request = _take_request(options)
+    choices = (dict[str, Any](zip(SWEPT, values, strict=True)) for values in itertools.product(*lists))
+    return [dataclasses.replace(request, **choice) for choice in choices]
 
 
 def given_once(name: str, argument: str | None, flag: str | None) -> str:

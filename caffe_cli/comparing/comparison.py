@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from caffe_cli.comparing.estimates import Estimator, of_total
-from caffe_cli.comparing.matching import match_steps
+from caffe_cli.comparing.matching import Match, match_steps
 from caffe_cli.comparing.saved import SavedRun, read_runs
 from caffe_cli.comparing.verdicts import Interval, NoiseModel, Pair
 from caffe_cli.reports.output import SCHEMA, Document, of_runs
@@ -13,6 +13,7 @@ from caffe_cli.timing.samples import margin
 from caffe_prototxt.errors import require, shape_text
 
 DRIFT, STEADY_GPU_DRIFT = 30.0, 5.0  # percent
+FEW_SAMPLES = "Too few iterations to rule out a slowdown. Raise --iterations."
 _USUAL_SPEED_RATIO = 1.3  # If the reference task's time differs by less than this, all rows still drift alike.
 _JITTER_MS = {"gpu": 0.002, "cpu": 0.005, "python": 0.04}  # how much even the briefest step varies between runs
 _UNJUDGED = ("unmatched_runs", "passes_differ", "baseline_disturbed", "few_samples")  # notes that fail --fail-above
@@ -43,41 +44,61 @@ def compare_files(a_path: str, b_path: str, drift: float | None, fail_above: flo
 
 
 def compare_runs(a: SavedRun, b: SavedRun, drift: float | None = None, fail_above: float | None = None) -> Document:
-    directions = [direction for direction in ("forward", "backward") if direction in a.passes and direction in b.passes]
+    directions = common_directions(a, b)
     drift = _usual_drift(a, b) if drift is None else drift
-    differences = _differences(a, b)
+    differences = differing_conditions(a, b)
     slowdown = 1.0 if differences.keys() & {"machines_differ", "threads_differ"} else _machine_slowdown(a, b)
     rows = list(_rows(a, b, directions, alike=not differences))
     names = [*directions, "total"] if "backward" in directions else directions
-    totals = {name: Pair(of_total(a.passes[name]), of_total(b.passes[name]), jitter_ms=_jitter_ms(b)) for name in names}
+    totals = {name: Pair(of_total(a.passes[name]), of_total(b.passes[name]), jitter_ms=jitter_of(b)) for name in names}
     whole = totals[names[-1]]
     in_both = [pair for _, pair in rows if pair.a.ms and pair.b.ms]
     noise = NoiseModel(in_both, whole, drift / 100, _contention(a, b) + abs(math.log(slowdown)))
     outside_rows = abs(1 - sum(pair.a.ms for _, pair in rows) / whole.a.ms)
-    judged_rows = [_outcome(row, pair, noise.row(pair) if pair.a.ms and pair.b.ms else None) for row, pair in rows]
-    judged_totals = [_outcome({"pass": name}, pair, noise.total(pair, outside_rows)) for name, pair in totals.items()]
-    limit = math.inf if fail_above is None else 1 + fail_above / 100
-    notes = differences | _notes(a, b, slowdown)
-    for outcome in (outcomes := judged_rows + judged_totals):
+    judged_rows = [outcome_of(row, pair, noise.row(pair) if pair.a.ms and pair.b.ms else None) for row, pair in rows]
+    judged_totals = [outcome_of({"pass": name}, pair, noise.total(pair, outside_rows)) for name, pair in totals.items()]
+    notes, limit = differences | run_notes(a, b, slowdown), _limit(fail_above)
+    if (ratio := whole.b.ms / whole.a.ms) <= limit:
+        notes |= {key: note for key, factor, note in _hidden_slowdowns(a, b, whole, slowdown) if ratio * factor > limit}
+    report = comparison_report(a, b, judged_rows, judged_totals, notes, fail_above)
+    return report | {"drift_percent": drift, "shift": None if noise.shift is None else math.exp(noise.shift)}
+
+
+def comparison_report(
+    a: SavedRun,
+    b: SavedRun,
+    rows: list[Document],
+    totals: list[Document],
+    notes: dict[str, str],
+    fail_above: float | None,
+) -> Document:
+    """Apply --fail-above to rows and totals that have their verdicts."""
+    limit = _limit(fail_above)
+    for outcome in rows + totals:
         # If all the rest got faster, a row that stayed as it was has not failed.
         significant = outcome["verdict"] == "slower" and outcome["ratio"] > 1 and outcome["adjusted"] > limit
         outcome["inconclusive"] = not significant and "layers" not in outcome and outcome["ratio"] > limit
         outcome["failed"] = significant or outcome["inconclusive"]
-    if (ratio := whole.b.ms / whole.a.ms) <= limit:
-        notes |= {key: note for key, factor, note in _hidden_slowdowns(a, b, whole, slowdown) if ratio * factor > limit}
     report = {
         "schema": SCHEMA,
         "a": dict(a.conditions),
         "b": dict(b.conditions),
-        "drift_percent": drift,
-        "shift": None if noise.shift is None else math.exp(noise.shift),
-        "rows": judged_rows,
-        "totals": judged_totals,
-        "changed": any(outcome["verdict"] in ("slower", "faster") for outcome in outcomes),
+        "rows": rows,
+        "totals": totals,
+        "changed": any(outcome["verdict"] in ("slower", "faster") for outcome in rows + totals),
         "notes": notes,
         "fail_above": fail_above,
+        "turns": None,
     }
     return report | _gate(report)
+
+
+def common_directions(a: SavedRun, b: SavedRun) -> list[str]:
+    return [direction for direction in ("forward", "backward") if direction in a.passes and direction in b.passes]
+
+
+def _limit(fail_above: float | None) -> float:
+    return math.inf if fail_above is None else 1 + fail_above / 100
 
 
 def _gate(report: Document) -> Document:
@@ -95,18 +116,23 @@ def _hidden_slowdowns(a: SavedRun, b: SavedRun, whole: Pair, slowdown: float) ->
     if factor > _USUAL_SPEED_RATIO:
         yield "baseline_disturbed", factor, "The machine was busy during A, which could hide a slowdown. Time A again."
     if any(margin(run.passes["total"].samples) is None for run in (a, b)):
-        yield "few_samples", math.exp(whole.error), "Too few iterations to rule out a slowdown. Raise --iterations."
+        yield "few_samples", math.exp(whole.error), FEW_SAMPLES
+
+
+def matched_rows(a: SavedRun, b: SavedRun) -> Iterator[tuple[Document, Match]]:
+    """The labels of each row, and its steps in both runs."""
+    for match in match_steps(a.steps, b.steps):
+        layers = dict.fromkeys(name for step in match.a + match.b for name in step.layers)
+        kernels = {f"{name}_kernels": [step.kernel for step in side] for name, side in match._asdict().items()}
+        yield {"layers": list(layers), "blob": (match.a or match.b)[-1].blob} | kernels, match
 
 
 def _rows(a: SavedRun, b: SavedRun, directions: Sequence[str], alike: bool) -> Iterator[tuple[Document, Pair]]:
     estimator_a, estimator_b = Estimator(a), Estimator(b)
-    for number, match in enumerate(match_steps(a.steps, b.steps)):
-        kernels = [[step.kernel for step in side] for side in match]
+    for number, (row, match) in enumerate(matched_rows(a, b)):
         layers = [[name for step in side for name in step.layers] for side in match]
-        row = {"layers": list(dict.fromkeys(layers[0] + layers[1])), "blob": (match.a or match.b)[-1].blob}
-        row |= {"a_kernels": kernels[0], "b_kernels": kernels[1]}
-        is_control = alike and layers[0] and layers[0] == layers[1] and kernels[0] == kernels[1]
-        jitter_ms = _jitter_ms(b, kernels[0] + kernels[1])
+        is_control = alike and layers[0] and layers[0] == layers[1] and row["a_kernels"] == row["b_kernels"]
+        jitter_ms = jitter_of(b, row["a_kernels"] + row["b_kernels"])
         for direction in directions:
             in_a, in_b = estimator_a.of_steps(match.a, direction), estimator_b.of_steps(match.b, direction)
             pair = Pair(in_a, in_b, number if is_control else None, jitter_ms)
@@ -114,12 +140,12 @@ def _rows(a: SavedRun, b: SavedRun, directions: Sequence[str], alike: bool) -> I
                 yield row | {"pass": direction}, pair
 
 
-def _jitter_ms(run: SavedRun, kernels: Sequence[str] = ()) -> float:
+def jitter_of(run: SavedRun, kernels: Sequence[str] = ()) -> float:
     in_python = "host" in kernels or ("plain" in kernels and not run.on_gpu)
     return _JITTER_MS["python" if in_python else "gpu" if run.on_gpu else "cpu"]
 
 
-def _outcome(subject: Document, pair: Pair, interval: Interval | None) -> Document:
+def outcome_of(subject: Document, pair: Pair, interval: Interval | None) -> Document:
     times = subject | {"a_ms": pair.a.ms or None, "b_ms": pair.b.ms or None}
     if not interval:
         return times | dict.fromkeys(("ratio", *Interval._fields)) | {"verdict": "added" if pair.b.ms else "removed"}
@@ -127,9 +153,9 @@ def _outcome(subject: Document, pair: Pair, interval: Interval | None) -> Docume
 
 
 def _by_point(runs: Sequence[SavedRun]) -> dict[tuple[object, ...], SavedRun]:
-    """The runs by batch size, precision and threads. Repeats of one combination are numbered."""
+    """The runs by batch size, precision, threads and streams. Repeats of one combination are numbered."""
     facts = [run.conditions for run in runs]
-    points = [(each["batch_size"], each["precision"], each["device"].get("threads")) for each in facts]
+    points = [(each["batch_size"], each["precision"], each["device"].get("threads"), each["streams"]) for each in facts]
     return {(*points[index], points[:index].count(points[index])): run for index, run in enumerate(runs)}
 
 
@@ -151,7 +177,7 @@ def _machine_slowdown(a: SavedRun, b: SavedRun) -> float:
     return ratio if max(ratio, 1 / ratio) > _USUAL_SPEED_RATIO else 1.0
 
 
-def _differences(a: SavedRun, b: SavedRun) -> dict[str, str]:
+def differing_conditions(a: SavedRun, b: SavedRun) -> dict[str, str]:
     """Notes on differing conditions. These move all rows alike, but must not be mistaken for drift."""
 
     def facts(run: SavedRun) -> dict[str, object]:
@@ -159,6 +185,7 @@ def _differences(a: SavedRun, b: SavedRun) -> dict[str, str]:
         return {
             "machines": own["device"]["name"],
             "threads": own["device"].get("threads", "none"),
+            "streams": own["streams"],
             "precisions": own["precision"],
             "phases": own["phase"],
             "inputs": shape_text(own["input_shape"]),
@@ -169,7 +196,7 @@ def _differences(a: SavedRun, b: SavedRun) -> dict[str, str]:
     return {f"{name}_differ": f"The {name} differ: {x} in A, {y} in B." for name, (x, y) in pairs.items() if x != y}
 
 
-def _notes(a: SavedRun, b: SavedRun, slowdown: float) -> dict[str, str]:
+def run_notes(a: SavedRun, b: SavedRun, slowdown: float = 1) -> dict[str, str]:
     notes, old, new = {}, a.conditions["versions"], b.conditions["versions"]
     if changed := [
         f"{name} {old[name]} in A, {new[name]} in B" for name in old if new.get(name, old[name]) != old[name]

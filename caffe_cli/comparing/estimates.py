@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from caffe_cli.comparing.saved import SavedRun, SavedStep, Series
-from caffe_cli.timing.samples import BLOCKS, margin
+from caffe_cli.timing.samples import BLOCKS, UNKNOWN_ERROR, margin
 from caffe_core import Array
 
 FEWEST_CONTROLS = 3  # It takes this many rows to measure the machine's drift, so that one changed row is outvoted.
 CONTROL_SHARE = 0.002  # Rows with a smaller share of the time say little about the machine.
-_UNKNOWN_ERROR = 0.4  # the error assumed for one or two samples, which may both have been interrupted
 _ERROR_PER_MARGIN = 0.75  # The standard deviation between runs is this fraction of one run's 95% margin.
 _IQR_PER_DEVIATION = 1.349  # A normal distribution's interquartile range, in standard deviations.
 _MEDIANS_ERROR = 1.253  # A median's standard error is this many times a mean's.
@@ -43,7 +42,7 @@ class Estimator:
                 detrended = samples / self.slowdown
                 return Estimate(ms, ms * float(np.median(detrended) / median), _error(detrended))
         if not ms or self.iterations < 3:
-            return Estimate(ms, ms, _UNKNOWN_ERROR)
+            return Estimate(ms, ms, UNKNOWN_ERROR)
         deviation = sum(part.iqr for part in parts) / _IQR_PER_DEVIATION / ms
         return Estimate(ms, ms, _MEDIANS_ERROR * deviation / min(self.iterations, BLOCKS) ** 0.5)
 
@@ -53,4 +52,4 @@ def of_total(series: Series) -> Estimate:
 
 
 def _error(samples: Array) -> float:
-    return _UNKNOWN_ERROR if (found := margin(samples)) is None else _ERROR_PER_MARGIN * found
+    return UNKNOWN_ERROR if (found := margin(samples)) is None else _ERROR_PER_MARGIN * found

@@ -56,7 +56,7 @@ def read_runs(path: str) -> list[SavedRun]:
             raise CaffeError(f"this is not JSON ({error}); save a timing with `caffe-py time --json FILE`") from error
         try:
             require(document["schema"] == SCHEMA, f"its schema is not {SCHEMA}, the one that this version reads")
-            runs = list(map(_run, runs_of(document)))
+            runs = list(map(saved_run, runs_of(document)))
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else error
             raise CaffeError(f"this is not a report of `caffe-py time`: {cause}") from error
@@ -64,7 +64,7 @@ def read_runs(path: str) -> list[SavedRun]:
     return runs
 
 
-def _run(report: Document) -> SavedRun:
+def saved_run(report: Document) -> SavedRun:
     first_shape = next((shape for shape in report["blobs"].values() if shape), [1])
     device = report["device"] | {"name": str(report["device"]["name"])}
     conditions = {
@@ -74,6 +74,7 @@ def _run(report: Document) -> SavedRun:
         "batch_size": int(first_shape[0]),
         "input_shape": list(map(int, first_shape)),
         "cold_cache": bool(report.get("cold_cache")),
+        "streams": int(report.get("streams") or 1),
         "versions": dict(report.get("versions", {})),
     }
     steps = [

@@ -19,7 +19,7 @@ FALSE_ALARMS = 0.02  # the chance that any of a comparison's intervals misses th
 _ROW_ERROR = 0.025  # the least standard deviation of a row between runs
 _UNEVENNESS = 0.1  # Drift does not slow all kinds of work alike: rows differ by this fraction of it.
 _DISTURBANCE_ERROR = 0.5  # A known disturbance hits some rows hard and spares others: they differ by this fraction.
-_SLIGHTEST = 0.0005  # A difference below this share of the total time is never a change.
+SLIGHTEST = 0.0005  # A difference below this share of the total time is never a change.
 _MAD_PER_DEVIATION = 0.6745  # A normal distribution's median absolute deviation, in standard deviations.
 
 
@@ -64,7 +64,7 @@ class NoiseModel:
         self._total, self._disturbance = total, disturbance
         self._allowance = math.log1p(drift)
         self._scatter = 1.0  # how much more the control rows vary than their own errors predict
-        self._z = NormalDist().inv_cdf(1 - FALSE_ALARMS / 2 / (len(rows) + 1))
+        self._z = z_score(len(rows))
         self.shift: float | None = None
         controls = [row for row in rows if row.control is not None and row.a.ms > CONTROL_SHARE * total.a.ms]
         if len({row.control for row in controls}) >= FEWEST_CONTROLS:
@@ -80,7 +80,7 @@ class NoiseModel:
         if self.shift is None:
             return self._unadjusted(pair, math.hypot(self._error(pair), self._total.error))
         centre, margin = pair.detrended - self.shift, self._margin(pair, self._error(pair))
-        return _interval(centre, centre - margin, centre + margin)
+        return interval_of(centre, centre - margin, centre + margin)
 
     def total(self, pair: Pair, outside_rows: float) -> Interval:
         """A change that all rows share may be drift or may be real, so the total's interval covers both."""
@@ -88,22 +88,27 @@ class NoiseModel:
             return self._unadjusted(pair, self._error(pair))
         centre = pair.raw - self.shift
         margin = self._margin(pair, self._error(pair)) + min(outside_rows, 1) * self._allowance
-        return _interval(centre, min(centre, pair.raw) - margin, max(centre, pair.raw) + margin)
+        return interval_of(centre, min(centre, pair.raw) - margin, max(centre, pair.raw) + margin)
 
     def _unadjusted(self, pair: Pair, error: float) -> Interval:
         margin = self._allowance + self._margin(pair, error)
-        return _interval(pair.raw, pair.raw - margin, pair.raw + margin)
+        return interval_of(pair.raw, pair.raw - margin, pair.raw + margin)
 
     def _error(self, pair: Pair) -> float:
         uneven = _UNEVENNESS * (self.shift or 0), _DISTURBANCE_ERROR * self._disturbance
         return self._scatter * math.hypot(pair.error, _ROW_ERROR, *uneven)
 
     def _margin(self, pair: Pair, error: float) -> float:
-        ms, negligible = min(pair.a.ms, pair.b.ms), _SLIGHTEST * min(self._total.a.ms, self._total.b.ms)
+        ms, negligible = min(pair.a.ms, pair.b.ms), SLIGHTEST * min(self._total.a.ms, self._total.b.ms)
         return max(self._z * error + math.log1p(pair.jitter_ms / ms), math.log1p(negligible / ms))
 
 
-def _interval(*logarithms: float) -> Interval:
+def z_score(rows: int) -> float:
+    """Half an interval's width in standard errors, for this many rows and a total."""
+    return NormalDist().inv_cdf(1 - FALSE_ALARMS / 2 / (rows + 1))
+
+
+def interval_of(*logarithms: float) -> Interval:
     return Interval(*(math.exp(min(each, 50)) for each in logarithms))
 
 

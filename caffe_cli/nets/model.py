@@ -37,6 +37,11 @@ class Model:
         """A sentence for each data layer that was replaced."""
         return [f"{each.layer} gives random values, since {each.reason}" for each in self.stand_ins]
 
+    def redirect_outputs(self, folder: Path) -> None:
+        """In the nets made from now on, layers that write files write into this folder."""
+        for index, spec in enumerate(self.definition.layer):
+            LAYER_TYPES[spec.type].redirect_output(spec, folder / str(index))
+
     def graph(self, gradients: Gradients) -> Graph:
         with located(self.source):
             return build_graph(self.definition, PRECISIONS["fp32"].blobs, gradients)
@@ -48,21 +53,31 @@ class Model:
         return caffe.Net(self.definition, phase, debug=request.debug, source=self.source, **options)
 
 
-@contextmanager
-def configured(request: Request) -> Iterator[Path]:
-    """Set the device, the threads and the seed, and yield a temporary folder."""
+def select_device(request: Request) -> None:
+    """Set the device and the threads."""
     if request.gpu is None:
         caffe.set_mode_cpu()
     else:
         caffe.set_device(request.gpu)
         caffe.set_mode_gpu()
-    caffe.set_threads(request.threads or get_threads())  # BLAS does not heed a CPU quota by itself.
+    if request.threads and request.threads != get_threads():
+        caffe.set_threads(request.threads)
+
+
+@contextmanager
+def configured(request: Request) -> Iterator[Path]:
+    """Set the device, the threads and the seed, and yield a temporary folder. The threads are put back afterwards."""
+    caffe.set_threads(threads := get_threads())  # BLAS does not heed a CPU quota by itself.
+    select_device(request)
     caffe.set_random_seed(request.seed)
     keep_freed_memory()
     # The memory limit is for the CPU only, since it could break CUDA's own large mappings of host memory.
     bounded = allocations_bounded() if request.gpu is None else nullcontext()
     with bounded, tempfile.TemporaryDirectory(prefix="caffe-py-") as folder:
-        yield Path(folder)
+        try:
+            yield Path(folder)
+        finally:
+            caffe.set_threads(threads)
 
 
 def load_model(request: Request, default_phase: str | None, outputs: Path, shapes_only: bool = False) -> Model:
@@ -90,13 +105,14 @@ def load_model(request: Request, default_phase: str | None, outputs: Path, shape
             raise
         require_bottoms_included(definition, layers)
         require(not inputs.problems, "\n".join(inputs.problems))
-    for index, spec in enumerate(layers):
+    for spec in layers:
         spec.ClearField("include")
         spec.ClearField("exclude")
-        LAYER_TYPES[spec.type].redirect_output(spec, outputs / str(index))
     del definition.layer[:]
     definition.layer.extend(layers)
-    return Model(source, definition, inputs.stand_ins)
+    model = Model(source, definition, inputs.stand_ins)
+    model.redirect_outputs(outputs)
+    return model
 
 
 def _likely_phase(net: NetParameter) -> str:

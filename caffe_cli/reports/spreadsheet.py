@@ -6,25 +6,30 @@ from collections.abc import Iterable
 from typing import Any
 
 from caffe_cli.reports.output import Document, runs_of
+from caffe_cli.reports.time_view import step_spread
 from caffe_cli.reports.wording import row_name
 from caffe_cli.terminal import printable
 from caffe_prototxt.errors import shape_text
 
 _STEP_KEYS = (
     *("share", "macs", "backward_macs", "bytes", "backward_bytes"),
-    *("flops_per_second", "bytes_per_second", "bound", "of_ceiling"),
+    *("flops_per_second", "bytes_per_second", "bound", "of_ceiling", "param_bytes", "output_bytes"),
 )
 
 
 def timing_csv(report: Document) -> str:
-    return _csv(_run(run) | _step(step) for run in runs_of(report) for step in run["steps"] + run["transfers"])
+    return _csv(
+        _run(run) | _step(step) | {"streams": run["streams"]}
+        for run in runs_of(report)
+        for step in run["steps"] + run["transfers"]
+    )
 
 
 def _step(step: Document) -> Document:
     shape = None if step["shape"] is None else shape_text(step["shape"])
     labels = {"layers": row_name(step), "types": " + ".join(step["types"]), "kernel": step["kernel"], "shape": shape}
     times = {key: step[key] and step[key]["median"] for key in ("forward_ms", "backward_ms")}
-    return labels | times | {key: step.get(key) for key in _STEP_KEYS}
+    return labels | times | {key: step.get(key) for key in _STEP_KEYS} | {"spread": step_spread(step)}
 
 
 def comparison_csv(report: Document) -> str:

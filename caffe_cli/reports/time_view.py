@@ -6,7 +6,7 @@ from operator import itemgetter
 from caffe_cli.reports.output import Document, median, runs_of, step_ms
 from caffe_cli.reports.view import Block, Column, Line, Selection, Table, Title
 from caffe_cli.reports.wording import conditions, counted, decimals, duration, row_name, scaled, warnings
-from caffe_prototxt.errors import shape_text
+from caffe_prototxt.errors import shape_text, some_names
 
 _ORDERS: dict[str, Callable[[Document], float]] = {
     "time": step_ms,
@@ -15,8 +15,9 @@ _ORDERS: dict[str, Callable[[Document], float]] = {
     "macs": itemgetter("macs"),
     "bytes": lambda step: step["bytes"] + step["backward_bytes"],
 }
-_HEADINGS = {"forward": "Fwd ms", "backward": "Bwd ms", "total": "Total ms"}
+_HEADINGS = {"forward": "Fwd ms", "backward": "Bwd ms", "total": "Total ms", "p99": "p99 ms"}
 _SCREENFUL = 15  # rows
+_ENOUGH_FOR_P99 = 100
 _ABOVE_CEILING = {
     "compute": "the kernel needs fewer multiplications than its MACs (as Winograd does), or runs on faster units "
     "(such as tensor cores)",
@@ -56,7 +57,13 @@ def passes(report: Document) -> list[str]:
 
 def spread(summary: Document) -> list[str]:
     margin = [] if summary["margin"] is None else [f"±{summary['margin']:.1%}"]
-    return [*margin, f"half of the iterations took {summary['p25']:.3f} to {summary['p75']:.3f}"]
+    return [*margin, *(f"{key} {summary[key]:.3f}" for key in ("p25", "p75", "p90", "p99"))]
+
+
+def step_spread(step: Document) -> float | None:
+    """The interquartile range as a fraction of the median, over both passes."""
+    summaries = [step[key] for key in ("forward_ms", "backward_ms") if step[key]]
+    return sum(each["p75"] - each["p25"] for each in summaries) / step_ms(step) if step_ms(step) else None
 
 
 def throughput(report: Document) -> list[tuple[str, str]]:
@@ -81,6 +88,8 @@ def steps(report: Document, selection: Selection) -> Iterator[Block]:
         Column("Output", itemgetter("shape"), shape_text, is_label=True),
         *_times(passes(report)[:2], records, lambda step, key: step[key] and step[key]["median"]),
         _SHARE,
+        Column("Spread", step_spread, "{:.0%}".format),
+        Column("Memory", lambda step: step["param_bytes"] + step["output_bytes"] or None, scaled),
         _MACS,
         _FLOPS,
         Column("Bytes/s", lambda step: step["bytes_per_second"] or None, scaled),
@@ -119,11 +128,15 @@ def method(report: Document) -> Iterator[Line]:
     outliers = f" ({counted(total['outliers'], 'outlier')})" if total["outliers"] else ""
     margin = "" if total["margin"] is None else ", and ± is a median's 95% confidence interval"
     yield Line(f"Times are medians of {iterations}{outliers}{margin}.")
+    if len(total["samples"]) < _ENOUGH_FOR_P99:
+        yield Line(f"With under {_ENOUGH_FOR_P99} iterations, p99 is little more than the slowest one.")
     if not report["settled"]:
         advice = "To narrow it, raise --max-seconds or --iterations."
         yield Line(f"Timing ended before the median was known to ±1%. {advice}")
     yield Line(_gap(report))
-    if report["inputs_to_gpu_ms"]:
+    if report["inputs"]:
+        yield Line(f"Every iteration ran on the first batch of {some_names(report['inputs'], 3)}, already loaded.")
+    if report["inputs_to_gpu_ms"] and not report["streams"]:
         up, down = (duration(median(report[key])) for key in ("inputs_to_gpu_ms", "outputs_to_host_ms"))
         yield Line(f"Not included: {up} to copy the inputs to the GPU, {down} to copy the outputs back.")
     yield Line(f"Setup: loading {setup['load']}, compiling {setup['compile']}, first run {setup['first_pass']}.")
@@ -136,8 +149,11 @@ def sweep_view(report: Document) -> Iterator[Block]:
     columns = [Column("Batch", itemgetter("batch_size")), Column("Precision", itemgetter("precision"))]
     if "threads" in first["device"]:
         columns.append(Column("Threads", lambda run: run["device"]["threads"]))
+    if first["streams"]:
+        columns.append(Column("Streams", itemgetter("streams")))
     columns += [
         *_times(passes(first)[::2], runs, lambda run, key: median(run[key])),
+        *_times(["p99"], runs, lambda run, key: run["total_ms"]["p99"]),
         Column("Uncertainty", lambda run: run["total_ms"]["margin"], "±{:.1%}".format),
         Column("Images/s", itemgetter("images_per_second"), _rate),
         _FLOPS,
@@ -149,6 +165,7 @@ def sweep_view(report: Document) -> Iterator[Block]:
     yield from (Line(note, "warning") for note in shared)
     for run in runs:
         threads = f", {counted(run['device']['threads'], 'thread')}" if "threads" in run["device"] else ""
+        threads += f", {counted(run['streams'], 'stream')}" if run["streams"] else ""
         own = (note for note in warnings(run) if note not in shared)
         yield from (Line(f"Batch {run['batch_size']}, {run['precision']}{threads}: {note}", "warning") for note in own)
 
@@ -172,7 +189,8 @@ def _times(
 
 
 def _legend(shown: Sequence[Document]) -> str:
-    sentences = ["MACs are the multiply-accumulates of the forward pass."]
+    sentences = ["Spread is the interquartile range, and Memory the bytes of the parameters and the output."]
+    sentences.append("MACs are the multiply-accumulates of the forward pass.")
     if any(len(step["layers"]) > 1 for step in shown):
         sentences.append("Layers joined by + run fused, as one step.")
     if not all(step["layers"] for step in shown):
@@ -195,6 +213,8 @@ def _about_ceilings(report: Document, shown: Sequence[Document]) -> Iterator[str
 def _gap(report: Document) -> str:
     """Why the rows and the total differ."""
     rows, total = report["rows_ms"], report["total_ms"]["median"]
+    if report["streams"]:
+        return f"The totals are each pass's latency under this load. The rows are timed alone: {rows:.3f} ms in all."
     gap = f"The rows are timed separately, and add up to {rows:.3f} ms ({rows / total - 1:+.1%})"
     if abs(rows / total - 1) < 0.03:
         return f"{gap}."

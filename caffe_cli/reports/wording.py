@@ -34,7 +34,8 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
 def conditions(report: Document) -> str:
     device = report["device"]
     threads = f" ({counted(device['threads'], 'thread')})" if "threads" in device else ""
-    return f"{report['precision']} on {device['name']}{threads}"
+    streams = f", {report['streams']} streams" if (report.get("streams") or 1) > 1 else ""
+    return f"{report['precision']} on {device['name']}{threads}{streams}"
 
 
 def warnings(report: Document) -> list[str]:

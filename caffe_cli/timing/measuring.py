@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from caffe import TEST, Net
 from caffe.plan import Plan
+from caffe.plan.bind import BoundStep
 from caffe_cli.nets.lone_layer import input_layer
 from caffe_cli.timing.cold_cache import ColdCache
 from caffe_cli.timing.disturbances import Disturbances, Monitor
@@ -19,7 +20,7 @@ from caffe_prototxt.schema import NetParameter
 
 SECONDS = 5.0  # of sampling at most, unless a number of iterations is given
 FEWEST_ITERATIONS, MOST_ITERATIONS = 3, 1000
-_TARGET_MARGIN = 0.01  # Sampling stops once the median is known to ±1%.
+TARGET_MARGIN = 0.01  # Sampling stops once the median is known to ±1%.
 _WARM_UP_SHARE, _LONGEST_WARM_UP = 0.1, 0.3  # Warm up for a tenth of the time limit, but at most 0.3 seconds.
 _SHORTEST_SHARE = 0.2  # Sample for at least a fifth of the time limit: a noisy machine can be quiet for a moment.
 _TINY_LAYERS = 200
@@ -47,7 +48,7 @@ class Timing:
 
     @property
     def settled(self) -> bool:
-        return len(self.forward) >= BLOCKS and (margin(self.total) or 0) <= _TARGET_MARGIN
+        return len(self.forward) >= BLOCKS and (margin(self.total) or 0) <= TARGET_MARGIN
 
 
 def measure(net: Net, iterations: int | None = None, seconds: float = SECONDS, cold: bool = False) -> Timing:
@@ -132,14 +133,18 @@ class Runner:
         self.passes.backward(0, self.last, self.settings)
 
     def warm_up(self, seconds: float) -> None:
+        self.repeat(seconds)
+        if self.device.is_gpu:  # A timed program becomes a CUDA graph only after its first run.
+            self.profile()
+            self.rows.clear()
+
+    def repeat(self, seconds: float) -> None:
+        """Run untimed iterations for this long, and at least one."""
         end = time.perf_counter() + seconds
         self.iterate()
         while time.perf_counter() < end:
             self.iterate()
             self.device.synchronize()
-        if self.device.is_gpu:  # A timed program becomes a CUDA graph only after its first run.
-            self.profile()
-            self.rows.clear()
 
     def iterate(self) -> tuple[Timer, Timer]:
         """Run one iteration, and return the timers of its forward and backward passes."""
@@ -183,8 +188,7 @@ class Runner:
         milliseconds = self._cold.run_timed(stage, part) if self._cold else stage.run_timed(part)
         for bound in stage.steps:
             step = bound.step
-            # Data of changing shape brings new plans, whose steps are still the same rows.
-            key = step.nodes or (bound.kernel, step.tops[0].name, step.bottoms[0].value)
+            key = _row_key(bound)
             if key not in self.rows:
                 self.rows[key] = step_row(bound, stage)
             if part == "data" or step.backward:
@@ -195,12 +199,21 @@ class Runner:
         """Time the upload of blobs that a host layer wrote. The plan would copy them before its own timers start."""
         for blob in plan.reads[part]:
             if blob.memory[part].head is Head.HEAD_AT_CPU:
-                row = self.rows.setdefault((blob, plan.nodes), transfer_row(self._names[blob], blob, self.device))
+                name = self._names[blob]
+                row = self.rows.setdefault((name, plan.nodes[0].index), transfer_row(name, blob, self.device))
                 if part == "data":
                     row.bytes = blob.nbytes
                 else:
                     row.backward_bytes = blob.nbytes
                 (row.forward if part == "data" else row.backward).append(_fetch_ms(blob, part, self.device))
+
+
+def _row_key(bound: BoundStep) -> Hashable:
+    """The same for a step in any plan or build of the net. Data of changing shape brings new plans."""
+    if bound.step.nodes:
+        return tuple(node.index for node in bound.step.nodes)
+    value = bound.step.bottoms[0].value
+    return bound.kernel, bound.step.tops[0].name, value and (value.name, value.producer and value.producer.index)
 
 
 def _transfer(name: str, blob: Blob, source: Device, target: Device) -> Row:

@@ -15,13 +15,23 @@ from caffe_cli.timing.measuring import Timing
 from caffe_cli.timing.notes import model_notes, run_notes
 from caffe_cli.timing.rows import TO_GPU, TO_HOST, Row
 from caffe_cli.timing.samples import summary
+from caffe_cli.timing.streams import Load
 from caffe_core import current_device
 from caffe_prototxt.schema import Phase
 
 _LINK_CEILINGS = {TO_GPU: "to_gpu_bytes_per_second", TO_HOST: "to_host_bytes_per_second"}
 
 
-def time_document(model: Model, net: Net, timing: Timing, request: Request, load_ms: float) -> Document:
+def time_document(
+    model: Model,
+    net: Net,
+    timing: Timing,
+    request: Request,
+    load_ms: float,
+    input_files: Sequence[str] = (),
+    load: Load | None = None,
+) -> Document:
+    """With a `load`, the totals and the throughput are those under it."""
     ceilings = ceilings_for(net.settings)
     steps, transfers = list(map(_step, timing.rows)), list(map(_step, timing.transfers))
     rows_ms, total_ms = sum(map(step_ms, steps)), float(np.median(timing.total))
@@ -38,7 +48,9 @@ def time_document(model: Model, net: Net, timing: Timing, request: Request, load
         "batch_size": batch_size,
         "fuse": net.settings.fuse,
         "cold_cache": timing.cold,
-        "synthetic_data": model.synthetic,
+        "streams": None,
+        "inputs": list(input_files),
+        "synthetic_data": [] if input_files else model.synthetic,
         "blobs": {name: blob.shape for name, blob in net.blobs.items()},
         "first_run_ms": timing.compile_ms + timing.first_pass_ms,
         "setup_ms": {
@@ -47,10 +59,7 @@ def time_document(model: Model, net: Net, timing: Timing, request: Request, load
             "first_pass": timing.first_pass_ms,
             "warm_up": timing.warm_up_ms,
         },
-        "forward_ms": summary(timing.forward),
-        "backward_ms": summary(timing.backward),
-        "total_ms": summary(timing.total),
-        "settled": timing.settled,
+        **_totals(timing),
         "waiting_share": timing.disturbances.waiting_share,
         "reference_ms": summary(timing.disturbances.reference),
         "rows_ms": rows_ms,
@@ -66,7 +75,19 @@ def time_document(model: Model, net: Net, timing: Timing, request: Request, load
         "steps": steps,
         "transfers": transfers,
     }
+    if load:
+        document |= _totals(Timing(forward=load.forward, backward=load.backward)) | {
+            "streams": load.streams,
+            "images_per_second": batch_size * load.passes_per_second,
+            "flops_per_second": 2 * (macs + backward_macs) * load.passes_per_second,
+            "memory": _memory(net, timing, load.streams),
+        }
     return document | {"notes": model_notes(model, request) | run_notes(document, timing)}
+
+
+def _totals(timing: Timing) -> Document:
+    passes = {"forward_ms": timing.forward, "backward_ms": timing.backward, "total_ms": timing.total}
+    return {key: summary(samples) for key, samples in passes.items()} | {"settled": timing.settled}
 
 
 def rates(step: Document, ceilings: Document | None) -> Document:
@@ -127,15 +148,16 @@ def _by_type(steps: Sequence[Document]) -> list[Document]:
     return sorted(({"type": name, **total} for name, total in totals.items()), key=lambda total: -total["share"])
 
 
-def _memory(net: Net, timing: Timing) -> Document:
+def _memory(net: Net, timing: Timing, copies: int = 1) -> Document:
     layers = [node.layer for node in net.graph.nodes]
     device = net.settings.device
     weights = {blob for layer in layers for blob in layer.blobs if blob.memory["data"].head_device == device}
     learned = {blob for layer in layers for index, blob in enumerate(layer.blobs) if layer.learns(index)}
-    parameter_bytes = sum(blob.nbytes for blob in (*weights, *learned))
+    parameter_bytes = copies * sum(blob.nbytes for blob in (*weights, *learned))
+    buffer_bytes = copies * timing.buffer_bytes
     return {
-        "peak_bytes": parameter_bytes + timing.buffer_bytes,
+        "peak_bytes": parameter_bytes + buffer_bytes,
         "parameter_bytes": parameter_bytes,
-        "buffer_bytes": timing.buffer_bytes,
+        "buffer_bytes": buffer_bytes,
         "process_peak_bytes": hardware.process_peak_bytes(),
     }

@@ -29,6 +29,8 @@ class Row:
     bytes: int = 0  # that forward must read and write
     backward_macs: int = 0
     backward_bytes: int = 0
+    param_bytes: int = 0
+    output_bytes: int = 0  # of its tops, unless they only share their bottom's memory
     launches: int = 0  # in both directions
     forward: Samples = field(default_factory=list)
     backward: Samples = field(default_factory=list)
@@ -51,9 +53,10 @@ def step_row(bound: BoundStep, stage: Stage) -> Row:
     )
     macs = {node: node.layer.macs([shapes[value] for value in node.bottoms]) for node in step.nodes}
     weights = sum(blob.nbytes for node in step.nodes for blob in node.layer.blobs)
-    row.macs = sum(macs.values())
+    row.macs, row.param_bytes = sum(macs.values()), weights
     if bound.forward or on_host:
         row.bytes = size(step.bottoms + step.tops) + weights
+        row.output_bytes = size(step.tops)
     if bound.backward or (on_host and step.backward):
         # A convolution's data gradient and its weight gradient each take as many MACs as its forward pass.
         gradients = {node: any(node.propagate_down) + node.layer.learns(0) for node in step.nodes}

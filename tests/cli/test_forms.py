@@ -45,7 +45,9 @@ def test_the_table_fits_and_loses_nothing(net, width, report):
     working = [step for step in document["steps"] if step["bound"]]
     assert {len(row) for row in rows} == {len(heading)}
     for row, step in zip(rows, working, strict=True):
-        assert f" {step['share']:.1%} " in row and ("x".join(map(str, step["shape"])) or "scalar") in row
+        shape = "x".join(map(str, step["shape"])) or "scalar"
+        assert f" {step['share']:.1%} " in row
+        assert shape in row or (width == 80 and shape in lines[lines.index(row) - 1])
         assert " + ".join(step["layers"]) in "\n".join(lines)
 
 
