@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from caffe_cli.inputs.differences import Element
+
 
 @dataclass(frozen=True)
 class Check:
@@ -11,6 +13,7 @@ class Check:
     error: float
     tolerance: float
     obstacle: str | None = None  # why the check could not be made
+    worst: Element | None = None
 
     @property
     def passed(self) -> bool:

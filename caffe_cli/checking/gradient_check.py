@@ -2,74 +2,97 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from caffe_core import Array, Blob, caffe_copy, caffe_set
+from caffe_cli.checking import Check
+from caffe_cli.checking.locating import worst_element
+from caffe_cli.checking.real_gradients import Point, RealGradients
+from caffe_cli.inputs.differences import norm
+from caffe_core import Array, Blob
 from caffe_layers import Layer
 
 _STEPS = (1e-6, 5e-7, 2e-7, 1e-7, 1e-7, 1e-7)  # The later steps are retries, for when most outputs cross a kink.
 _KINK = 1e-4  # A second difference above this fraction of the typical first difference marks a kink, as in ReLU.
 _ROUNDING = 1e-13  # float64's relative rounding error, with room to spare
+# As in Caffe, forward clips the logarithm of a tiny probability but backward does not, so scores must not be far apart.
+_CLIPPING_LOSSES, _WIDEST_SCORES = ("SoftmaxWithLoss", "InfogainLoss"), 30
 PRIOR_DIFF = 0.25  # Diffs start at this value, to check that backward adds to a parameter's and overwrites a bottom's.
 
 
-def gradient_errors(
-    layer: Layer, bottom: Sequence[Blob], top: Sequence[Blob], propagate_down: Sequence[bool], rng: np.random.Generator
-) -> dict[str, float]:
-    """The relative error of each gradient of a float64 layer that has just run forward.
+def gradient_checks(
+    layer: Layer,
+    bottom: Sequence[Blob],
+    top: Sequence[Blob],
+    propagate_down: Sequence[bool],
+    rng: np.random.Generator,
+    real: bool,
+) -> list[Check]:
+    """Check each gradient of a float64 layer that has just run forward, on random values or on `real` ones.
 
     `layer.recompute` repeats forward with the same random draws. Outputs that cross a kink are left out.
     """
     top = [Blob(blob.shape, blob.dtype) for blob in top]  # A net's own tops may share the bottom's memory.
-    xp, differentiable = layer.xp, top[: layer.graded_tops]
+    differentiable, tolerance = top[: layer.graded_tops], layer.gradient_tolerance
     targets = {f"bottom {index}": blob for index, blob in enumerate(bottom) if propagate_down[index]}
     if layer.diffs_are_gradients:
         targets |= {f"parameter {index}": blob for index, blob in enumerate(layer.blobs) if layer.learns(index)}
-    if not targets:
-        return {}
+    if not targets or not any(blob.count for blob in differentiable):
+        return []
 
-    def outputs() -> Array:
+    def forward(point: Point) -> Array:
+        for blob, values in point.items():
+            blob.data[...] = values
         layer.recompute(bottom, top)
-        return xp.concatenate([layer.data(blob).ravel() for blob in differentiable])
+        return np.concatenate([blob.cpu_data().ravel() for blob in differentiable])
 
-    def perturbed(blob: Blob, shift: Array) -> Array:
-        original = layer.data(blob).copy()
-        layer.set_data(blob, original + shift)
-        result = outputs()
-        layer.set_data(blob, original)
-        return result
+    def backward(point: Point, weights: Array) -> Point:
+        forward(point)
+        ends = np.cumsum([blob.count for blob in differentiable])
+        for blob, share in zip(differentiable, np.split(weights, ends), strict=False):
+            blob.diff[...] = share.reshape(blob.shape)
+        for blob in point:
+            blob.diff[...] = PRIOR_DIFF
+        layer.backward(top, propagate_down, bottom)
+        return {blob: blob.cpu_diff() - (PRIOR_DIFF if blob in layer.blobs else 0) for blob in point}
 
-    centre = outputs()
+    if real:
+        if layer.type in _CLIPPING_LOSSES and (span := np.ptp(bottom[0].cpu_data())) > _WIDEST_SCORES:
+            bottom[0].data[...] *= _WIDEST_SCORES / span
+        return list(RealGradients(forward, backward, targets, tolerance, rng).checks())
+
+    origin = {blob: blob.cpu_data().copy() for blob in targets.values()}
+
+    def either_side(blob: Blob, shift: Array) -> tuple[Array, Array]:
+        sides = forward({blob: origin[blob] + shift}), forward({blob: origin[blob] - shift})
+        blob.data[...] = origin[blob]
+        return sides
+
+    centre = forward({})
     for step in _STEPS:
-        weights = xp.asarray(rng.standard_normal(centre.size))  # They will be the tops' diffs.
+        weights = rng.standard_normal(centre.size)  # They will be the tops' diffs.
         directions, slopes = {}, {}
         for name, blob in targets.items():
-            directions[name] = xp.asarray(rng.standard_normal(blob.shape))
-            plus, minus = perturbed(blob, step * directions[name]), perturbed(blob, -step * directions[name])
+            directions[name] = rng.standard_normal(blob.shape)
+            plus, minus = either_side(blob, step * directions[name])
             slopes[name] = (plus - minus) / (2 * step)
-            typical = step * _norm(slopes[name]) / math.sqrt(centre.size)
+            typical = step * norm(slopes[name]) / math.sqrt(centre.size)
             weights[abs(plus - 2 * centre + minus) > _KINK * typical + _ROUNDING * abs(centre)] = 0
-        if 2 * int((weights != 0).sum()) >= centre.size:
+        if 2 * np.count_nonzero(weights) >= centre.size:
             break
-    else:
-        return dict.fromkeys(targets, math.inf)  # With most outputs left out, passing would mean nothing.
+    else:  # With most outputs left out, passing would mean nothing.
+        return [Check(name, math.inf, tolerance) for name in targets]
 
-    layer.recompute(bottom, top)
-    ends = np.cumsum([blob.count for blob in differentiable]).tolist()
-    for blob, end in zip(differentiable, ends, strict=True):
-        caffe_copy(weights[end - blob.count : end], layer.mutable_diff(blob))
-    for blob in targets.values():
-        caffe_set(PRIOR_DIFF, layer.mutable_diff(blob))
-    layer.backward(top, propagate_down, bottom)
+    def slope_along(blob: Blob, direction: Array) -> float:
+        return float(weights @ np.subtract(*either_side(blob, step * direction))) / (2 * step)
 
-    errors = {}
+    gradients, checks = backward(origin, weights), []
     for name, blob in targets.items():
-        gradient = layer.diff(blob) - (PRIOR_DIFF if blob in layer.blobs else 0)
-        analytic, numeric = gradient * directions[name], weights * slopes[name]
-        errors[name] = abs(float(analytic.sum() - numeric.sum())) / (max(_norm(analytic), _norm(numeric)) or 1)
-    return errors
-
-
-def _norm(array: Array) -> float:
-    return math.sqrt(float((array * array).sum()))
+        analytic, numeric = gradients[blob] * directions[name], weights * slopes[name]
+        error = abs(float(analytic.sum() - numeric.sum())) / (max(norm(analytic), norm(numeric)) or 1)
+        at = (
+            None if error <= tolerance else worst_element(gradients[blob], directions[name], partial(slope_along, blob))
+        )
+        checks.append(Check(name, error, tolerance, worst=at))
+    return checks

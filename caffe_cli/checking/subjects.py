@@ -10,7 +10,7 @@ from caffe import Gradients
 from caffe.graph import Graph, Node, Value
 from caffe_cli.nets.lone_layer import describe_layer, select_nodes
 from caffe_cli.nets.model import Model
-from caffe_core import Shape
+from caffe_core import Array, Shape
 from caffe_layers import LAYER_TYPES
 from caffe_prototxt.errors import located, require
 from caffe_prototxt.schema import LayerParameter, Phase
@@ -18,13 +18,15 @@ from caffe_prototxt.schema import LayerParameter, Phase
 
 @dataclass(frozen=True)
 class Subject:
-    """A layer under test. The last two fields are for Python layers, which cannot declare such things themselves."""
+    """A layer under test. `needs_diff` and `takes_probabilities` are for Python layers, which cannot declare them."""
 
     source: str  # the file's name, for error messages
     spec: LayerParameter
     bottoms: Sequence[Shape]
     needs_diff: frozenset[int] = frozenset()  # the bottoms whose gradients the net uses
     takes_probabilities: bool = False
+    values: Sequence[Array] | None = None  # those of its bottoms in the net, or None for random ones
+    params: Sequence[Array] = ()  # given together with `values`
 
     def key(self) -> object:
         """A value that is equal for subjects that differ only in the names of the layer and of its blobs."""
@@ -36,15 +38,15 @@ class Subject:
         return definition, tuple(self.bottoms), self.needs_diff, self.takes_probabilities
 
 
-def of_model(model: Model, patterns: tuple[str, ...]) -> list[Subject]:
+def chosen_nodes(model: Model, patterns: tuple[str, ...]) -> tuple[Graph, list[Node]]:
     graph = model.graph(Gradients(from_outputs=True))
     with located(model.source):
         nodes = select_nodes(graph, patterns)
         require(nodes, "it has no layers besides its inputs")
-    return [_subject(model.source, graph, node) for node in nodes]
+    return graph, nodes
 
 
-def _subject(source: str, graph: Graph, node: Node) -> Subject:
+def of_node(source: str, graph: Graph, node: Node) -> Subject:
     spec, shapes = node.layer.spec, [graph.shapes[value] for value in node.bottoms]
     if spec.type != "Python":
         return Subject(source, spec, shapes)

@@ -27,7 +27,7 @@ Examples:
 @option("--weights", metavar="FILE", help="A .caffemodel or HDF5 file, with weights for every layer.")
 @input_options
 @option("--output", metavar="FILE", help="Write the blobs to a .npz, .npy or .h5 file.")
-@option("--blob", "blobs", multiple=True, metavar="NAME", help="Compute this blob, not the outputs. Repeatable.")
+@option("--blob", "blobs", multiple=True, metavar="NAME", help="Compute this blob instead. Repeatable; globs work.")
 @option("--labels", metavar="FILE", help="A text file of class names, one on each line.")
 @option("--top", type=click.IntRange(min=1), metavar="N", help="List each item's N best classes.  [default: 5]")
 @option("--threshold", default=0.5, metavar="X", help="Drop detections that score below this.  [default: 0.5]")

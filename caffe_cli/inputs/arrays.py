@@ -31,17 +31,22 @@ class StoredArray:
     def pieces(self, rows: int) -> Iterator[Array]:
         """The array in pieces of `rows` rows. A scalar comes as one piece."""
         with _opened(self.path, self.member) as array:
-            for start in range(0, self.shape[0], rows) if self.shape else ():
-                with nullcontext() if isinstance(array, _Npy) else uninterrupted():
-                    piece = array[start : start + rows]
-                yield piece
-            if not self.shape:
-                yield np.reshape(array[()], 1)
+            yield from pieces_of(array, rows)
+
+
+def pieces_of(array: Any, rows: int) -> Iterator[Array]:
+    """`array` is an Npy or an HDF5 dataset."""
+    for start in range(0, array.shape[0], rows) if array.shape else ():
+        with nullcontext() if isinstance(array, Npy) else uninterrupted():
+            piece = array[start : start + rows]
+        yield piece
+    if not array.shape:
+        yield np.reshape(array[()], 1)
 
 
 def members(path: Path) -> list[str | None]:
     """The names of a file's arrays."""
-    with _reading(path):
+    with reading(path):
         if path.suffix.lower() == ".npy":
             return [None]
         if path.suffix.lower() == ".npz":
@@ -68,7 +73,7 @@ def stored_array(path: Path, member: str | None) -> StoredArray:
     return stored
 
 
-class _Npy:
+class Npy:
     """The rows of a .npy stream, which may be compressed, and so must be taken in order."""
 
     def __init__(self, file: IO[bytes]) -> None:
@@ -93,13 +98,13 @@ class _Npy:
 
 @contextmanager
 def _opened(path: Path, member: str | None) -> Iterator[Any]:
-    with _reading(path):
+    with reading(path):
         if member is None:
             with path.open("rb") as file:
-                yield _Npy(file)
+                yield Npy(file)
         elif path.suffix.lower() == ".npz":
             with zipfile.ZipFile(path) as archive, archive.open(f"{member}.npy") as stream:
-                yield _Npy(stream)
+                yield Npy(stream)
         else:
             import h5py
 
@@ -108,7 +113,7 @@ def _opened(path: Path, member: str | None) -> Iterator[Any]:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
     with located(path):
         try:
             yield

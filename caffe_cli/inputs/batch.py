@@ -19,8 +19,8 @@ def fill_inputs(net: Net, options: InputOptions, stand_ins: Sequence[StandIn] = 
 
     The others keep their values. Images are scaled as by the data layers that `stand_ins` replaced.
     """
+    options.require_files()
     if not options.files:
-        require(options == InputOptions(), "--mean, --scale, --resize, --crop and --channel-order need an --input")
         return []
     shapes = {name: net.blobs[name].shape for name in net.inputs}
     require(shapes, f"{net.source}: --input needs an Input layer; with --shape NAME=..., one replaces a data layer")

@@ -27,6 +27,10 @@ class InputOptions:
     crop: bool = False
     channel_order: str | None = None
 
+    def require_files(self) -> None:
+        if not self.files and self != InputOptions():
+            raise click.UsageError("--mean, --scale, --resize, --crop and --channel-order need an --input.")
+
 
 def parse_numbers(text: str) -> tuple[float, ...]:
     """Such as "104, 117, 123" or "1/255"."""

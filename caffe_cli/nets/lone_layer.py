@@ -33,7 +33,7 @@ def param_field(type_name: str) -> str | None:
 def describe_layer(type_name: str, param: str, bottoms: int, tops: int | None = None) -> LayerParameter:
     """A layer of this type. `param` holds fields of its own block, or whole blocks such as `loss_param { ... }`."""
     kind, spec = layer_class(type_name), LayerParameter(name=type_name, type=type_name)
-    if re.match(r"\s*(\w+_param|top)\b", param):
+    if re.match(r"\s*(\w+_param|top|propagate_down)\b", param):
         parse_text(param, spec, "--param")
     elif param.strip():
         field = param_field(type_name)
@@ -41,7 +41,8 @@ def describe_layer(type_name: str, param: str, bottoms: int, tops: int | None = 
         parse_text(param, getattr(spec, str(field)), "--param")
     spec.bottom.extend(f"bottom{index}" for index in range(bottoms))
     if not spec.top:
-        count = kind.tops[0] if tops is None else tops
+        usual = 1 if type_name == "Python" else kind.tops[0]  # Only its code knows how many tops a Python layer has.
+        count = usual if tops is None else tops
         is_data_layer = kind.on_host and not bottoms
         spec.top.extend(["data", "label"][:count] if is_data_layer else [f"top{index}" for index in range(count)])
     return spec
@@ -51,7 +52,7 @@ def lone_net(spec: LayerParameter, shapes: Sequence[Shape]) -> NetParameter:
     """A net of an Input and this layer. The layer is never in place, and computes all of its gradients."""
     layer = LayerParameter()
     layer.CopyFrom(spec)
-    for field in ("include", "exclude", "param", "propagate_down"):
+    for field in ("include", "exclude", "param"):
         layer.ClearField(field)
     layer.loss_weight[:] = [0] * len(layer.top)
     layer.bottom[:] = [f"{name} in" if name in layer.top else name for name in layer.bottom]
@@ -61,13 +62,20 @@ def lone_net(spec: LayerParameter, shapes: Sequence[Shape]) -> NetParameter:
 
 def select_nodes(graph: Graph, patterns: Sequence[str]) -> list[Node]:
     """The layers that match a name or a glob, or all layers if there are no patterns. Inputs are left out."""
-    nodes, chosen = [node for node in graph.nodes if not node.is_input], set()
+    nodes = [node for node in graph.nodes if not node.is_input]
+    chosen = set(matching(patterns, [node.layer.name for node in nodes], "no layer matches"))
+    return [node for node in nodes if node.layer.name in chosen or not patterns]
+
+
+def matching(patterns: Sequence[str], names: Sequence[str], complaint: str) -> list[str]:
+    """The names that match, in their own order. A pattern that is itself one of the names is not taken as a glob."""
+    chosen = set[str]()
     for pattern in patterns:
-        exact = [node for node in nodes if node.layer.name == pattern]
-        if not (found := exact or [node for node in nodes if fnmatch.fnmatchcase(node.layer.name, pattern)]):
-            raise CaffeError(f"no layer matches '{pattern}'{suggestion(pattern, (node.layer.name for node in nodes))}")
+        found = [pattern] if pattern in names else [name for name in names if fnmatch.fnmatchcase(name, pattern)]
+        if not found:
+            raise CaffeError(f"{complaint} '{pattern}'{suggestion(pattern, names)}")
         chosen.update(found)
-    return [node for node in nodes if node in chosen or not patterns]
+    return [name for name in names if name in chosen]
 
 
 def excerpt(graph: Graph, nodes: Sequence[Node]) -> tuple[NetParameter, frozenset[str]]:

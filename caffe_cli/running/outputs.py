@@ -3,6 +3,7 @@
 import io
 import math
 import os
+import sys
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,13 +14,15 @@ from typing import IO
 import numpy as np
 
 from caffe_cli.inputs.arrays import HDF5_SUFFIXES
+from caffe_cli.inputs.blob_file import POSITION
 from caffe_core import Array, Shape
 from caffe_prototxt.errors import located, require, some_names
 from caffe_prototxt.files import replacing, replacing_hdf5
-from caffe_prototxt.hdf5_files import write_datasets
+from caffe_prototxt.hdf5_files import Transaction
 from caffe_prototxt.interrupts import uninterrupted
 
 IMAGE_FILES = "image_files"  # the array that says which image each row is of
+_OTHER_FILES = 128  # open ones, besides the spools
 _PIECE_BYTES = 1 << 24
 
 
@@ -73,6 +76,7 @@ def spools(axes: Mapping[str, int], output: str | None) -> Iterator[dict[str, Sp
     try:
         if output:
             with located(output):
+                _allow_open_files(2 * len(axes))  # A memory map holds its file open once more.
                 for name in axes:
                     files[name] = tempfile.TemporaryFile(dir=Path(output).resolve().parent)  # noqa: SIM115
         yield {name: Spool(files.get(name), axis) for name, axis in axes.items()}
@@ -80,6 +84,17 @@ def spools(axes: Mapping[str, int], output: str | None) -> Iterator[dict[str, Sp
         for file in files.values():
             with suppress(OSError):  # Closing repeats a write that failed.
                 file.close()
+
+
+def _allow_open_files(count: int) -> None:
+    """The usual soft limit of 256 or 1024 is too low for all the blobs of a deep net."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = count + _OTHER_FILES if hard == resource.RLIM_INFINITY else min(count + _OTHER_FILES, hard)
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def write_arrays(output: str, blobs: Mapping[str, Spool], image_files: list[str]) -> None:
@@ -94,10 +109,19 @@ def write_arrays(output: str, blobs: Mapping[str, Spool], image_files: list[str]
         arrays[IMAGE_FILES] = list(map(os.fsencode, image_files)) if suffix in HDF5_SUFFIXES else np.array(image_files)
     if suffix in HDF5_SUFFIXES:
         with replacing_hdf5(output) as target:
-            write_datasets(target, arrays)
+            _write_hdf5(target, arrays)
     else:
         with replacing(output) as temporary, uninterrupted() as heed_interrupts:
             _write_npz(temporary, arrays, heed_interrupts)
+
+
+def _write_hdf5(target: Transaction, arrays: Mapping[str, Array]) -> None:
+    import h5py
+
+    with h5py.File(target, "w", track_order=True) as file:
+        for position, (name, array) in enumerate(arrays.items()):
+            if not target.failure:  # The library would go on to read back what was never written.
+                file.create_dataset(name, data=array).attrs[POSITION] = position
 
 
 def _write_npz(path: Path, arrays: Mapping[str, Array], heed_interrupts: Callable[[], None]) -> None:

@@ -9,6 +9,7 @@ from caffe_cli.running.predictions import CORNERS, Row
 from caffe_cli.terminal import printable
 from caffe_prototxt.errors import shape_text
 
+_MOST_LISTED = 12
 _FIGURES = {"class": "d", "score": ".4f"} | dict.fromkeys(CORNERS, ".1f")
 
 
@@ -20,7 +21,8 @@ def lines(report: Document) -> Iterator[str]:
     if "detections" in report:
         yield f"{counted(len(report['detections']), 'detection')} with a score of {report['threshold']:g} or more"
     shapes = {name: "shapes vary" if shape is None else shape_text(shape) for name, shape in report["blobs"].items()}
-    yield f"Ran {items}, giving " + ", ".join(f"{name} ({shape})" for name, shape in shapes.items())
+    listed = ", ".join(f"{name} ({shape})" for name, shape in shapes.items())
+    yield f"Ran {items}, giving {listed if len(shapes) <= _MOST_LISTED else counted(len(shapes), 'blob')}"
     if unreadable := report["unreadable"]:
         yield f"Left out {counted(len(unreadable), 'unreadable image')}"
     if report["output"]:

@@ -8,7 +8,7 @@ from caffe.graph.rules import filter_layers, require_bottoms_included
 from caffe.graph.support import require_support
 from caffe.net import with_state
 from caffe.weights import fixed_layers, layers_without_weights, warn_fixed_layers
-from caffe_cli.nets.lone_layer import input_layer
+from caffe_cli.nets.lone_layer import input_layer, matching
 from caffe_cli.nets.model import Model
 from caffe_cli.options import Request
 from caffe_core import Shape
@@ -16,7 +16,7 @@ from caffe_layers import LAYER_TYPES, Layer
 from caffe_layers.data.input import Input
 from caffe_layers.data.memory_data import MemoryData
 from caffe_layers.data.source import Source
-from caffe_prototxt.errors import CaffeError, located, require, some_names, suggestion
+from caffe_prototxt.errors import CaffeError, located, require, some_names
 from caffe_prototxt.nets import read_net
 from caffe_prototxt.schema import LayerParameter, TransformationParameter
 from caffe_prototxt.weights import read_weights
@@ -25,7 +25,7 @@ _INFERENCE = Gradients(wanted=False)
 
 
 class Subnet:
-    """`wanted` are the blobs to compute, or none for the outputs. `named` are the blobs given in --input NAME=FILE."""
+    """`wanted` are the names or globs of the blobs to compute, or none for the outputs. `named` come with --input."""
 
     def __init__(self, request: Request, wanted: Sequence[str], named: Collection[str]) -> None:
         self.request, self.source = request, str(request.model)
@@ -37,12 +37,8 @@ class Subnet:
             layers = filter_layers(self.definition)
             require_bottoms_included(self.definition, layers)
             fed = [spec for spec in layers if _is_fed(spec, named)]
-            self.wanted = list(dict.fromkeys(wanted)) or _outputs(layers)
+            self.wanted = matching(wanted, _blobs(layers), "there is no blob") or _outputs(layers)
             require(self.wanted, "the net has no outputs; name some with --blob")
-            blobs = [top for spec in layers for top in spec.top]
-            for name in self.wanted:
-                if name not in blobs:
-                    raise CaffeError(f"there is no blob '{name}'{suggestion(name, blobs)}")
             self.layers, read = _needed([spec for spec in layers if not _is_fed(spec, named)], self.wanted)
             require_support(self.definition, self.layers)
             for spec in fed:
@@ -76,6 +72,11 @@ class Subnet:
 def _is_fed(spec: LayerParameter, named: Collection[str]) -> bool:
     takes_data = issubclass(LAYER_TYPES.get(spec.type, Layer), Input | Source | MemoryData)
     return not spec.bottom and (takes_data or any(top in named for top in spec.top))
+
+
+def _blobs(layers: Sequence[LayerParameter]) -> list[str]:
+    """In the order in which they get their final values, which for an in-place blob is at its last layer."""
+    return list(dict.fromkeys(top for spec in reversed(layers) for top in reversed(spec.top)))[::-1]
 
 
 def _outputs(layers: Sequence[LayerParameter]) -> list[str]:

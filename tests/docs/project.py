@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+import caffe
 from caffe_layers.data import samples
 from tests.docs.pages import blocks
 from tests.solvers.support import classifier, make_solver
@@ -21,6 +22,7 @@ def write_project():
     write_training_run()
     write_detector()
     write_net("deploy.prototxt", IMAGE, conv("data", "conv", 4), dense("conv", "scores", 13))
+    write_blobs()
     write_net("train.prototxt", layer("AnnotatedData", "", "data label"), conv("data", "conv", 4))
     write_net("old.prototxt", "input: 'x' input_dim: [1, 1, 2, 2] layers { type: RELU bottom: 'x' top: 'y' }")
     write_net("offset.prototxt", *blocks("checking.md", "prototxt"))
@@ -54,6 +56,13 @@ def write_training_run():
         shutil.copy("snapshots/net_iter_2.solverstate", name)
     for name in ("snapshots/net_iter_10000.caffemodel", "net.caffemodel", "pretrained.caffemodel"):
         solver.net.save(name)
+
+
+def write_blobs():
+    net = caffe.Net("deploy.prototxt", caffe.TEST, weights="net.caffemodel")
+    blobs = net.forward_all(list(net.blobs), data=np.load("x.npy"))
+    for name in ("expected.npz", "a.npz", "b.npz"):
+        np.savez(name, **blobs)
 
 
 def write_detector():

@@ -29,7 +29,10 @@ def ci_lines():
 
 
 def run(command):
-    words = [name for word in shlex.split(command)[1:] for name in sorted(glob.glob(word)) or [word]]  # noqa: PTH207
+    def expanded(word):
+        return [word] if f"'{word}'" in command else sorted(glob.glob(word)) or [word]  # noqa: PTH207
+
+    words = [name for word in shlex.split(command)[1:] for name in expanded(word)]
     result = CliRunner().invoke(main, words, catch_exceptions=False)
     assert result.exit_code == 0, result.output
     outputs = [path for flag, path in itertools.pairwise(words) if flag in OUTPUTS and path != "-"]

@@ -10,6 +10,8 @@ Line = Callable[[float], Array]  # the outputs after a step along some direction
 
 DOUBLE, SINGLE, HALF = (float(np.finfo(kind).eps) for kind in (np.float64, np.float32, np.float16))
 _STEPS = {DOUBLE: np.geomspace(1e-4, 1e-7, 5), SINGLE: np.geomspace(0.1, 3e-4, 6), HALF: np.geomspace(0.4, 0.0125, 6)}
+WIDEST_LIMIT = 0.25  # Passing under a wider tolerance would mean nothing.
+TOO_ROUGH = "forward is too coarsely rounded or not smooth enough"
 
 
 def machine_epsilon(line: Line) -> float:
@@ -26,10 +28,11 @@ def machine_epsilon(line: Line) -> float:
     return DOUBLE
 
 
-def slopes(line: Line, epsilon: float, input_size: float, output_size: float) -> tuple[Array, Array]:
+def slopes(line: Line, epsilon: float, input_size: float, output_size: float, enough: float = 0) -> tuple[Array, Array]:
     """Each output's slope and a bound on its error, from the step size that gives that output the lowest bound.
 
     The bound has two parts: how much the differences changed since the previous step size, and the rounding error.
+    No smaller steps are tried once all bounds are below `enough` times the slopes' root mean square.
     """
     centre, steps = line(0), _STEPS[epsilon]
     best, least = np.zeros(centre.shape), np.full(centre.shape, np.inf)
@@ -42,6 +45,8 @@ def slopes(line: Line, epsilon: float, input_size: float, output_size: float) ->
             bound += epsilon * (abs(centre) + output_size + input_size * abs(slope)) / (2 * step)
             better = bound < least
             best[better], least[better] = slope[better], bound[better]
+            if enough and least.max() < enough * np.sqrt(np.mean(best**2)):
+                break
         last = slope, curvature
     return best, least
 

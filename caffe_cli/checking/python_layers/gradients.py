@@ -1,6 +1,7 @@
 """A Python layer's backward against finite differences, on each range of values that the layer accepts."""
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
@@ -8,9 +9,20 @@ import numpy as np
 
 from caffe_cli.checking import Check, worst
 from caffe_cli.checking.gradient_check import PRIOR_DIFF
-from caffe_cli.checking.python_layers.differences import Line, machine_epsilon, reliability, slopes
+from caffe_cli.checking.locating import worst_element
+from caffe_cli.checking.python_layers.differences import (
+    SINGLE,
+    TOO_ROUGH,
+    WIDEST_LIMIT,
+    Line,
+    machine_epsilon,
+    reliability,
+    slopes,
+)
 from caffe_cli.checking.python_layers.harness import Harness, Range
+from caffe_cli.checking.real_gradients import Point, RealGradients, typical
 from caffe_cli.checking.subjects import Subject
+from caffe_cli.inputs.differences import Element
 from caffe_cli.reports.wording import range_text
 from caffe_core import Array, Blob
 from caffe_prototxt.errors import CaffeError
@@ -23,7 +35,6 @@ _RANGES: list[list[Range]] = [
 ]
 _PROBABILITIES: list[list[Range]] = [[(0, 1)], [(0, 0.1)], [(0, 0.001)]]
 _FEW_OUTPUTS, _DIRECTIONS = 32, 8  # A layer with fewer outputs, such as a loss, is checked along this many directions.
-_WIDEST_LIMIT = 0.25  # Passing under a wider tolerance would mean nothing.
 _COARSEST_INPUTS = 0.05  # If rounding moves the inputs by more than this, it swallows the finite differences' steps.
 _SMALL_STEP = 1e-4
 _SAFETY = 1.5  # a factor on the error bounds, which are themselves estimates
@@ -40,6 +51,8 @@ class GradientCheck:
         self.labels = set(range(1, len(harness.bottom)))
 
     def run(self) -> Check | None:
+        if self.subject.values is not None:
+            return self._check_real(self.subject.values)
         if self.subject.takes_probabilities:
             return self._check_ranges(_PROBABILITIES)
         check = self._check_ranges(_RANGES)
@@ -48,6 +61,32 @@ class GradientCheck:
                 return self._check_ranges(_PROBABILITIES)
         return check
 
+    def _check_real(self, values: Sequence[Array]) -> Check | None:
+        harness = self.harness
+        outputs = harness.load(values, self.subject.params)
+        self._find_labels()
+        checks = list(self._missing_gradients())
+        if not (targets := self._targets()) or not outputs.size:
+            return worst(checks)
+        if unrepeatable := self._unrepeatable(outputs):
+            return unrepeatable
+
+        def backward(point: Point, weights: Array) -> Point:
+            harness.backward(weights, self.propagate_down, point)
+            return {blob: blob.cpu_diff() - PRIOR_DIFF * (blob in harness.layer.blobs) for blob in point}
+
+        # Layers often add 1e-5 to a denominator and ignore it in backward, which matters more for small values.
+        size = min(max(typical(values[0]), 0.01), 1) if values else 1
+        tolerance = 5 * harness.layer.gradient_tolerance / size
+        real = RealGradients(harness.outputs_at, backward, targets, tolerance, harness.rng, None, self._weights)
+        return worst([*checks, *real.checks()])
+
+    def _unrepeatable(self, outputs: Array) -> Check | None:
+        if all(np.array_equal(self.harness.forward(), outputs, equal_nan=True) for _ in range(3)):
+            return None
+        cause = "forward gives other outputs each time, even with its attributes and random generators restored"
+        return Check("forward", math.inf, self.harness.layer.gradient_tolerance, cause)
+
     def _check_ranges(self, rows: Sequence[Sequence[Range]]) -> Check | None:
         self._find_main_range(rows[0])
         self._find_labels()
@@ -55,9 +94,8 @@ class GradientCheck:
         self.ranges = []
         if not (targets := self._targets()) or not outputs.size:
             return worst(self._missing_gradients())
-        if not all(np.array_equal(self.harness.forward(), outputs) for _ in range(3)):
-            cause = "forward gives other outputs each time, even with its attributes and random generators restored"
-            return Check("forward", math.inf, self.harness.layer.gradient_tolerance, cause)
+        if unrepeatable := self._unrepeatable(outputs):
+            return unrepeatable
         checks = list(self._missing_gradients())
         self.output_size = float(np.median(abs(outputs[outputs != 0]))) if outputs.any() else 0
         self.epsilon = max(machine_epsilon(self._line(blob, self._directions(blob))) for blob in targets.values())
@@ -98,6 +136,8 @@ class GradientCheck:
     def _find_labels(self) -> None:
         """A bottom after the first holds labels if backward refuses it a gradient, or leaves it none."""
         harness, asked = self.harness, list(self.propagate_down)
+        if not any(asked):  # A layer that needs no gradients may have no backward.
+            return
         for index in sorted(self.labels, reverse=True):
             with contextlib.suppress(CaffeError):
                 harness.backward(self._weights(), asked)
@@ -116,7 +156,17 @@ class GradientCheck:
             if asked and (index in self.subject.needs_diff or not is_loss):
                 near, far = (self.harness.perturbed(self.harness.bottom[index], shift) for shift in (0.1, 0.2))
                 if (abs(near - far) > 0).any():
-                    yield Check(f"the missing gradient of bottom {index}", 1, self.harness.layer.gradient_tolerance)
+                    part, tolerance = f"the missing gradient of bottom {index}", self.harness.layer.gradient_tolerance
+                    yield Check(part, 1, tolerance, worst=self._steepest(self.harness.bottom[index]))
+
+    def _steepest(self, blob: Blob) -> Element:
+        """The element whose gradient is furthest from zero."""
+        weights = self._weights()
+
+        def slope_along(moved: Array) -> float:
+            return float(weights @ slopes(self._line(blob, [moved]), SINGLE, 1, 0)[0][0])
+
+        return worst_element(np.zeros(blob.shape), self._signs(blob.shape), slope_along)
 
     def _targets(self) -> dict[str, Blob]:
         """Parameters that are frozen, or that forward itself updates, have no gradient."""
@@ -152,12 +202,13 @@ class GradientCheck:
         harness, size = self.harness, _size(values)
         directions, prior = self._directions(blob), PRIOR_DIFF if blob in harness.layer.blobs else 0
         found, bounds = slopes(line := self._line(blob, directions), self.epsilon, max(size, 1), self.output_size)
-        terms = []
+        terms, tries = [], []
         for direction, slope, bound, reliable in zip(directions, found, bounds, reliability(bounds), strict=True):
             weights = self._weights(reliable)
             harness.backward(weights, self.propagate_down)
             analytic, numeric = (blob.cpu_diff() - prior) * direction, weights * slope
             slack = _norm(np.where(weights, weights * bound, 0))
+            tries.append((direction, weights))
             terms.append((analytic.sum() - numeric.sum(), slack, _norm(numeric), _norm(analytic)))
         columns = np.array(terms).T
         shares = reliability(columns[1])  # A loss has only one output to weight, so weight the directions too.
@@ -170,8 +221,18 @@ class GradientCheck:
         scale = numeric if numeric > slack else max(numeric, min(analytic, self.output_size or analytic))
         limit = tolerance + (_SAFETY * slack / scale if scale else 0)
         error = gap / (scale or 1)
-        too_rough = error <= limit and (limit > _WIDEST_LIMIT or not (shares.any() and np.isfinite(bounds).any()))
-        return Check(part, error, limit, "forward is too coarsely rounded or not smooth enough" if too_rough else None)
+        too_rough = error <= limit and (limit > WIDEST_LIMIT or not (shares.any() and np.isfinite(bounds).any()))
+        check = Check(part, error, limit, TOO_ROUGH if too_rough else None)
+        if error <= limit:
+            return check
+        direction, weights = tries[int(np.argmax(abs(shares * columns[0])))]
+        harness.backward(weights, self.propagate_down)
+
+        def slope_along(moved: Array) -> float:
+            found = slopes(self._line(blob, [moved]), self.epsilon, max(size, 1), self.output_size)[0]
+            return float(weights @ found[0])
+
+        return dataclasses.replace(check, worst=worst_element(blob.cpu_diff() - prior, direction, slope_along))
 
 
 def _size(values: Range) -> float:

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -48,9 +48,28 @@ class Harness:
         self.count = outputs.size
         return outputs
 
-    def forward(self) -> Array:
+    def load(self, bottoms: Sequence[Array], params: Sequence[Array]) -> Array:
+        """Use these values in place of random ones, and return the outputs."""
+        for blob, values in zip([*self.bottom, *self.layer.blobs], [*bottoms, *params], strict=True):
+            blob.data[...] = values
+        self._rewind = self._checkpoint()
+        self.count = (outputs := self._run()).size
+        return outputs
+
+    def forward(self, point: Mapping[Blob, Array] | None = None) -> Array:
+        """`point` has new values for some bottoms and parameters."""
         self._rewind()
+        for blob, values in (point or {}).items():
+            blob.data[...] = values
         return self._run()
+
+    def outputs_at(self, point: Mapping[Blob, Array]) -> Array:
+        """As `forward`, but NaN if the layer refuses the values."""
+        try:
+            outputs = self.forward(point)
+        except CaffeError:
+            outputs = np.empty(0)
+        return outputs if outputs.size == self.count else np.full(self.count, math.nan)
 
     def updated_params(self) -> set[int]:
         self._rewind()
@@ -62,16 +81,14 @@ class Harness:
         """The outputs with a bottom or a parameter shifted: NaN if the layer refuses that."""
         self._rewind()
         original = blob.cpu_data().copy()
-        blob.data[...] = original + shift
-        try:
-            outputs = self._run()
-        except CaffeError:
-            outputs = np.empty(0)
+        outputs = self.outputs_at({blob: original + shift})
         blob.data[...] = original
-        return outputs if outputs.size == self.count else np.full(self.count, math.nan)
+        return outputs
 
-    def backward(self, weights: Array, propagate_down: Sequence[bool]) -> None:
-        self.forward()
+    def backward(
+        self, weights: Array, propagate_down: Sequence[bool], point: Mapping[Blob, Array] | None = None
+    ) -> None:
+        self.forward(point)
         for blob in self.layer.blobs:
             blob.diff[...] = PRIOR_DIFF
         for blob, share in zip(self.top, np.split(weights, np.cumsum([top.count for top in self.top])), strict=False):
