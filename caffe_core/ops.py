@@ -156,7 +156,7 @@ class Pool(Op):
     window: Window
     average: bool
 
-    MOST_PLACES = 2**24  # in a window or a plane, since a maximum's position is held in a float32
+    MAX_AREA = 2**24  # in a window or a plane, since a maximum's position is held in a float32
 
 
 @dataclass(frozen=True)

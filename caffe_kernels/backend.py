@@ -36,7 +36,7 @@ class Memory(Protocol):
     """Where a binder gets the arrays that it needs on the device."""
 
     def keep(self, *shape: int, dtype: DTypeLike = np.float32) -> Array:
-        """An array of zeros that no other step will write."""
+        """An array of zeros that lasts as long as the plan, and that no other step writes."""
 
     def scratch(self, *shape: int, dtype: DTypeLike = np.float32) -> Array:
         """An array that is valid only during this step's forward pass, or only during its backward pass."""
@@ -133,7 +133,7 @@ class Context:
             self._tables[key] = table(self.memory, values, np.float32)
         return self._tables[key]
 
-    def until_backward(self, *shape: int) -> Array:
+    def allocate_for_backward(self, *shape: int) -> Array:
         """An array that forward writes and backward reads. In inference it is only scratch."""
         return self.memory.keep(*shape) if self.backward else self.memory.scratch(*shape)
 

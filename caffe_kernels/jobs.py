@@ -198,7 +198,7 @@ class InputGradient(NamedTuple):
 # Pooling
 
 
-PLACES_IN_A_BYTE = 256  # For windows of up to this many places, a GPU stores argmax in bytes.
+MAX_AREA_FOR_BYTES = 256  # For windows up to this area, a GPU stores argmax in bytes.
 
 
 class PoolAxis(NamedTuple):
@@ -229,8 +229,8 @@ class Pooling(NamedTuple):
 class PoolingGradient(NamedTuple):
     """Each row is an input pixel. It gathers from the windows that hold it, so no two write one place.
 
-    With `applies_relu`, only a positive maximum passes its diff back, and `addend` counts only where x is positive.
-    `pooling` has its y only then, and its x only with an addend too.
+    With `masks_bottom_diff`, only a positive maximum passes its diff back, and `addend` counts only where x is
+    positive. `pooling` has its y only then, and its x only with an addend too.
     """
 
     rows: int
@@ -239,7 +239,7 @@ class PoolingGradient(NamedTuple):
     dy: Values
     dx: Values
     addend: Values
-    applies_relu: int
+    masks_bottom_diff: int
 
 
 class Scatter(NamedTuple):
@@ -265,11 +265,11 @@ class RoiAxis(NamedTuple):
 
 
 class Rois(NamedTuple):
-    """The regions and their bins. With `averages` (PSROIPooling), a pixel's channels are sorted by bin."""
+    """The regions and their bins. If `position_sensitive` (PSROIPooling), a pixel's channels are sorted by bin."""
 
     boxes: Floats
     scale: float
-    averages: int
+    position_sensitive: int
     images: int
     down: RoiAxis
     across: RoiAxis

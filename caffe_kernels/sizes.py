@@ -17,5 +17,5 @@ def even_block(count: int, largest: int, unit: int) -> int:
 
 
 def pixel_step(array: Array) -> int:
-    """The elements between neighbouring pixels of a channels-last array, which may be part of a wider one."""
+    """The row stride, in elements, of a matrix or a channels-last array, which may be part of a wider one."""
     return array.shape[-1] if array.flags.c_contiguous else array.strides[-2] // array.itemsize

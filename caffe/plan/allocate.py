@@ -3,8 +3,8 @@
 import bisect
 import math
 from collections import defaultdict, deque
-from collections.abc import Iterable
 from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -48,8 +48,15 @@ class Pool:
             self.delayed.append(memory)
 
 
-def allocate(schedule: Schedule, pool: Pool) -> list[list[SyncedMemory]]:
-    """Fill in each buffer's memory. Returns the largest pieces that lie idle during each turn, by size."""
+class Spare(NamedTuple):
+    """What one turn of the schedule leaves for scratch."""
+
+    idle: list[SyncedMemory]  # the largest pieces that no tensor uses during the turn, by size
+    follows_all: bool  # Its input depends on all the earlier steps, so none of those can still be running.
+
+
+def allocate(schedule: Schedule, pool: Pool) -> list[Spare]:
+    """Fill in each buffer's memory."""
     starting, ending = defaultdict[float, list[Buffer]](list), defaultdict[float, list[Buffer]](list)
     for buffer in dict.fromkeys(view.buffer for views in schedule.views.values() for view in views.values()):
         starting[buffer.start].append(buffer)
@@ -57,22 +64,23 @@ def allocate(schedule: Schedule, pool: Pool) -> list[list[SyncedMemory]]:
     for buffer in starting[-math.inf]:
         if not buffer.memory.size:  # The rest lie in the net's own blobs.
             buffer.memory = pool.new(buffer.nbytes)
-    idle, live, first_uses = [], 0, dict[SyncedMemory, int]()
+    spares, live, first_uses = [], 0, dict[SyncedMemory, int]()
     for turn in range(len(schedule.turns)):
+        if follows_all := live <= 1:
+            pool.delayed.clear()
         for buffer in starting[turn]:
             # A buffer that is never freed must not keep much larger memory from those that need it.
             buffer.memory = pool.take(buffer.nbytes, 1.1 * buffer.nbytes if buffer.end == math.inf else math.inf)
             if buffer.end < math.inf:
                 first_uses.setdefault(buffer.memory, turn)
-        idle.append(pool.free[-_MOST_IDLE:])
+        spares.append(Spare(pool.free[-_MOST_IDLE:], follows_all))
         for buffer in ending[turn]:
             pool.give_back(buffer.memory)
         live += len(starting[turn]) - len(ending[turn])
-        if live <= 1:  # All later steps must wait for this one anyway.
-            pool.delayed.clear()
-    largest = sorted(first_uses, key=_size)[-_MOST_IDLE:]
-    not_yet_used = ([memory for memory in largest if first_uses[memory] > turn] for turn in range(len(idle)))
-    return [sorted(free + later, key=_size) for free, later in zip(idle, not_yet_used, strict=True)]
+    for memory in sorted(first_uses, key=_size)[-_MOST_IDLE:]:
+        for spare in spares[: first_uses[memory]]:
+            bisect.insort(spare.idle, memory, key=_size)
+    return spares
 
 
 class KernelMemory:
@@ -84,11 +92,13 @@ class KernelMemory:
         self._taken: list[SyncedMemory] = []
         self._workspace: Array = None
 
-    def begin_turn(self, idle: Iterable[SyncedMemory]) -> None:
-        """The last turn's scratch is free again, and this turn's may lie in the tensors' `idle` memory."""
+    def begin_turn(self, spare: Spare) -> None:
+        """The last turn's scratch is free again, and this turn's may lie in memory that no tensor is using."""
         while self._taken:
             self.pool.give_back(self._taken.pop())
-        self._idle, self._workspace = list(idle), None
+        if spare.follows_all:
+            self.pool.delayed.clear()
+        self._idle, self._workspace = list(spare.idle), None
 
     def keep(self, *shape: int, dtype: DTypeLike = np.float32) -> Array:
         dtype = np.dtype(dtype)

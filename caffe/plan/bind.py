@@ -63,7 +63,7 @@ class Emitter:
             tops = [self._blob(top, step, with_diff=True) for top in step.tops]
             return [functools.partial(run_backward, _layer(step), tops, step.nodes[0].propagate_down, bottoms)]
         (addend,) = self._arrays("diff", [step.diff_addend], step)
-        fused = BackwardFusion(addend, step.applies_relu, step.skips_relu)
+        fused = BackwardFusion(addend, step.masks_bottom_diff, step.top_diff_is_masked)
         dx = self._arrays("diff", [bottom if bottom.needs_diff else None for bottom in step.bottoms], step)
         return self._binders[step].backward(self._top("diff", step), dx, fused)
 

@@ -44,4 +44,4 @@ def fuse_backward(steps: Sequence[Step], in_concat: Container[Tensor]) -> None:
 
     for tensor in filter(has_fusing_writer, consumers):
         for relu in relus_before(tensor):
-            relu.skips_relu = consumers[tensor].applies_relu = True
+            relu.top_diff_is_masked = consumers[tensor].masks_bottom_diff = True

@@ -74,10 +74,10 @@ class Plan:
         pool, memory = Pool(self.device), KernelMemory(self.device)
         context = Context(self.device, self._backend, memory, self.settings.precision, repacks=weights_change)
         emitter, bound = Emitter(schedule, context, self.settings.uses_kernels), dict[Step, BoundStep]()
-        for (step, part), idle in zip(schedule.turns, allocate(schedule, pool), strict=True):
+        for (step, part), spare in zip(schedule.turns, allocate(schedule, pool), strict=True):
             if step.nodes:
                 report_progress(f"Planning {step.nodes[0].layer}")
-            memory.begin_turn(idle)
+            memory.begin_turn(spare)
             with located(step.label):
                 if part == "data":
                     bound[step] = emitter.forward(step)

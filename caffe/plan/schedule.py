@@ -107,7 +107,7 @@ def _saved_for_backward(step: Step) -> Sequence[Tensor]:
         return ()
     if step.op is None:
         return step.bottoms + step.tops
-    fused = BackwardFusion(step.diff_addend, step.applies_relu, step.skips_relu)
+    fused = BackwardFusion(step.diff_addend, step.masks_bottom_diff, step.top_diff_is_masked)
     saved = binder_for(step.op).saved_for_backward(step.op, fused)
     return step.bottoms[: saved.bottoms] + step.tops[: saved.tops]
 
@@ -117,4 +117,4 @@ def _passes_diff_to_addend(step: Step) -> bool:
     op = step.op
     if not (isinstance(op, Fusion) and op.add and step.bottoms[-1].needs_diff):
         return False
-    return op.add.after_activation or not op.activation or step.skips_relu
+    return op.add.after_activation or not op.activation or step.top_diff_is_masked

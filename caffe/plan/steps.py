@@ -51,8 +51,8 @@ class Step:
     layout: Layout = Layout.NCHW  # in which it sees its bottoms and its tops
     # `fuse_backward` sets these. They are the fields of the binder's BackwardFusion.
     diff_addend: Tensor | None = None
-    applies_relu: bool = False
-    skips_relu: bool = False
+    masks_bottom_diff: bool = False
+    top_diff_is_masked: bool = False
 
     @classmethod
     def plain(cls, node: Node, shapes: Shapes, dtype: NumberType) -> "Step":

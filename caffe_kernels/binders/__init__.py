@@ -13,10 +13,13 @@ for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
 
 
 def binder_for(op: Op) -> type[Binder]:
-    return BINDERS[type(op)]
+    """A subclass of an op has that op's binder, unless it has its own."""
+    return next(BINDERS[kind] for kind in type(op).__mro__ if kind in BINDERS)
 
 
 def is_supported(op: Op, backend: Backend) -> bool:
     """Whether a binder accepts the op and the back end has its kernels. If not, the plain layer runs."""
-    binder = BINDERS.get(type(op))
-    return binder is not None and binder.accepts(op) and all(map(backend.has_kernel, binder.kernels))
+    if not isinstance(op, tuple(BINDERS)):
+        return False
+    binder = binder_for(op)
+    return binder.accepts(op) and all(map(backend.has_kernel, binder.required_jobs))

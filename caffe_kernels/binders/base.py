@@ -35,35 +35,35 @@ class Traits(NamedTuple):
     bottoms_read: int | None = None  # If it is given, later bottoms only supply their shapes, and have no arrays.
     several_tops: bool = False  # y and dy are lists of arrays.
     strided_top: bool = False  # y and dy may be some of the channels of a wider array.
-    fuses_backward: bool = False  # It obeys a BackwardFusion's `addend` and `applies_relu`.
-    ends_in_relu: bool = False  # It obeys `skips_relu`, which saves it a pass over memory.
+    fuses_backward: bool = False  # It obeys a BackwardFusion's `addend` and `masks_bottom_diff`.
+    ends_in_relu: bool = False  # It obeys `top_diff_is_masked`, which saves it a pass over memory.
 
 
 class BackwardFusion(NamedTuple):
     """Work that a step's backward pass takes over from its neighbours, or is spared by them."""
 
     addend: Array = None  # Add this to the first bottom's diff.
-    applies_relu: bool = False  # Then zero that diff where the bottom is not positive.
-    skips_relu: bool = False  # The next step has done the same to the top's diff.
+    masks_bottom_diff: bool = False  # Then zero that diff where the bottom is not positive, for the ReLU before it.
+    top_diff_is_masked: bool = False  # The top's consumer has done that to the top's diff already.
 
 
 class SavedForBackward(NamedTuple):
-    """How many bottoms and tops, from the first on, backward reads. The rest may be overwritten before it runs."""
+    """The number of bottoms and of tops, from the first on, that backward reads. The rest may be overwritten."""
 
     bottoms: int = 0
     tops: int = 0
 
 
 class Binder:
-    """Makes an op's launches, for the arrays of its bottoms `x` and of its top `y`. Those stay where they are."""
+    """Makes an op's launches, for the arrays of its bottoms `x` and of its top `y`. Their addresses never change."""
 
     name: str  # for the Kernel column of reports
-    kernels: ClassVar[Sequence[type]] = ()  # A back end without a kernel for one of these jobs cannot run the op.
+    required_jobs: ClassVar[Sequence[type]] = ()  # A back end without a kernel for each cannot run the op.
 
     def __init__(self, context: Context, op: Any, x: Sequence[Array], y: Array) -> None:
         self.context, self.op, self.x, self.y = context, op, x, y
         self.launch = context.backend.launch
-        self.prepare: list[Launch] = []  # work on the parameters alone, which lasts until they change
+        self.prepare: list[Launch] = []  # launches that pack or fold the parameters, run when those change
 
     @classmethod
     def accepts(cls, op: Any) -> bool:
@@ -104,7 +104,7 @@ def as_rows(array: Array) -> tuple[int, int]:
     return array.size // array.shape[-1], array.shape[-1]
 
 
-def as_any_rows(array: Array) -> tuple[int, int]:
+def as_elementwise_rows(array: Array) -> tuple[int, int]:
     """For elementwise work: some number of rows, and a length for them that fills the vector registers well."""
     length = min(array.size & -array.size, 512)  # the largest power of two that divides the size
     if length < 32:
@@ -112,5 +112,5 @@ def as_any_rows(array: Array) -> tuple[int, int]:
     return array.size // length, length
 
 
-def is_same(array: Array, other: Array) -> bool:
+def has_same_address(array: Array, other: Array) -> bool:
     return address(array) == address(other)

@@ -8,7 +8,7 @@ from caffe_core import Array, ops
 from caffe_kernels import jobs
 from caffe_kernels.backend import Backend, Launch
 from caffe_kernels.binders import movement
-from caffe_kernels.binders.base import BackwardFusion, Binder, Layout, Traits, binds, is_same
+from caffe_kernels.binders.base import BackwardFusion, Binder, Layout, Traits, binds, has_same_address
 from caffe_kernels.sizes import pixel_step
 
 
@@ -24,7 +24,7 @@ class ConcatBinder(Binder):
         return concatenate(self.context.backend, self.x, self.y)
 
     def backward(self, dy: Array, dx: Sequence[Array | None], fused: BackwardFusion) -> list[Launch]:
-        return split(self.context.backend, dy, dx, like=self.x)
+        return split(self.context.backend, dy, dx, shaped_like=self.x)
 
 
 @binds(ops.Slice)
@@ -32,29 +32,29 @@ class SliceBinder(ConcatBinder):
     name = "slice"
 
     def forward(self) -> list[Launch]:
-        return split(self.context.backend, self.x[0], self.y, like=self.y)
+        return split(self.context.backend, self.x[0], self.y, shaped_like=self.y)
 
     def backward(self, dy: Array, dx: Sequence[Array | None], fused: BackwardFusion) -> list[Launch]:
         return concatenate(self.context.backend, dy, dx[0])
 
 
 def concatenate(backend: Backend, parts: Sequence[Array], whole: Array) -> list[Launch]:
-    return [_copy(backend, part, slot) for part, slot in _slots(parts, whole, like=parts)]
+    return [_copy(backend, part, slot) for part, slot in _slots(parts, whole, shaped_like=parts)]
 
 
-def split(backend: Backend, whole: Array, parts: Sequence[Array | None], like: Sequence[Array]) -> list[Launch]:
-    """A part that is None is not wanted, so `like` gives the shapes of all."""
-    return [_copy(backend, slot, part) for part, slot in _slots(parts, whole, like)]
+def split(backend: Backend, whole: Array, parts: Sequence[Array | None], shaped_like: Sequence[Array]) -> list[Launch]:
+    """A part that is None is not wanted, so `shaped_like` gives the shapes of all."""
+    return [_copy(backend, slot, part) for part, slot in _slots(parts, whole, shaped_like)]
 
 
-def _slots(parts: Sequence[Array | None], whole: Array, like: Sequence[Array]) -> Iterator[tuple[Array, Array]]:
+def _slots(parts: Sequence[Array | None], whole: Array, shaped_like: Sequence[Array]) -> Iterator[tuple[Array, Array]]:
     """Each part with its slice of the whole, both as matrices. One that the planner put there already is left out."""
-    axis = next((axis for axis in range(whole.ndim) if like[0].shape[axis] != whole.shape[axis]), 0)
+    axis = next((axis for axis in range(whole.ndim) if shaped_like[0].shape[axis] != whole.shape[axis]), 0)
     rows = math.prod(whole.shape[:axis])
-    bounds = itertools.accumulate((each.size // rows for each in like), initial=0)
+    bounds = itertools.accumulate((each.size // rows for each in shaped_like), initial=0)
     for part, (start, end) in zip(parts, itertools.pairwise(bounds), strict=True):
         slot = whole.reshape(rows, -1)[:, start:end]
-        if part is not None and not is_same(part, slot):
+        if part is not None and not has_same_address(part, slot):
             yield part.reshape(rows, -1), slot
 
 

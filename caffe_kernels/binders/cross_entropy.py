@@ -25,13 +25,14 @@ class CrossEntropyBinder(Binder):
         if isinstance(self.op, ops.Accuracy):
             self.name = "accuracy"
             return self.mean_over_labels(scores, top_k=self.op.top_k)
-        self.name, probabilities = "softmax loss", self.context.until_backward(scores.size)
+        self.name, probabilities = "softmax loss", self.context.allocate_for_backward(scores.size)
         softmax = self.launch(jobs.Softmax(*as_rows(scores), scores, probabilities))
-        return [softmax, *self.mean_over_labels(probabilities, divisor=self.op.divisor or 0)]
+        return [softmax, *self.mean_over_labels(probabilities, fixed_divisor=self.op.divisor or 0)]
 
-    def mean_over_labels(self, scores: Array, top_k: int = 0, divisor: float = 0) -> list[Launch]:
+    def mean_over_labels(self, scores: Array, top_k: int = 0, fixed_divisor: float = 0) -> list[Launch]:
+        """A `top_k` of 0 asks for the loss. A `fixed_divisor` of 0 divides by the number of labels that count."""
         context, op, bottom = self.context, self.op, self.x[1]
-        (rows, classes), labels = as_rows(self.x[0]), context.until_backward(bottom.size)
+        (rows, classes), labels = as_rows(self.x[0]), context.allocate_for_backward(bottom.size)
         if bottom.ndim > 2 and bottom.shape[-1] > 1:
             # The labels have no channel axis, so channels-last has moved a spatial one, which must go back.
             area = math.prod(bottom.shape[1:-1])
@@ -39,13 +40,13 @@ class CrossEntropyBinder(Binder):
         else:
             copy_labels = movement.copy(context.backend, bottom, labels)
         self.predictions = jobs.Predictions(classes, scores, labels, math.nan if op.ignored is None else op.ignored)
-        self.divisor, parts = context.until_backward(1), context.backend.parts(rows, 1)
+        self.divisor, parts = context.allocate_for_backward(1), context.backend.parts(rows, channels=1)
         partials = context.memory.scratch(parts, jobs.PARTIAL_LOSS_SIZE)
         bad_index = op.bad_index.view("data", context.device)
-        return [
+        return [  # Both jobs see one channel, and the second adds all the partial sums up in one part.
             copy_labels,
             self.launch(jobs.PartialLosses(rows, 1, parts, self.predictions, top_k, partials)),
-            self.launch(jobs.TotalLoss(parts, 1, 1, partials, classes, divisor, self.divisor, bad_index, self.y)),
+            self.launch(jobs.TotalLoss(parts, 1, 1, partials, classes, fixed_divisor, self.divisor, bad_index, self.y)),
         ]
 
     def backward(self, dy: Array, dx: Sequence[Array | None], fused: BackwardFusion) -> list[Launch]:

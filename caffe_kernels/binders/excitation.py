@@ -13,7 +13,7 @@ from caffe_kernels.jobs import ABSENT
 @binds(ops.Excitation)
 class ExcitationBinder(Binder):
     name = "excitation"
-    kernels = (jobs.Excitation, jobs.FactorGradient)
+    required_jobs = (jobs.Excitation, jobs.FactorGradient)
     op: ops.Excitation
 
     @classmethod

@@ -14,7 +14,7 @@ from caffe_kernels.symbols import Leaf, Symbol, Trace
 _PIECE = 2048  # elements of a row that one task evaluates
 
 
-@binds(ops.Formula, ops.RowFormula, ops.SumFormula)
+@binds(ops.Formula)
 class FormulaBinder(Binder):
     name = "formula"
     op: ops.Formula

@@ -16,10 +16,10 @@ from caffe_kernels.binders.base import (
     SavedForBackward,
     Storage,
     Traits,
-    as_any_rows,
+    as_elementwise_rows,
     as_rows,
     binds,
-    is_same,
+    has_same_address,
 )
 from caffe_kernels.binders.linear import bind_linear
 from caffe_kernels.jobs import ABSENT, Epilogue
@@ -35,7 +35,7 @@ class FusionBinder(Binder):
     def __init__(self, context: Context, op: ops.Fusion, x: Sequence[Array], y: Array) -> None:
         super().__init__(context, op, x, y)
         is_elementwise = self.traits(op).layout is None
-        self.rows, self.channels = as_any_rows(y) if is_elementwise and y.flags.c_contiguous else as_rows(y)
+        self.rows, self.channels = as_elementwise_rows(y) if is_elementwise and y.flags.c_contiguous else as_rows(y)
         self.y_step = self.channels if y.flags.c_contiguous else pixel_step(y)
         self.uses_batch_statistics = bool(op.batch_norm and op.batch_norm.batch_statistics)
         self.name = "batch norm" if self.uses_batch_statistics else "pointwise"
@@ -65,7 +65,7 @@ class FusionBinder(Binder):
             return SavedForBackward(bottoms=1)
         # The activation's derivative needs the sign of y. If x is read anyway and nothing was added, x gives that.
         reads_x = bool(op.batch_norm or (op.affine and op.affine.scale) or (op.activation and op.activation.slopes))
-        reads_y = bool(op.activation and not fused.skips_relu and (op.add or not reads_x))
+        reads_y = bool(op.activation and not fused.top_diff_is_masked and (op.add or not reads_x))
         return SavedForBackward(bottoms=reads_x or bool(op.linear), tops=reads_y)
 
     def forward(self) -> list[Launch]:
@@ -113,10 +113,10 @@ class FusionBinder(Binder):
     def backward(self, dy: Array, dx: Sequence[Array | None], fused: BackwardFusion) -> list[Launch]:
         """The gradient before the activation is the addend's diff too. It is stored only if something needs that."""
         saved = self.saved_for_backward(self.op, fused)
-        epilogue = self.epilogue._replace(addend=ABSENT, slope=1 if fused.skips_relu else self.epilogue.slope)
+        epilogue = self.epilogue._replace(addend=ABSENT, slope=1 if fused.top_diff_is_masked else self.epilogue.slope)
         x = self.x[0] if saved.bottoms and not self.linear else ABSENT
         activation = jobs.ActivationBackward(dy, self.y if saved.tops else ABSENT, self.y_step, x, epilogue)
-        stored = dx[-1] if self.op.add and dx[-1] is not None and not is_same(dx[-1], dy) else None
+        stored = dx[-1] if self.op.add and dx[-1] is not None and not has_same_address(dx[-1], dy) else None
         if self.linear:
             return self.linear_backward(self.linear, activation, stored, dx[0], fused)
         launches, (mean_term, variance_term) = self.channel_gradients(activation, stored)
@@ -142,7 +142,7 @@ class FusionBinder(Binder):
             dy = dy if stored is None else stored
             weight_gradient = [] if gradient is None else linear.weight_gradient(dy, gradient)
         if dx is not None:
-            epilogue = Epilogue(addend=fused.addend, mask=self.x[0] if fused.applies_relu else ABSENT)
+            epilogue = Epilogue(addend=fused.addend, mask=self.x[0] if fused.masks_bottom_diff else ABSENT)
             launches += itertools.chain(*linear.data_gradient(dy, dx, epilogue))
         return launches + weight_gradient
 

@@ -14,7 +14,7 @@ from caffe_kernels.jobs import ABSENT
 @binds(ops.TopK)
 class TopKBinder(Binder):
     name = "argmax"
-    kernels = (jobs.TopK,)
+    required_jobs = (jobs.TopK,)
     op: ops.TopK
 
     @classmethod
@@ -31,7 +31,7 @@ class TopKBinder(Binder):
 @binds(ops.Gather)
 class GatherBinder(Binder):
     name = "gather"
-    kernels = (jobs.Gather, jobs.ScatterAdd)
+    required_jobs = (jobs.Gather, jobs.ScatterAdd)
     op: ops.Gather
 
     @classmethod

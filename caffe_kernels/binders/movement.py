@@ -10,18 +10,18 @@ from caffe_core import Array, Blob, Shape
 from caffe_core.precision import FLOAT32
 from caffe_kernels import jobs
 from caffe_kernels.backend import Backend, Context, Launch, table
-from caffe_kernels.binders.base import Layout, as_any_rows, as_rows
+from caffe_kernels.binders.base import Layout, as_elementwise_rows, as_rows
 from caffe_kernels.jobs import Epilogue
 from caffe_kernels.sizes import pixel_step
 
 
 def copy(backend: Backend, x: Array, y: Array) -> Launch:
-    rows, length = as_any_rows(x)
+    rows, length = as_elementwise_rows(x)
     return backend.launch(jobs.Copy(rows, length, x, length, y, length))
 
 
 def zero(context: Context, y: Array) -> Launch:
-    rows, length = as_any_rows(y)
+    rows, length = as_elementwise_rows(y)
     return context.backend.launch(jobs.Copy(rows, length, context.memory.keep(length), 0, y, length))
 
 
@@ -45,7 +45,7 @@ def change_layout(backend: Backend, shape: Shape, x: Array, y: Array, layout: La
 def add(backend: Backend, terms: Sequence[Array], total: Array) -> list[Launch]:
     """Write the sum of two or more terms. One job adds four at most."""
     groups = [terms[:4], *([total, *terms[start : start + 3]] for start in range(4, len(terms), 3))]
-    return [backend.launch(jobs.Sum(*as_any_rows(total), total, *group)) for group in groups]
+    return [backend.launch(jobs.Sum(*as_elementwise_rows(total), total, *group)) for group in groups]
 
 
 def separate_epilogue(context: Context, y: Array, epilogue: Epilogue) -> tuple[Array, list[Launch]]:

@@ -15,15 +15,15 @@ from caffe_kernels.jobs import ABSENT
 _LARGE_PLANE = 4096  # pixels
 
 
-@binds(ops.Pool, ops.MaxPoolWithIndices)
+@binds(ops.Pool)
 class PoolBinder(Binder):
     name = "pooling"
-    kernels = (jobs.Pooling, jobs.PoolingGradient)
+    required_jobs = (jobs.Pooling, jobs.PoolingGradient)
     op: ops.Pool
 
     @classmethod
     def accepts(cls, op: ops.Pool) -> bool:
-        return math.prod(op.window.kernel) <= ops.Pool.MOST_PLACES
+        return math.prod(op.window.kernel) <= ops.Pool.MAX_AREA
 
     @classmethod
     def traits(cls, op: ops.Pool) -> Traits:
@@ -33,16 +33,16 @@ class PoolBinder(Binder):
 
     @classmethod
     def saved_for_backward(cls, op: ops.Pool, fused: BackwardFusion) -> SavedForBackward:
-        # A maximum is positive where the bottom that it came from is, so only an addend needs the bottom itself.
-        tops = 2 if isinstance(op, ops.MaxPoolWithIndices) else fused.applies_relu
-        return SavedForBackward(bottoms=fused.applies_relu and fused.addend is not None, tops=tops)
+        # y is positive exactly where the winning x is, so y serves as the ReLU's mask. An addend needs all of x.
+        tops = 2 if isinstance(op, ops.MaxPoolWithIndices) else int(fused.masks_bottom_diff)
+        return SavedForBackward(bottoms=int(fused.masks_bottom_diff and fused.addend is not None), tops=tops)
 
     def forward(self) -> list[Launch]:
         op, x, window = self.op, self.x[0], self.op.window
         gives_indices = isinstance(op, ops.MaxPoolWithIndices)
         y, argmax = self.y if gives_indices else (self.y, ABSENT)
         if self.context.backward and not (op.average or gives_indices):
-            in_bytes = self.context.device.is_gpu and math.prod(window.kernel) <= jobs.PLACES_IN_A_BYTE
+            in_bytes = self.context.device.is_gpu and math.prod(window.kernel) <= jobs.MAX_AREA_FOR_BYTES
             argmax = self.context.memory.keep(*y.shape, dtype=np.uint8 if in_bytes else np.float32)
         down, across = map(jobs.PoolAxis, x.shape[1:3], y.shape[1:3], window.kernel, window.stride, window.pad)
         self.job = jobs.Pooling(*as_rows(y), down, across, op.average, gives_indices, x, y, argmax)
@@ -65,15 +65,17 @@ class PoolBinder(Binder):
 
     def backward(self, dy: Array, dx: Sequence[Array], fused: BackwardFusion) -> list[Launch]:
         job, saved = self.job, self.saved_for_backward(self.op, fused)
-        job = job._replace(x=job.x if saved.bottoms else ABSENT, y=job.y if fused.applies_relu else ABSENT)
+        job = job._replace(x=job.x if saved.bottoms else ABSENT, y=job.y if fused.masks_bottom_diff else ABSENT)
         dy = dy[0] if job.gives_indices else dy
-        return [self.launch(jobs.PoolingGradient(*as_rows(dx[0]), job, dy, dx[0], fused.addend, fused.applies_relu))]
+        return [
+            self.launch(jobs.PoolingGradient(*as_rows(dx[0]), job, dy, dx[0], fused.addend, fused.masks_bottom_diff))
+        ]
 
 
 @binds(ops.MaxUnpool)
 class MaxUnpoolBinder(Binder):
     name = "unpool"
-    kernels = (jobs.Scatter,)
+    required_jobs = (jobs.Scatter,)
     op: ops.MaxUnpool
 
     @classmethod
@@ -88,7 +90,9 @@ class MaxUnpoolBinder(Binder):
         x, positions = self.x
         area, plane_area = (math.prod(each.shape[1:3]) for each in (x, self.y))
         bad_index, clear = movement.clear_bad_index(self.context, self.op.bad_index, plane_area)
-        self.job = jobs.Scatter(*as_rows(x), area, plane_area, False, positions, x, self.y, bad_index)
+        self.job = jobs.Scatter(
+            *as_rows(x), area, plane_area, gathers=False, positions=positions, x=x, y=self.y, bad_index=bad_index
+        )
         return [clear, movement.zero(self.context, self.y), self.launch(self.job)]
 
     def backward(self, dy: Array, dx: Sequence[Array], fused: BackwardFusion) -> list[Launch]:

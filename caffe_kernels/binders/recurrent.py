@@ -49,7 +49,7 @@ class LSTMBinder(Binder):
     """
 
     name = "lstm"
-    kernels = (jobs.LstmCell, jobs.LstmCellGradient)
+    required_jobs = (jobs.LstmCell, jobs.LstmCellGradient)
     op: ops.LSTM
 
     @classmethod
@@ -63,8 +63,10 @@ class LSTMBinder(Binder):
     def forward(self) -> list[Launch]:
         context, weights = self.context, self.context.data(self.op.recurrent_weights)
         (steps, batch, size), gate_size = self.y.shape, len(weights)
-        self.gates = context.until_backward(steps, batch, gate_size)
-        self.h, self.c = (context.until_backward(steps + 1, batch, size) for _ in range(2))  # the initial state first
+        self.gates = context.allocate_for_backward(steps, batch, gate_size)
+        self.h, self.c = (
+            context.allocate_for_backward(steps + 1, batch, size) for _ in range(2)
+        )  # the initial state first
         self.input_gemm = MatMulBinder(context, ops.MatMul(self.op.input_gemm), self.x, self.gates)
         before, after = self.op.states.view("data", context.device)
         launches = [self.copy(after, before), self.copy(after[0], self.h[0]), self.copy(after[1], self.c[0])]

@@ -15,7 +15,7 @@ _FEWEST_CHANNELS = 16  # With fewer, most of a vector is idle and the plain laye
 @binds(ops.Resample, ops.ResampleAlongAxis)
 class ResampleBinder(Binder):
     name = "resample"
-    kernels = (jobs.Resample,)
+    required_jobs = (jobs.Resample,)
     op: ops.Resample | ops.ResampleAlongAxis
 
     @classmethod

@@ -17,7 +17,7 @@ class RoiPoolBinder(Binder):
     """PSROIPooling reads other channels for each bin. A transpose first puts each bin's channels side by side."""
 
     name = "roi pooling"
-    kernels = (jobs.RoiPool, jobs.RoiPoolGradient)
+    required_jobs = (jobs.RoiPool, jobs.RoiPoolGradient)
     op: ops.RoiPool
 
     @classmethod
@@ -75,7 +75,7 @@ class SPPBinder(Binder):
 
     def backward(self, dy: Array, dx: Sequence[Array], fused: BackwardFusion) -> list[Launch]:
         images, channels, levels = len(dy), self.x[0].shape[-1], self.flat_levels()
-        launches = split(self.context.backend, dy.reshape(images, -1), levels, like=levels)
+        launches = split(self.context.backend, dy.reshape(images, -1), levels, shaped_like=levels)
         for index, (pool, level) in enumerate(zip(self.pools, levels, strict=True)):
             pooled_diff, earlier_levels = self.scratch(*pool.y.shape), BackwardFusion(addend=dx[0] if index else None)
             transpose = jobs.Transpose(images, channels, level.shape[1] // channels, level, pooled_diff)

@@ -15,7 +15,7 @@ MAX_LRN_RADIUS = 4
 @binds(ops.LRN)
 class LRNBinder(Binder):
     name = "lrn"
-    kernels = (jobs.Lrn, jobs.LrnGradient)
+    required_jobs = (jobs.Lrn, jobs.LrnGradient)
     op: ops.LRN
 
     @classmethod
@@ -38,7 +38,7 @@ class LRNBinder(Binder):
 @binds(ops.Softmax)
 class SoftmaxBinder(Binder):
     name = "softmax"
-    kernels = (jobs.Softmax, jobs.SoftmaxGradient)
+    required_jobs = (jobs.Softmax, jobs.SoftmaxGradient)
 
     @classmethod
     def traits(cls, op: ops.Softmax) -> Traits:
@@ -60,7 +60,7 @@ class DropoutBinder(Binder):
     """The mask is a hash of a counter, so backward makes the same one again and nothing is stored."""
 
     name = "dropout"
-    kernels = (jobs.AdvanceCounter, jobs.Dropout)
+    required_jobs = (jobs.AdvanceCounter, jobs.Dropout)
     op: ops.Dropout
 
     def forward(self) -> list[Launch]:

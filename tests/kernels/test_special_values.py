@@ -9,7 +9,9 @@ from caffe_cli.nets.lone_layer import lone_net
 from caffe_cli.nets.random_values import randomize_inputs, randomize_output_diffs, randomize_params
 from caffe_core import SyncedMemory
 from caffe_layers import LAYER_TYPES
-from tests.support import FORCE, inputs, layer, make_net
+from tests.conformance.procedure import load
+from tests.net.test_planning import plan_of
+from tests.support import FORCE, conv, inputs, layer, make_net, normal
 
 SPECIAL = {"NaN": np.nan, "inf": np.inf, "-inf": -np.inf, "zero": 0, "huge": 1e30, "-huge": -1e30}
 BAND = 256  # bytes
@@ -117,3 +119,27 @@ def test_kernels_agree_with_the_plain_layer(type_name, device, tmp_path, guard_b
                     if pairs := differences(found[key], wanted[key]):
                         faults.append(f"{subject.spec.name}, {name} in {part}: {key} {pairs}")
     assert not faults, "\n".join(faults)
+
+
+RELU = layer("ReLU", "y", "y", name="act")
+FUSIONS = {
+    "convolution and ReLU": [conv("x", "y", 8), RELU],
+    "sum and ReLU6": [layer("Eltwise", "x other", "y"), layer("ReLU6", "y", "y", name="act")],
+    "ReLU and sum": [layer("ReLU", "x", "a"), layer("Eltwise", "a other", "y")],
+    "BatchNorm, Scale and ReLU": [layer("BatchNorm", "x", "n"), layer("Scale", "n", "y"), RELU],
+}
+
+
+@pytest.mark.parametrize("special", SPECIAL)
+@pytest.mark.parametrize("name", FUSIONS)
+def test_fusions_agree_with_the_plain_layers(name, special, device, guard_bands):
+    text = "\n".join([FORCE, inputs(x=(2, 8, 6, 6), other=(2, 8, 6, 6)), *FUSIONS[name]])
+    nets = [load(text, tuned=tuned) for tuned in (True, False)]
+    with np.errstate(all="ignore"):
+        for net in nets:
+            net.blobs["x"].data[1, 2, 3, 4] = SPECIAL[special]
+            net.forward()
+            net.backward(**dict.fromkeys(net.outputs, normal(2, 8, 6, 6)))
+        assert max(len(bound.step.nodes) for bound in plan_of(nets[0]).steps) == len(FUSIONS[name])
+        assert not differences(*(net.blobs["y"].data for net in nets))
+        assert not differences(*(net.blobs["x"].diff for net in nets))

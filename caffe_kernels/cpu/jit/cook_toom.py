@@ -10,7 +10,7 @@ from caffe_core import Array
 from caffe_kernels.cpu.jit.language import Constexpr
 
 SIDE = 6
-POINTS = SIDE * SIDE  # the elements of a transformed patch
+POINTS = SIDE * SIDE  # the elements of a transformed patch, at each of which there is one matrix product
 # The interpolation points, besides infinity. They give less than half the rounding error of the usual 0, ±1 and ±2.
 _NODES = np.array([0, 0.6875, -0.6875, 1.5, -1.5])
 
@@ -18,6 +18,7 @@ FROM_PATCH, FROM_FILTER, TO_OUTPUTS, FROM_OUTPUTS, TO_FILTER = map(Constexpr, ra
 
 
 def matrix(transform: int, taps: int) -> Array:
+    """`taps` is the filter's side, and a tile of outputs has the side 7 − taps."""
     others = [np.delete(_NODES, index) for index in range(len(_NODES))]
     if transform == FROM_PATCH:
         return np.array([np.append(np.poly(roots)[::-1], 0)[:SIDE] for roots in [*others, _NODES]])

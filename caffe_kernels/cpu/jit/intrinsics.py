@@ -123,6 +123,7 @@ def _comparison(symbol: str) -> Callable[[Emitter], Any]:
 for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
     for _operator in (getattr(operator, _name), getattr(operator, f"i{_name}")):
         define(_operator, VectorType, VectorType, Anything)(_arithmetic(_instruction))
+        define(_operator, VectorType, types.Number, VectorType)(_arithmetic(_instruction))
 for _operator, _symbol in {operator.gt: ">", operator.lt: "<", operator.eq: "==", operator.ne: "!="}.items():
     define(_operator, MaskType, VectorType, Anything)(_comparison(_symbol))
 
@@ -134,7 +135,7 @@ define(language.longs_at, LONGS, Integer)(lambda e: e.b.inttoptr(e.integer(0), I
 define(int, types.int64, Constant)(lambda e: I64(e.lanes))
 define(language.splat, VectorType, Anything)(lambda e: e.pack(e.registers(0)))
 define(language.splat, VectorType, Anything, Constant)(lambda e: e.pack(e.registers(0)))
-define(language.select, VectorType, MaskType, Anything, VectorType)(lambda e: e.each(e.b.select))
+define(language.select, VectorType, MaskType, Anything, Anything)(lambda e: e.each(e.b.select))
 define(language.fabs, VectorType, VectorType)(_elementwise("fabs"))
 define(language.sqrt, VectorType, VectorType)(_elementwise("sqrt"))
 define(language.fma, VectorType, VectorType, Anything, Anything)(_elementwise("fmuladd"))
@@ -147,7 +148,7 @@ def _any_lane(e: Emitter) -> Any:
     return e.intrinsic(f"vector.reduce.or.v{LANES}i1", I1, reduce(e.b.or_, e.registers(0)))
 
 
-@define(language.to_exponent, VectorType, VectorType)
+@define(language.pow2_from_low_bits, VectorType, VectorType)
 def _to_exponent(e: Emitter) -> Any:
     return e.each(lambda value: e.b.bitcast(e.b.shl(e.b.bitcast(value, INTEGERS), _MANTISSA_BITS), REGISTER))
 

@@ -45,12 +45,16 @@ class Mask(Protocol):
 
 
 class Vector(Protocol):
-    """Lanes of float32, in one or more registers. A scalar operand is broadcast to every lane."""
+    """Lanes of float32, in one or more registers. A scalar is broadcast, but must be a comparison's right side."""
 
     def __add__(self, other: Self | float) -> Self: ...
     def __sub__(self, other: Self | float) -> Self: ...
     def __mul__(self, other: Self | float) -> Self: ...
     def __truediv__(self, other: Self | float) -> Self: ...
+    def __radd__(self, other: float) -> Self: ...
+    def __rsub__(self, other: float) -> Self: ...
+    def __rmul__(self, other: float) -> Self: ...
+    def __rtruediv__(self, other: float) -> Self: ...
     def __gt__(self, other: Self | float) -> Mask: ...
     def __lt__(self, other: Self | float) -> Mask: ...
     def __eq__(self, other: Self | float) -> Mask: ...  # type: ignore[override]
@@ -77,12 +81,12 @@ def _placeholder(name: str) -> Any:
 store: Callable[[Floats, int, Vector], None] = _placeholder("store")
 """store(target, count, vector): a masked store, which writes at most `count` lanes."""
 fma: Callable[[Vector, Vector | float, Vector | float], Vector] = _placeholder("fma")
-select: Callable[[Mask, Vector | float, Vector], Vector] = _placeholder("select")
+select: Callable[[Mask, Vector | float, Vector | float], Vector] = _placeholder("select")
 any_lane: Callable[[Mask], bool] = _placeholder("any_lane")
 fabs: Callable[[Vector], Vector] = _placeholder("fabs")
 sqrt: Callable[[Vector], Vector] = _placeholder("sqrt")
-to_exponent: Callable[[Vector], Vector] = _placeholder("to_exponent")
-"""Shifts the low bits of each float into its exponent field."""
+pow2_from_low_bits: Callable[[Vector], Vector] = _placeholder("pow2_from_low_bits")
+"""2^(b − 127), where b is the low bits of each float: they are shifted into the exponent field."""
 exponent_of: Callable[[Vector], Vector] = _placeholder("exponent_of")
 """The biased exponent of each positive float, converted to a float."""
 reduce_add: Callable[[Vector], float] = _placeholder("reduce_add")

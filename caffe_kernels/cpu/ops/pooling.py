@@ -98,7 +98,7 @@ def pool_gradient(job: PoolingGradient, task: int, tasks: int, scratch: Floats) 
                 offset, gradient, count = row * channels + channel, splat(0, WIDTH), channels - channel
                 if job.addend:
                     gradient = load(job.addend + offset, count, WIDTH)
-                    if job.applies_relu:
+                    if job.masks_bottom_diff:
                         gradient = select(load(pooling.x + offset, count, WIDTH) > 0, gradient, splat(0, WIDTH))
                 for i in window_rows:
                     for j in window_columns:
@@ -107,7 +107,7 @@ def pool_gradient(job: PoolingGradient, task: int, tasks: int, scratch: Floats) 
                         if pooling.average:
                             gradient = fma(dy, inverse_area(pooling, i, j), gradient)
                         else:
-                            if job.applies_relu:
+                            if job.masks_bottom_diff:
                                 dy = select(load(pooling.y + at, count, WIDTH) > 0, dy, splat(0, WIDTH))
                             is_maximum = load(pooling.argmax + at, count, WIDTH) == argmax_code(pooling, i, j, h, w)
                             gradient = select(is_maximum, gradient + dy, gradient)

@@ -27,7 +27,7 @@ def clamped(edge: np.float32, size: int) -> int:
 def positions_in(regions: Rois, axis: RoiAxis, first: float, last: float, index: int) -> range:
     """The positions in bin `index` of a region from `first` to `last`. Each step rounds to float32, as in Caffe."""
     one, bins, scale, position = np.float32(1), np.float32(axis.bins), regions.scale, np.float32(index)
-    if regions.averages:
+    if regions.position_sensitive:
         start = round_half_away(first) * scale
         size = np.maximum((round_half_away(last) + one) * scale - start, np.float32(0.1)) / bins
         low, high = np.floor(position * size + start), np.ceil((position + one) * size + start)
@@ -44,7 +44,9 @@ def locate_bin(regions: Rois, row: int, channels: int) -> tuple[int, int, range,
     down, across = regions.down, regions.across
     region, bin_index = divmod(row, down.bins * across.bins)
     box = regions.boxes + 5 * region
-    step, skipped = (channels * down.bins * across.bins, channels * bin_index) if regions.averages else (channels, 0)
+    step, skipped = (
+        (channels * down.bins * across.bins, channels * bin_index) if regions.position_sensitive else (channels, 0)
+    )
     image = safe_index(box[0], regions.images)
     heights = positions_in(regions, down, box[2], box[4], bin_index // across.bins)
     widths = positions_in(regions, across, box[1], box[3], bin_index % across.bins)
@@ -61,12 +63,15 @@ def roi_pool(job: RoiPool, task: int, tasks: int, scratch: Floats) -> None:
         corner, step, heights, widths = locate_bin(regions, row, job.channels)
         area = len(heights) * len(widths)
         for channel in range(0, job.channels, int(WIDTH)):
-            count, result = job.channels - channel, splat(-math.inf if area and not regions.averages else 0.0, WIDTH)
+            count, result = (
+                job.channels - channel,
+                splat(-math.inf if area and not regions.position_sensitive else 0.0, WIDTH),
+            )
             argmax = splat(heights.start * regions.across.size + widths.start if area else -1, WIDTH)
             for h in heights:
                 for pixel in range(h * regions.across.size + widths.start, h * regions.across.size + widths.stop):
                     value = load(job.x + (corner + pixel * step + channel), count, WIDTH)
-                    if regions.averages:
+                    if regions.position_sensitive:
                         result = result + value * (1 / area)
                     else:
                         wins = (value > result) | (value != value)

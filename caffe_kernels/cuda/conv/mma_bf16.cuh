@@ -1,17 +1,18 @@
-// The MMAs of one stage whose operands are both bf16, in swizzled lines of shared memory. A line runs along K, and is a row
-// of A or a column of B. If TRANSPOSED, a line holds 64 rows or columns at one index of K.
+// The MMAs of one stage whose operands are both bf16, in swizzled lines of shared memory. A line is LINE_BYTES of the tile
+// along K: a row of A or a column of B. If TRANSPOSED, a line holds 64 rows or columns at one index of K. `stage` is the
+// stage's address. mma.cuh has the Accumulators, and pipeline.cuh the swizzle.
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 template <bool TRANSPOSED>
 __device__ void start_mma(Accumulators& acc, unsigned stage) {
-  // A wgmma matrix descriptor: in units of 16 bytes the start, the stride of 64 columns and that of 8 lines; then the swizzle mode.
+  // A wgmma matrix descriptor: in units of 16 bytes the start, the stride of 64 columns and that of 8 lines; then the 128-byte swizzle.
   auto descriptor = [](unsigned start) { return (start & 0x3ffff) >> 4 | 512ull << 16 | 64ull << 32 | 1ull << 62; };
   const unsigned long long a = descriptor(stage + threadIdx.x / 128 * 64 * LINE_BYTES), b = descriptor(stage + TILE_M * LINE_BYTES);
   auto& sums = acc.sums;
   acc.begin_group();
   UNROLLED(k16, TILE_K / 16) {
-    const int skipped = k16 * (TRANSPOSED ? LINE_BYTES : 2);
-    asm volatile(WGMMA_A_IN_SHARED : ACCUMULATOR_OPERANDS : "l"(a + skipped), "l"(b + skipped), "n"(int(TRANSPOSED)));
+    const int k_offset = k16 * (TRANSPOSED ? LINE_BYTES : 2);  // in the descriptor's units of 16 bytes
+    asm volatile(WGMMA_A_IN_SHARED : ACCUMULATOR_OPERANDS : "l"(a + k_offset), "l"(b + k_offset), "n"(int(TRANSPOSED)));
   }
   acc.commit_group();
 }
@@ -27,6 +28,7 @@ __device__ uint4 fragment(unsigned lines, int first, int k16) {
   return f;
 }
 
+// Before Hopper the MMAs are synchronous, so they have ended on return.
 template <bool TRANSPOSED>
 __device__ void start_mma(Accumulators& acc, unsigned stage) {
   UNROLLED(k16, TILE_K / 16) {

@@ -21,7 +21,7 @@ from caffe_kernels.sizes import ceil_div
 from caffe_prototxt.errors import require
 
 _ENGINES_TRIED = 8  # for each candidate
-_FP32_ERROR, _TF32_ERROR = 1.5e-5, 1.5e-3  # three quarters of what each precision promises
+_FP32_ERROR, _TF32_ERROR = 1.5e-5, 1.5e-3  # three quarters of the tolerances, which are 2e-5 and 2e-3
 _REVISION = 1  # Raise it when engines.py changes the order of the engines, since the cache holds their ranks.
 
 
@@ -35,7 +35,7 @@ class Candidate(NamedTuple):
 
 def fastest_engine(candidates: Sequence[Candidate], memory: Memory) -> list[Launch]:
     """The first candidate must be the unfused one. Tuning overwrites the arrays that the `after` launches write."""
-    problems = [each.problem._replace(gpu=0) for each in candidates]
+    problems = [each.problem._replace(gpu=0) for each in candidates]  # The device's index stays out of the key.
     key = repr((_REVISION, current_gpu_properties(), api.version(), problems))
     index, choice = json.loads(cached("cudnn", key, lambda: json.dumps(_autotune(candidates)).encode()))
     problem, arrays, after = candidates[index]
@@ -49,10 +49,11 @@ def _autotune(candidates: Sequence[Candidate]) -> tuple[int, Choice]:
     unfused = candidates[0].problem
     check = AccuracyCheck(unfused)
     limit = _TF32_ERROR if unfused.tf32 else _FP32_ERROR
+    # Each engine's error and time. Errors are raised to the limit, so accurate engines tie and time decides.
     scores: dict[tuple[int, Choice], tuple[float, float]] = {}
     for index, (problem, _, after) in enumerate(candidates):
         operands = check.operands(problem)
-        with contextlib.suppress(api.CudnnError) if index else contextlib.nullcontext():
+        with contextlib.suppress(api.CudnnError) if index else contextlib.nullcontext():  # cuDNN may lack a fusion.
             for choice, each in itertools.islice(usable_engines(problem), _ENGINES_TRIED):
                 workspace = cuda.cupy().empty(each.workspace_bytes + 1, np.uint8)
                 best = min((time for error, time in scores.values() if error == limit), default=math.inf)

@@ -42,7 +42,7 @@ def _window_sum_grid(job: Any, width: int) -> Grid:
 
 
 def _pooling_constants(job: jobs.Pooling | jobs.PoolingGradient) -> dict[str, int]:
-    pooling, masks = (job, False) if isinstance(job, jobs.Pooling) else (job.pooling, job.applies_relu)
+    pooling, masks = (job, False) if isinstance(job, jobs.Pooling) else (job.pooling, job.masks_bottom_diff)
     down, across = pooling.down, pooling.across
     area = down.kernel * across.kernel
     is_small = down.kernel == across.kernel <= 3 and down.stride == across.stride <= 3
@@ -52,7 +52,7 @@ def _pooling_constants(job: jobs.Pooling | jobs.PoolingGradient) -> dict[str, in
         "PATCH": max(down.stride, 2) if is_small else 1,  # the side of the square of dx that a thread writes
         "AVERAGE": pooling.average,
         "COOPERATIVE": area > 25 and pooling.rows * pooling.channels < 1 << 20,  # few large windows: threads share each
-        "BYTE_INDICES": area <= jobs.PLACES_IN_A_BYTE and not pooling.gives_indices,
+        "BYTE_INDICES": area <= jobs.MAX_AREA_FOR_BYTES and not pooling.gives_indices,
         "PLANE_INDICES": pooling.gives_indices,
         "MASK_BY_OUTPUT": masks and pooling.x is None,  # The gradient applies a ReLU's derivative, judged by y.
     }

@@ -79,7 +79,7 @@ class RegionPooling(Indexing):
                 yield pooled[region, :, i, j], parts
 
     def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
-        positions_fit_float32 = math.prod(bottom[0][2:]) <= ops.Pool.MOST_PLACES
+        positions_fit_float32 = math.prod(bottom[0][2:]) <= ops.Pool.MAX_AREA
         return ops.RoiPool(self.scale, self.averages, self.state[0]) if positions_fit_float32 else None
 
     def sample_bottom(self, index: int, bottom: Sequence[Shape], rng: np.random.Generator) -> Array | None:

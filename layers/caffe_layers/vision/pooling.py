@@ -156,7 +156,7 @@ class Pooling(RandomLayer):
 
     def op(self, bottom: Sequence[Shape]) -> ops.Op | None:
         if len(self.spec.top) > 1:
-            positions_fit_float32 = math.prod(bottom[0][2:]) <= ops.Pool.MOST_PLACES
+            positions_fit_float32 = math.prod(bottom[0][2:]) <= ops.Pool.MAX_AREA
             return ops.MaxPoolWithIndices(self.window(bottom[0]), average=False) if positions_fit_float32 else None
         average = self.pooling.pool == self.pooling.AVE
         return None if self.state or self.skips_pad else ops.Pool(self.window(bottom[0]), average)
