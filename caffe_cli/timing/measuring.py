@@ -152,9 +152,9 @@ class Runner:
             self._cold.evict()
         return self._run_stages(lambda stage, part: stage.run(part))
 
-    def profile(self) -> None:
-        """An iteration that adds a sample to each row."""
-        self._run_stages(self._profile)
+    def profile(self) -> tuple[Timer, Timer]:
+        """An iteration that adds a sample to each row. Its passes' timers include what the rows' timers cost."""
+        return self._run_stages(self._profile)
 
     def buffer_bytes(self) -> int:
         """The memory of the plans, and of the net's blobs between them."""

@@ -23,11 +23,12 @@ from caffe_core import CPU, Timer, get_threads
 from caffe_core.progress import report_progress
 from caffe_prototxt.errors import located
 
-_MOST_BUILDS = 16
+_SPELLS = 16  # The sampling time is cut into this many, between which the nets are built anew.
 _MOST_ROUNDS = 4000
 _WARM_UP = 0.003  # seconds before each turn, in which the caches refill and the other net's threads stop spinning
-_LONG_PASS_MS = 30  # A CPU pass this long hardly feels what ran before it, and needs no warm-up.
+_LONG_PASS_MS = 30
 _TURN_MS, _LONGEST_TURN = 3, 20  # A turn times this long's worth of passes, but no more than this many.
+_OVERTIME = 2  # Unless --max-seconds is given, a gate that is still open to doubt gets this many times as long.
 _CLEAR = 2  # A ratio this many margins from the limit of --fail-above needs no more samples.
 
 
@@ -48,6 +49,11 @@ class _Side:
         self.pass_ms = math.inf  # the shortest so far
         self._rows: dict[Hashable, Row] = {}
 
+    @property
+    def is_slow(self) -> bool:
+        """Whether a pass hardly feels what ran before it, or the rows' timers. One pass then makes a whole turn."""
+        return self.pass_ms >= _LONG_PASS_MS and self.request.gpu is None and not self.options.cold_cache
+
     def build(self) -> None:
         select_device(self.request)
         caffe.set_random_seed(self.request.seed)
@@ -57,12 +63,13 @@ class _Side:
             runner.compile()
             runner.first_run()
             with runner.device.active():
-                runner.warm_up(0)
-                self.pass_ms = min(self.pass_ms, sum(timer.milliseconds() for timer in runner.iterate()))
+                if runner.device.is_gpu:
+                    runner.warm_up(0)
+                self.pass_ms = min(self.pass_ms, sum(timer.milliseconds() for timer in runner.profile()))
         runner.rows = self._rows
 
-    def take_turn(self, passes: int, with_rows: bool) -> None:
-        """Add one sample: the median of these passes."""
+    def take_turn(self, passes: int | None, with_rows: bool) -> None:
+        """Add one sample: the median of these passes, or with None the very pass that times the rows."""
         runner = self.runner
         select_device(self.request)
         with located(self.model.source), runner.device.active():
@@ -70,9 +77,9 @@ class _Side:
                 runner.repeat(_WARM_UP)
             if runner.device.is_gpu:  # The timed passes queue behind this one, and so do not wait for Python.
                 runner.iterate()
-            timers = [runner.iterate() for _ in range(passes)]
+            timers = [runner.iterate() for _ in range(passes)] if passes else [runner.profile()]
             forward, backward = (statistics.median(map(Timer.milliseconds, each)) for each in zip(*timers, strict=True))
-            if with_rows:
+            if passes and with_rows:
                 runner.profile()
         self.timing.forward.append(forward)
         self.timing.backward += [backward] * runner.has_backward
@@ -92,26 +99,30 @@ def time_in_turns(runs: Sequence[tuple[Request, TimeOptions]], fail_above: float
         for name in "ab":
             (folder / name).mkdir()
         a, b = (_Side(*run, folder / name) for run, name in zip(runs, "ab", strict=True))
-        builds = _sample(a, b, a.options.iterations, 2 * seconds_of(a.options), fail_above)
+        builds = _sample(a, b, a.options, fail_above)
         return Turns(a.report(), b.report(), builds)
 
 
-def _sample(a: _Side, b: _Side, iterations: int | None, seconds: float, fail_above: float | None) -> int:
+def _sample(a: _Side, b: _Side, options: TimeOptions, fail_above: float | None) -> int:
     """Returns the number of builds.
 
     Two builds of one net differ in speed with where their memory lies. So both nets are built anew every so often,
     as long as that takes at most half as long as the sampling.
     """
+    iterations, seconds = options.iterations, 2 * seconds_of(options)
+    longest = seconds * (_OVERTIME if fail_above is not None and options.max_seconds is None else 1)
     done, most = a.timing.forward, iterations or _MOST_ROUNDS
     a.build()
     b.build()
     builds, building, sampling = 1, 0.0, 0.0
     while True:
-        goal = min(len(done) + 2 * math.ceil(most / 2 / (FEWEST_BUILDS if iterations else _MOST_BUILDS)), most)
+        goal = min(len(done) + 2 * math.ceil(most / 2 / (FEWEST_BUILDS if iterations else _SPELLS)), most)
         with Timer(CPU) as timer:
-            _take_turns(a, b, goal, math.inf if iterations else seconds / _MOST_BUILDS)
+            _take_turns(a, b, goal, math.inf if iterations else seconds / _SPELLS)
         sampling += timer.seconds()
-        is_enough = sampling >= seconds or (builds >= FEWEST_BUILDS and _is_known(a, b, builds, fail_above))
+        margins = _CLEAR if sampling < seconds else 1
+        may_stop = builds >= FEWEST_BUILDS or sampling >= seconds
+        is_enough = sampling >= longest or (may_stop and _is_known(a, b, builds, fail_above, margins))
         if len(done) == most or (not iterations and len(done) >= FEWEST_ITERATIONS and is_enough):
             return builds
         if building <= sampling / 2:
@@ -133,17 +144,19 @@ def _take_turns(a: _Side, b: _Side, goal: int, seconds: float) -> None:
     end = time.perf_counter() + seconds
     while (done := len(a.timing.forward)) < goal:
         report_progress(f"Timing both nets, round {done + 1}")
-        passes = min(math.ceil(_TURN_MS / max(a.pass_ms, b.pass_ms, 1e-3)), _LONGEST_TURN)
+        passes: int | None = min(math.ceil(_TURN_MS / max(a.pass_ms, b.pass_ms, 1e-3)), _LONGEST_TURN)
+        with_rows = done < 4 or done % 8 < 2  # The totals need the samples more.
+        passes = None if a.is_slow and b.is_slow else passes
         for side in (b, a) if done % 2 else (a, b):
-            side.take_turn(passes, with_rows=done < 4 or done % 8 < 2)  # The totals need the samples more.
+            side.take_turn(passes, with_rows)
         if done % 2 and time.perf_counter() >= end:
             return
 
 
-def _is_known(a: _Side, b: _Side, builds: int, fail_above: float | None) -> bool:
-    """Whether every total's ratio is clearly on one side of the limit or, without a limit, known to ±1%."""
+def _is_known(a: _Side, b: _Side, builds: int, fail_above: float | None, margins: float) -> bool:
+    """Whether every total's ratio is this many margins from the limit or, without a limit, known to ±1%."""
     pairs = [(a.timing.forward, b.timing.forward), (a.timing.backward, b.timing.backward)]
     changes = [paired_change(first, second, builds) for first, second in pairs if first and second]
     if fail_above is None:
         return all(Z_95 * change.error <= TARGET_MARGIN for change in changes)
-    return all(_CLEAR * Z_95 * change.error <= abs(change.log - math.log1p(fail_above / 100)) for change in changes)
+    return all(margins * Z_95 * change.error <= abs(change.log - math.log1p(fail_above / 100)) for change in changes)

@@ -29,29 +29,30 @@ def nets(in_tmp):
 def on_clock(nets, monkeypatch, report):
     """Compares batch 2 with batch 3, which takes `more` times as long, on a machine that drifts by a factor of 3.
 
-    Each plan is off by `placement` for life, and one pass in ten is interrupted.
+    Each plan is off by 2% for life, and one pass in ten is interrupted.
     """
 
-    def compare(more, placement=0.02, seed=0, status=0):
+    def compare(more, seconds, seed, status=0):
         rng, now, offsets = np.random.default_rng(seed), [0.0], weakref.WeakKeyDictionary()
 
         def run(plan, part):
             work = more if plan.steps[0].step.tops[0].shape[0] == 3 else 1
-            noise = offsets.setdefault(plan, rng.normal(0, placement)) + rng.normal(0, 0.02) + (rng.random() < 0.1)
-            now[0] += 0.02 * work * (2 + math.sin(now[0])) * math.exp(noise)
+            noise = offsets.setdefault(plan, rng.normal(0, 0.02)) + rng.normal(0, 0.02) + (rng.random() < 0.1)
+            now[0] += seconds * work * (2 + math.sin(now[0])) * math.exp(noise)
 
         monkeypatch.setattr(time, "perf_counter", lambda: now[0])
         monkeypatch.setattr(caffe.plan.Plan, "run", run)
-        monkeypatch.setattr(caffe.plan.Plan, "run_timed", lambda plan, part: dict.fromkeys(plan.steps, 1.0))
+        monkeypatch.setattr(caffe.plan.Plan, "run_timed", lambda plan, part: run(plan, part) or {})
         arguments = "a.prototxt", "--forward-only", "--against", "--batch-size 3", "--fail-above", 5
         return report("time", *arguments, status=status)
 
     return compare
 
 
+@pytest.mark.parametrize("seconds", [0.005, 0.04])
 @pytest.mark.parametrize("seed", range(2))
-def test_drift_cancels_so_that_the_gate_tells_12_percent_from_none(on_clock, seed):
-    same, slower = on_clock(1, seed=seed), on_clock(1.12, seed=seed, status=1)
+def test_drift_cancels_so_that_the_gate_tells_12_percent_from_none(on_clock, seconds, seed):
+    same, slower = on_clock(1, seconds, seed), on_clock(1.12, seconds, seed, status=1)
     assert same["passed"] and not same["changed"] and same["turns"]["builds"] >= 4
     (total,) = slower["totals"]
     assert total["verdict"] == "slower" and total["low"] < 1.12 < total["high"] and not slower["inconclusive"]
