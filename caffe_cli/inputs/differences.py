@@ -9,6 +9,7 @@ import numpy as np
 from caffe_cli.reports.output import Document
 from caffe_core import Array, Shape
 
+_SAFE = 1e-200  # A sum of squares above this has lost nothing to underflow.
 _PIECE = 1 << 16  # elements, few enough that their float64 copies stay in the cache
 
 
@@ -64,6 +65,8 @@ def difference(pieces: Iterable[tuple[Array, Array]], shape: Shape) -> Differenc
 
 def norm(array: Array) -> float:
     """The L2 norm, even if the squares overflow or vanish."""
+    if _SAFE < (squares := float(np.vdot(array, array))) < math.inf:
+        return math.sqrt(squares)
     largest = float(np.max(abs(array), initial=0))
     return largest * math.sqrt(np.square(array / largest).sum()) if 0 < largest < math.inf else largest
 

@@ -44,7 +44,7 @@ def slopes(line: Line, epsilon: float, input_size: float, output_size: float, en
             bound = abs(slope - last[0]) + step * abs(curvature - last[1])
             bound += epsilon * (abs(centre) + output_size + input_size * abs(slope)) / (2 * step)
             better = bound < least
-            best[better], least[better] = slope[better], bound[better]
+            best, least = np.where(better, slope, best), np.where(better, bound, least)
             if enough and least.max() < enough * np.sqrt(np.mean(best**2)):
                 break
         last = slope, curvature
