@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from caffe_cli.command import CHECK_FAILED, Command
-from caffe_cli.options import option, report_options, selection_options
+from caffe_cli.options import option, parse_percent, report_options, selection_options
 from caffe_cli.reports.output import Document, check_destinations
 from caffe_cli.terminal import progress_shown
 
@@ -20,13 +20,6 @@ _FAIL_ABOVE_HELP = (
     "For blobs: if an error is above this."
 )
 _DRIFT_HELP = "How much the machine's own speed may differ between runs.  [default: 30; 5 on a steady GPU]"
-
-
-def parse_percent(text: str) -> float:
-    percent = float(text.strip().removesuffix("%"))
-    if not 0 <= percent <= 1e6:
-        raise click.BadParameter(f"expected a percentage such as 10, not {text!r}")
-    return percent
 
 
 @click.command(cls=Command, epilog=_EXAMPLES)
