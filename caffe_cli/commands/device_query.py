@@ -21,7 +21,7 @@ def device_query(chosen: list[int] | None, measure: bool, json_path: str | None)
     """Describe the CPU, the GPUs and the libraries in use."""
     check_destination(json_path)
     from caffe_cli.devices import ceilings, hardware
-    from caffe_cli.reports.tables import draw_devices
+    from caffe_cli.devices.view import draw_devices
     from caffe_cli.timing.measuring import launch_overheads
     from caffe_core import CPU, Device, cuda
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 
 from caffe_cli.inputs.differences import index_text, values_text
-from caffe_cli.reports.html.page import _blocks, _page
+from caffe_cli.reports.html.page import view_page
 from caffe_cli.reports.output import Document
-from caffe_cli.reports.spreadsheet import _csv
+from caffe_cli.reports.spreadsheet import csv_text
 from caffe_cli.reports.view import Block, Column, Line, Selection, Table, Title
 from caffe_cli.reports.wording import counted
 from caffe_prototxt.errors import shape_text, some_names
@@ -37,11 +37,11 @@ def blobs_view(report: Document, selection: Selection) -> Iterator[Block]:
 
 
 def blobs_page(report: Document) -> str:
-    return _page(list(_blocks(blobs_view(report, Selection()))))
+    return view_page(blobs_view(report, Selection()))
 
 
 def blobs_csv(report: Document) -> str:
-    return _csv(
+    return csv_text(
         {"blob": row["name"], "shape": shape_text(row["shape"]), "error": _percent(row) / 100, "above": row["above"]}
         | {"index": row["worst"] and index_text(row["worst"]["index"])}
         | {side: row["worst"] and float(row["worst"][side]) for side in "ab"}

@@ -8,7 +8,7 @@ from caffe.draw import DrawnLayer, as_dot, save
 from caffe.graph.known_shapes import known_shapes
 from caffe.graph.rules import filter_layers
 from caffe.net import with_state
-from caffe_cli.nets.model import _likely_phase
+from caffe_cli.nets.model import likely_phase
 from caffe_cli.nets.stand_ins import Inputs
 from caffe_cli.options import Request
 from caffe_cli.reports.output import STANDARD_OUTPUT, print_lines
@@ -21,7 +21,7 @@ from caffe_prototxt.schema import Phase
 def save_drawing(request: Request, path: str) -> None:
     source = str(request.model)
     net = read_net(source)
-    phase = request.phase or _likely_phase(net)
+    phase = request.phase or likely_phase(net)
     with progress_shown(), located(source):
         specs = filter_layers(with_state(net, Phase.Value(phase), request.level, request.stages))
         inputs = Inputs(specs, request.shapes, request.batch_size, shapes_only=True)

@@ -92,7 +92,7 @@ def load_model(request: Request, default_phase: str | None, outputs: Path, shape
         source, definition = "--type", lone_net(spec, shapes)
     else:
         source, definition = str(request.model), read_net(str(request.model))
-    phase = request.phase or default_phase or _likely_phase(definition)
+    phase = request.phase or default_phase or likely_phase(definition)
     definition = with_state(definition, Phase.Value(phase), request.level, request.stages)
     with located(source):
         layers = filter_layers(definition)
@@ -115,6 +115,6 @@ def load_model(request: Request, default_phase: str | None, outputs: Path, shape
     return model
 
 
-def _likely_phase(net: NetParameter) -> str:
+def likely_phase(net: NetParameter) -> str:
     phases = {rule.phase for layer in net.layer for rule in layer.include if rule.HasField("phase")}
     return "TRAIN" if TRAIN in phases else "TEST"

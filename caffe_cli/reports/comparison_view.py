@@ -73,6 +73,11 @@ def _ratio(ratio: float) -> str:
     return f"{ratio:.2f}" if ratio < 10 else f"{ratio:.0f}" if ratio < 1e4 else f"{ratio:.0e}"
 
 
+def _change(ratio: float) -> str:
+    # A gate may be as tight as 1%, so small changes need a decimal.
+    return f"{ratio - 1:+.1%}" if abs(ratio - 1) < 0.095 else f"{ratio - 1:+.0%}"
+
+
 def _range(ends: Sequence[float]) -> str:
     return "–".join(map(_ratio, ends))
 
@@ -114,5 +119,5 @@ def _gate(run: Document, outcomes: Sequence[Document], limit: str) -> Iterator[L
 
 
 def _named(run: Document, outcomes: Sequence[Document], figure: str = "adjusted") -> str:
-    names = [f"{outcome_name(run, outcome)} ({outcome[figure] - 1:+.0%})" for outcome in outcomes[:_MOST_NAMED]]
+    names = [f"{outcome_name(run, outcome)} ({_change(outcome[figure])})" for outcome in outcomes[:_MOST_NAMED]]
     return ", ".join(names) + (f" and {len(outcomes) - len(names)} more" if len(outcomes) > len(names) else "")

@@ -18,7 +18,7 @@ _STEP_KEYS = (
 
 
 def timing_csv(report: Document) -> str:
-    return _csv(
+    return csv_text(
         _run(run) | _step(step) | {"streams": run["streams"]}
         for run in runs_of(report)
         for step in run["steps"] + run["transfers"]
@@ -33,7 +33,7 @@ def _step(step: Document) -> Document:
 
 
 def comparison_csv(report: Document) -> str:
-    return _csv(
+    return csv_text(
         _run(run["b"])
         | {"layers": row_name(row) if "layers" in row else None}
         | {key: row[key] for key in ("pass", "a_ms", "b_ms", "ratio", "adjusted", "low", "high", "verdict")}
@@ -46,7 +46,7 @@ def _run(run: Document) -> Document:
     return {"batch_size": run["batch_size"], "precision": run["precision"], "threads": run["device"].get("threads")}
 
 
-def _csv(records: Iterable[Document]) -> str:
+def csv_text(records: Iterable[Document]) -> str:
     writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     for index, record in enumerate(records):
         if index == 0:

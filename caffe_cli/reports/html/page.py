@@ -24,6 +24,10 @@ def timing_page(report: Document) -> str:
     return _page([*_blocks(time_view.sweep_view(report)), tag("h2", "Each run"), *runs])
 
 
+def view_page(blocks: Iterable[Block]) -> str:
+    return _page(list(_blocks(blocks)))
+
+
 def comparison_page(report: Document) -> str:
     return _page([element for run in runs_of(report) for element in _comparison(run)])
 
