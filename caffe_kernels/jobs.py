@@ -77,6 +77,7 @@ class Epilogue(NamedTuple):
 
     It computes v = (x − centre)·scale + shift + addend, then slope·v where v is negative, and `ceiling` at most.
     A slope of 1 means that there is no activation. With `adds_last`, the addend is added after the activation.
+    On the CPU, the addend may lie where the result goes.
     Backward gives a `mask` in place of an activation, and the result is zeroed where that is not positive.
     """
 

@@ -26,7 +26,7 @@ class Pool:
     """Hands out memory, and takes it back for later steps."""
 
     def __init__(self, device: Device) -> None:
-        self.total_bytes = 0
+        self.device, self.total_bytes = device, 0
         self.free: list[SyncedMemory] = []  # by size, and among equals the last one freed first, as it may be cached
         self.small = _SMALL_ON_A_GPU if device.is_gpu else 0
         self.delayed: deque[SyncedMemory] = deque(maxlen=_REUSE_DELAY)
@@ -64,18 +64,25 @@ def allocate(schedule: Schedule, pool: Pool) -> list[Spare]:
     for buffer in starting[-math.inf]:
         if not buffer.memory.size:  # The rest lie in the net's own blobs.
             buffer.memory = pool.new(buffer.nbytes)
+    # A CPU fetches each cache line before writing it, so a sum is cheaper in the addend that it has just read.
+    addends = {} if pool.device.is_gpu else schedule.sums_in_place()
+    overwritten = set(addends.values())
     spares, live, first_uses = [], 0, dict[SyncedMemory, int]()
     for turn in range(len(schedule.turns)):
         if follows_all := live <= 1:
             pool.delayed.clear()
         for buffer in starting[turn]:
+            if buffer in addends:
+                buffer.memory = addends[buffer].memory
+                continue
             # A buffer that is never freed must not keep much larger memory from those that need it.
             buffer.memory = pool.take(buffer.nbytes, 1.1 * buffer.nbytes if buffer.end == math.inf else math.inf)
             if buffer.end < math.inf:
                 first_uses.setdefault(buffer.memory, turn)
         spares.append(Spare(pool.free[-_MOST_IDLE:], follows_all))
         for buffer in ending[turn]:
-            pool.give_back(buffer.memory)
+            if buffer not in overwritten:
+                pool.give_back(buffer.memory)
         live += len(starting[turn]) - len(ending[turn])
     for memory in sorted(first_uses, key=_size)[-_MOST_IDLE:]:
         for spare in spares[: first_uses[memory]]:

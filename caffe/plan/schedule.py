@@ -59,6 +59,17 @@ class Schedule:
         """The tops whose diffs an Alias must add up. The others have none, or were added to another already."""
         return [top for top in alias.tops if top in self.views["diff"] and top not in self._addends]
 
+    def sums_in_place(self) -> dict[Buffer, Buffer]:
+        """For the top of each sum, the addend that it may overwrite, because nothing else will read that addend."""
+        sums = {}
+        for now, (step, part) in enumerate(self.turns):
+            if part == "data" and isinstance(step.op, Fusion) and step.op.add:
+                *others, addend, top = (self.views[part][tensor].buffer for tensor in step.bottoms + step.tops[:1])
+                fits = addend.nbytes == top.nbytes == step.tops[0].nbytes
+                if fits and addend.end == now == top.start and top.end < math.inf and addend not in others:
+                    sums[top] = addend
+        return sums
+
     def _forward(self, step: Step) -> None:
         self._use("data", step.bottoms)
         if isinstance(step.op, Alias):

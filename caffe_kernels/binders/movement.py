@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from caffe_core import Array, Blob, Shape
 from caffe_core.precision import FLOAT32
+from caffe_core.synced_memory import address
 from caffe_kernels import jobs
 from caffe_kernels.backend import Backend, Context, Launch, table
 from caffe_kernels.binders.base import Layout, as_elementwise_rows, as_rows
@@ -50,7 +51,8 @@ def add(backend: Backend, terms: Sequence[Array], total: Array) -> list[Launch]:
 
 def separate_epilogue(context: Context, y: Array, epilogue: Epilogue) -> tuple[Array, list[Launch]]:
     """For a kernel that can only write a dense float32 array: that array, and the launches that then give y."""
-    raw = y if y.flags.c_contiguous and y.dtype == FLOAT32 else context.memory.scratch(*y.shape)
+    holds_addend = epilogue.addend is not None and address(epilogue.addend) == address(y)
+    raw = y if y.flags.c_contiguous and y.dtype == FLOAT32 and not holds_addend else context.memory.scratch(*y.shape)
     if raw is y and epilogue.is_identity:
         return y, []
     return raw, [context.backend.launch(jobs.ApplyEpilogue(*as_rows(y), raw, epilogue, y, pixel_step(y)))]

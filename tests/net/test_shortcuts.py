@@ -6,6 +6,7 @@ import random
 import numpy as np
 import pytest
 
+from caffe.plan.schedule import Schedule
 from tests.conformance.procedure import load
 from tests.net.test_planning import plan_of
 from tests.support import FORCE, assert_close, conv, inputs, layer, make_net, normal
@@ -54,6 +55,43 @@ def test_branching_nets_give_what_the_plain_layers_do(device, seed):
         for found, wanted in zip(fast, plain, strict=True):
             assert_close(found.cpu_data(), wanted.cpu_data(), 2e-4, text, floor=1)
             assert_close(found.cpu_diff(), wanted.cpu_diff(), 2e-4, text, floor=1)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_branching_nets_infer_what_the_plain_layers_do(device, seed):
+    text = branching_net(seed).replace("TRAIN", "TEST").replace(FORCE, "")
+    fast, plain = (load(text, tuned=tuned).forward() for tuned in (True, False))
+    for name in plain:
+        assert_close(fast[name], plain[name], 2e-4, text, floor=1)
+
+
+def filters(kind, fields, outputs=32):
+    block = "inner_product_param" if kind == "InnerProduct" else "convolution_param"
+    return layer(kind, "x", "b", f"{block} {{ num_output: {outputs} {fields} weight_filler {{ type: 'xavier' }} }}")
+
+
+BRANCHES = {
+    "direct": ((2, 32, 9, 9), filters("Convolution", "kernel_size: 1")),
+    "many channels": ((1, 2100, 3, 3), filters("Convolution", "kernel_size: 1")),
+    "Winograd": ((2, 32, 24, 24), filters("Convolution", "kernel_size: 3 pad: 1")),
+    "depthwise": ((2, 32, 9, 9), filters("Convolution", "kernel_size: 3 pad: 1 group: 32")),
+    "three axes": ((2, 8, 4, 5, 6), filters("Convolution", "kernel_size: 3 pad: 1")),
+    "deconvolution": ((2, 32, 9, 9), filters("Deconvolution", "kernel_size: 4 stride: 2")),
+    "few outputs": ((2, 32, 9, 9), filters("Deconvolution", "kernel_size: 4 stride: 2", 3)),
+    "InnerProduct": ((7, 300), filters("InnerProduct", "")),
+}
+
+
+@pytest.mark.parametrize("name", BRANCHES)
+def test_a_sum_may_overwrite_its_addend(name, monkeypatch):
+    shape, branch = BRANCHES[name]
+    shortcut, total = branch.replace('"b"', '"a"'), layer("Eltwise", "a b", "sum")
+    text = "\n".join(["# phase: TEST", inputs(x=shape), shortcut, branch, total, layer("TanH", "sum", "y")])
+    found, find = {}, Schedule.sums_in_place
+    monkeypatch.setattr(Schedule, "sums_in_place", lambda schedule: found.update(find(schedule)) or found)
+    y = load(text).forward()["y"]
+    assert len(found) == 1
+    assert_close(y, load(text, tuned=False).forward()["y"], 2e-4)
 
 
 def test_a_module_has_no_step_for_its_concat_or_its_split(device):
